@@ -1,0 +1,68 @@
+"""`fakegen --install-dir DIR`"""
+
+import argparse
+import gc
+from pathlib import Path
+
+from codegen import __version__
+from codegen.cli.commands import COMMANDS, add_rules_option, add_spec_options, parser_for
+from codegen.cli.terminal import say
+from codegen.emit.generate import DEFAULT_SHARDS, generate
+from codegen.files.resources import PACKAGE, resource
+
+
+def run(arguments: list[str]) -> int:
+    parser = _parser()
+    if arguments and not arguments[0].startswith("-"):
+        parser.error(f"`{arguments[0]}` is not a command; choose from {', '.join(COMMANDS)}")
+    options = parser.parse_args(arguments)
+    if options.cmake_dir:
+        print(PACKAGE / "cmake")
+        return 0
+    if options.install_dir is None:
+        parser.error("--install-dir is required")
+    if not options.spec and not options.library:
+        local = Path("yaml", "ops.yaml")
+        options.spec = [local if local.exists() else resource("yaml") / "ops.yaml"]
+        say(f"fakegen: using {local if local.exists() else 'the packaged demo spec'}")
+    # The model has no cycles, and collecting it again and again takes a third of a large run.
+    gc.set_threshold(200_000)
+    result = generate(
+        options.install_dir,
+        options.spec,
+        library=options.library,
+        rules=options.rules,
+        name=options.name,
+        shards=options.shards,
+        format=not options.no_format,
+        dry_run=options.dry_run,
+        check=options.check,
+    )
+    if options.dry_run or options.check:
+        for path in result.outputs if options.dry_run else result.changed:
+            print(path)
+    if not options.dry_run:
+        state = "stale" if options.check else "changed"
+        counts = (
+            f"{len(result.outputs)} files in {options.install_dir}, {len(result.changed)} {state}"
+        )
+        say(f"fakegen: {counts}")
+    return int(options.check and bool(result.changed))
+
+
+def _parser() -> argparse.ArgumentParser:
+    commands = "".join(f"\n  {name:10}{summary}" for name, summary in COMMANDS.items())
+    parser = parser_for("generate", f"commands (`fakegen COMMAND --help`):{commands}")
+    add = parser.add_argument
+    add("--install-dir", type=Path, metavar="DIR", help="where the outputs go")
+    add_spec_options(parser)
+    add_rules_option(parser, "+")
+    add("--name", default="fakes", help="the Python package's name (default: fakes)")
+    add("--shards", type=int, default=DEFAULT_SHARDS, metavar="N", help="default: %(default)s")
+    add("--no-format", action="store_true", help="do not run black")
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode("--dry-run", action="store_true", help="list the outputs and write nothing")
+    mode("--check", action="store_true", help="list stale outputs, and exit 1 if there are any")
+    mode("--cmake-dir", action="store_true", help="print the folder for TorchFakegen_DIR")
+    add("--version", action="version", version=f"fakegen {__version__}")
+    return parser

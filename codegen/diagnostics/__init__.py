@@ -1,0 +1,1 @@
+"""Rules, findings, and the formats that report them."""

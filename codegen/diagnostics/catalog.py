@@ -1,0 +1,30 @@
+"""The packaged failure rules."""
+
+import functools
+from collections.abc import Mapping
+from types import MappingProxyType
+
+import yaml
+
+from codegen.diagnostics.model import Level, Rule
+from codegen.files.resources import resource
+
+
+@functools.cache
+def catalog() -> Mapping[str, Rule]:
+    """The rules of `yaml/rules.yaml`, by name."""
+    text = (resource("yaml") / "rules.yaml").read_text(encoding="utf-8")
+    rules = {}
+    for entry in yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))["rules"]:
+        entry |= {"level": Level(entry["level"]), "generate": tuple(entry.get("generate", ()))}
+        rules[entry["name"]] = Rule(**entry)
+    return MappingProxyType(rules)
+
+
+def rule(name: str) -> Rule:
+    return catalog()[name]
+
+
+def find_rule(name_or_id: str) -> Rule | None:
+    wanted = name_or_id.lower()
+    return next((r for r in catalog().values() if wanted in (r.name, r.id.lower())), None)

@@ -1,0 +1,116 @@
+"""Reading a YAML file's structure, and collecting what is wrong with it."""
+
+import difflib
+from collections.abc import Collection, Iterable
+
+from codegen.diagnostics.catalog import rule
+from codegen.diagnostics.model import Finding
+from codegen.files import yaml_nodes
+from codegen.files.source import Location, Source
+from codegen.files.yaml_nodes import Node
+
+VERSION = 1
+MAX_FINDINGS = 1000
+
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word[:100], list(choices), n=1)
+    return f"did you mean `{close[0]}`?" if close else ""
+
+
+class Document:
+    """Each accessor reports a node of the wrong shape and gives an empty value, so reading goes on."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.findings: list[Finding] = []
+
+    def report(self, name: str, at: Node | Location, detail: str, hint: str = "") -> None:
+        if len(self.findings) < MAX_FINDINGS:
+            location = at.locate(self.source) if isinstance(at, Node) else at
+            finding = rule(name).finding(location, hint=hint, detail=detail)
+            if finding not in self.findings:
+                self.findings.append(finding)
+
+    def top_level(self, what: str, keys: Collection[str]) -> dict[str, Node]:
+        """The keys of a file whose `version` this release reads."""
+        try:
+            root = yaml_nodes.parse(self.source)
+        except yaml_nodes.YamlError as error:
+            self.report("invalid-yaml", error.location, error.message, error.hint)
+            return {}
+        version = root.get("version")
+        number = version.text.strip().removesuffix(".0") if version else ""
+        if version and number != str(VERSION):
+            newer = number.isascii() and number.isdigit() and number.strip("0")
+            detail = f"this release reads version {VERSION}, not `{version.text}`"
+            hint = "upgrade torch-fakegen" if newer else f"write `version: {VERSION}`"
+            self.report("unsupported-version", version, detail, hint)
+            return {}
+        if root.is_null:
+            self.report("missing-key", root, f"{what} is empty", f"start with `version: {VERSION}`")
+            return {}
+        return self.mapping(root, what, ("version", *keys), required=("version",))
+
+    def mapping(
+        self,
+        node: Node | None,
+        what: str,
+        keys: Collection[str] | None = None,
+        required: Collection[str] = (),
+    ) -> dict[str, Node]:
+        if node is None or (node.is_null and not required):
+            return {}
+        if node.kind != "mapping":
+            self.report("wrong-type", node, f"{what} must be a mapping of keys to values")
+            return {}
+        result: dict[str, Node] = {}
+        for key, value in node.pairs():
+            if key.kind != "scalar":
+                self.report("wrong-type", key, f"a key of {what} must be a name")
+            elif keys is not None and key.text not in keys:
+                hint = suggestion(key.text, keys) or f"the keys are {', '.join(keys)}"
+                self.report("unknown-key", key, f"`{key.text}` is not a key of {what}", hint)
+            elif key.text in result:
+                self.report("duplicate-key", key, f"`{key.text}` is given twice in {what}")
+            else:
+                result[key.text] = value
+        for name in required:
+            if name not in result:
+                self.report("missing-key", node, f"{what} has no `{name}`")
+        return result
+
+    def items(self, node: Node | None) -> list[Node]:
+        """A sequence's items. Anything else stands for a list of one."""
+        if node is None or node.is_null:
+            return []
+        return node.items if node.kind == "sequence" else [node]
+
+    def text(self, node: Node | None, what: str) -> str | None:
+        if node is None:
+            return None
+        if node.kind != "scalar" or not node.text.strip():
+            self.report("wrong-type", node, f"{what} must be text")
+            return None
+        return node.text.strip()
+
+    def choice(self, node: Node | None, what: str, choices: Collection[str]) -> str | None:
+        text = self.text(node, what)
+        if node is None or text is None or text in choices:
+            return text
+        hint = suggestion(text, choices) or f"choose from {', '.join(choices)}"
+        self.report("unknown-name", node, f"`{text}` is not {what}", hint)
+        return None
+
+    def boolean(self, node: Node | None, what: str) -> bool:
+        if node is None:
+            return False
+        if not self.is_boolean(node):
+            self.report("wrong-type", node, f"{what} must be true or false")
+        return _BOOLEANS.get(node.text.strip().lower(), False)
+
+    @staticmethod
+    def is_boolean(node: Node) -> bool:
+        return node.text.strip().lower() in _BOOLEANS

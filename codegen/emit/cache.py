@@ -1,0 +1,80 @@
+"""What a run leaves for the next: a fingerprint of its inputs, and its formatted code."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import json
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from codegen.files import disk
+from codegen.files.errors import GenerationError
+from codegen.files.hashing import digest
+from codegen.files.install_folder import InstallFolder
+from codegen.files.resources import PACKAGE, resource
+
+
+def _black_version() -> bytes:
+    """Read from its file: importing black would take longer than the rest of a cached run."""
+    found = importlib.util.find_spec("_black_version") or importlib.util.find_spec("black")
+    return Path(found.origin).read_bytes() if found and found.origin else b""
+
+
+def fingerprint(inputs: Iterable[str]) -> str:
+    """Covers `inputs`, and the generator itself: code, templates, rules, Python and black."""
+    paths = [
+        *(
+            p
+            for layer in ("files", "diagnostics", "spec", "emit")
+            for p in (PACKAGE / layer).glob("*.py")
+        ),
+        *(p for p in resource("templates").rglob("*.*") if "__pycache__" not in p.parts),
+        resource("yaml") / "rules.yaml",
+    ]
+    own = [path.name + digest(path.read_bytes()) for path in sorted(paths)]
+    return digest(json.dumps([*map(digest, inputs), *own, sys.version, digest(_black_version())]))
+
+
+class Cache:
+    """Nothing here is trusted without a digest, so a damaged or racing cache only costs time."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = InstallFolder(folder, "fakegen")
+        self._run, self._blocks = folder / ".fakegen-run", folder / ".fakegen-format"
+
+    def current_outputs(self, inputs: str) -> list[str] | None:
+        """The outputs' names, if they are what a run on these inputs wrote."""
+        run = _load(self._run)
+        if run.pop("", None) != inputs or run.keys() != self._folder.owned().keys():
+            return None
+        with contextlib.suppress(OSError, GenerationError):
+            if all(digest(self._folder.path(n).read_bytes()) == d for n, d in run.items()):
+                return sorted(run)
+        return None
+
+    def formatted_blocks(self) -> Mapping[str, str]:
+        blocks = _load(self._blocks)
+        return blocks if blocks.pop("", None) == digest(_black_version()) else {}
+
+    def save(self, inputs: str, digests: Mapping[str, str], blocks: Mapping[str, str]) -> None:
+        with contextlib.suppress(GenerationError), disk.locked(self._folder.root):
+            if blocks:
+                _store(self._blocks, {"": digest(_black_version()), **blocks})
+            _store(self._run, {"": inputs, **digests})
+
+
+def _load(path: Path) -> dict[str, str]:
+    try:
+        checksum, _, content = path.read_bytes().partition(b"\n")
+        return dict(json.loads(content)) if checksum == digest(content).encode() else {}
+    except OSError:
+        return {}
+
+
+def _store(path: Path, entries: Mapping[str, str]) -> None:
+    content = json.dumps(entries, sort_keys=True).encode()
+    content = digest(content).encode() + b"\n" + content
+    if disk.read_if_present(path) != content:
+        disk.write_atomically(path, content)

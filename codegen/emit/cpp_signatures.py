@@ -1,0 +1,60 @@
+"""The C++ declaration that the dispatcher expects of a schema's kernel."""
+
+from codegen.emit.cpp_writer import CppWriter
+from codegen.files.namespaces import NamespaceHelper
+from codegen.spec.schema import Argument, Schema, SchemaType
+
+_VALUES = {
+    **{"int": "int64_t", "float": "double", "bool": "bool", "str": "std::string"},
+    **{"complex": "c10::complex<double>", "SymInt": "c10::SymInt", "SymBool": "c10::SymBool"},
+}
+
+
+def declaration(schema: Schema, function: str, symbolic: bool) -> str:
+    """A real kernel takes `int64_t` for `SymInt`; a `symbolic` one, for Meta, does not."""
+    name = NamespaceHelper.from_namespaced_entity(function, max_level=8)
+    parameters = (
+        f"{_parameter(argument, symbolic)} {CppWriter().name(rule_name)}"
+        for rule_name, argument in zip(schema.rule_names, schema.arguments)
+    )
+    results = [
+        "at::Tensor&" if r.is_written and r.type.name == "Tensor" else _value(r.type, symbolic)
+        for r in schema.returns
+    ]
+    result = f"std::tuple<{', '.join(results)}>" if len(results) > 1 else (results or ["void"])[0]
+    line = f"{result} {name.entity_name}({', '.join(parameters)});"
+    return "\n".join(filter(None, (name.prologue, line, name.epilogue)))
+
+
+def _value(type: SchemaType, symbolic: bool) -> str:
+    parts = ", ".join(_value(part, symbolic) for part in type.parts)
+    if parts:
+        containers = {"list": "std::vector", "Dict": "c10::Dict"}
+        return f"{containers.get(type.name, f'std::{type.name}')}<{parts}>"
+    if "." in type.name or type.name == "Any":
+        return "c10::IValue"
+    name = type.name if symbolic else type.name.replace("SymInt", "int").replace("SymBool", "bool")
+    return _VALUES.get(name, f"at::{name}")
+
+
+def _parameter(argument: Argument, symbolic: bool) -> str:
+    type = argument.type
+    if str(type) == "Tensor":
+        return "at::Tensor&" if argument.is_written else "const at::Tensor&"
+    if str(type) == "Tensor?[]":
+        return "const c10::List<std::optional<at::Tensor>>&"
+    inner = type.parts[0] if type.name == "optional" else type
+    text = _value(inner, symbolic)
+    if inner.name == "list":
+        item = _value(inner.parts[0], symbolic)
+        text = "c10::List<bool>" if item == "bool" else f"c10::ArrayRef<{item}>"
+    elif inner.name == "str":
+        text = "std::string_view"
+    if type.name == "optional":
+        is_sizes = inner.name == "list" and inner.base in ("int", "SymInt")
+        text = (
+            text.replace("::ArrayRef", "::OptionalArrayRef")
+            if is_sizes
+            else f"std::optional<{text}>"
+        )
+    return f"const {text}&" if inner.name in ("Tensor", "Scalar") else text

@@ -1,0 +1,129 @@
+"""What each op gets, and the names and schemas that Python and C++ must agree on."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from codegen.diagnostics.catalog import rule
+from codegen.diagnostics.policy import Policy
+from codegen.files.hashing import digest
+from codegen.spec.model import Op, Spec, Wrap
+from codegen.spec.schema import Argument
+from codegen.spec.types import from_schema
+
+_RUN_TIME_RULES = {
+    "requires": "unmet-precondition",
+    "domain": "outside-domain",
+    "assume": "broken-assumption",
+    "no_rule": "no-rule",
+    "guard": "guard-failed",
+    "drift": "schema-drift",
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    op: Op
+    fake: bool
+    guard: bool
+    wrap: Wrap | None
+
+    @cached_property
+    def identifier(self) -> str:
+        """Names the op's kernels, and in the `fakegen` namespace its twin and guards."""
+        schema = self.op.schema
+        parts = [part for part in (schema.namespace, schema.name, schema.overload) if part]
+        ambiguous = any("__" in part for part in parts) or any(p[0] == "_" for p in parts[1:])
+        ambiguous |= schema.overload in ("backward", "check_arguments", "check_results")
+        return "__".join(parts).lstrip("_") + f"_{digest(schema.op)[:6]}" * (
+            ambiguous or parts[0][0] == "_"
+        )
+
+    @property
+    def replaces_fake(self) -> bool:
+        """A stub gives way to an existing fake, unless that one is known to be wrong."""
+        is_stub = not (self.op.has_rule or self.op.python or self.op.cpp)
+        return not is_stub or bool(set(self.op.flagged) - {"missing-fake-kernel"})
+
+    @cached_property
+    def returned_arguments(self) -> Mapping[int, int]:
+        """Results that are a written argument, by position. The twin leaves them out."""
+        schema = self.op.fake_schema
+        return {
+            index: position
+            for index, result in enumerate(schema.returns if self.wrap else ())
+            for position, argument in enumerate(schema.arguments)
+            if result.is_written and result.aliases == argument.aliases
+        }
+
+    @property
+    def replays_random(self) -> bool:
+        """The twin then also returns the generator's state, for its backward."""
+        return bool(self.wrap and self.wrap.random and self.wrap.differentiable)
+
+    @cached_property
+    def _results(self) -> list[Argument]:
+        results = enumerate(self.op.fake_schema.returns)
+        return [Argument("", r.type) for i, r in results if i not in self.returned_arguments]
+
+    @cached_property
+    def _arguments(self) -> list[Argument]:
+        """All positional, with distinct names and no defaults."""
+        schema = self.op.fake_schema
+        return [
+            Argument(name, argument.type, argument.aliases * argument.is_written, argument.length)
+            for name, argument in zip(schema.rule_names, schema.arguments)
+        ]
+
+    @property
+    def twin_signature(self) -> str:
+        results = [*map(str, self._results), *["Tensor"] * self.replays_random]
+        signature = f"({', '.join(map(str, self._arguments))}) -> ({', '.join(results)})"
+        return re.sub(r"\(\$[0-9]+! -> \)", "!", signature)
+
+    @property
+    def guarded_positions(self) -> list[int]:
+        """A guard takes the arguments that a rule can look at."""
+        return [i for i, a in enumerate(self._arguments) if from_schema(a.type).base != "opaque"]
+
+    @property
+    def guard_arguments(self) -> str:
+        return _declared(self._arguments[i] for i in self.guarded_positions)
+
+    @property
+    def guard_results(self) -> str:
+        results = enumerate(self._results)
+        return _declared(replace(result, name=f"fakegen_result{i}") for i, result in results)
+
+    @property
+    def checks_results(self) -> bool:
+        kinds = {from_schema(result.type).base for result in self._results}
+        return bool(kinds) and "opaque" not in kinds and bool(self.op.has_rule or self.op.python)
+
+
+def _declared(arguments: Iterable[Argument]) -> str:
+    return ", ".join(str(replace(argument, aliases=())) for argument in arguments)
+
+
+def make_plans(spec: Spec, policy: Policy) -> list[Plan]:
+    """Sorted by name, so that the order of a spec's entries changes no output."""
+    plans = []
+    for op in sorted(spec.ops, key=lambda op: op.name):
+        outputs = policy.outputs(op.name, op.flagged)
+        wrap = (op.wrap or Wrap(op.schema)) if "wrap" in outputs else None
+        # `wrap` asks for a twin by itself, unless a rules file took the twin from its flags.
+        wrap = wrap or (None if any("wrap" in rule(f).generate for f in op.flagged) else op.wrap)
+        has_body = op.has_rule or op.has_checks or bool(op.python or op.cpp)
+        fake = ("fake" in outputs and (has_body or not op.fake_schema.needs_no_fake)) or bool(wrap)
+        plan = Plan(op, fake, "guard" in outputs, wrap)
+        plans.append(plan if plan.checks_results or op.has_checks else replace(plan, guard=False))
+    return plans
+
+
+def run_time_messages() -> dict[str, str]:
+    """What generated code adds to each kind of error: the next step, and the rule's id."""
+    rules = {kind: rule(name) for kind, name in _RUN_TIME_RULES.items()}
+    return {kind: f"{r.next_step} [{r.id} {r.name}]" for kind, r in rules.items()}

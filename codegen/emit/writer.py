@@ -1,0 +1,88 @@
+"""What the Python and the C++ expression writers share: precedence and built-ins' spellings."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from codegen.spec import tree
+from codegen.spec.builtin import Precedence
+
+
+class Code(NamedTuple):
+    text: str
+    precedence: int = Precedence.ATOM
+
+    def at(self, precedence: int) -> str:
+        """The text, as an operand that must bind at least this tightly."""
+        return self.text if self.precedence >= precedence else f"({self.text})"
+
+
+def called_names(spellings: Iterable[str]) -> frozenset[str]:
+    """The free functions that built-ins' spellings use."""
+    pattern = re.compile(r"(?<![\w.}])[A-Za-z_]\w*")
+    return frozenset(name for text in spellings for name in pattern.findall(text))
+
+
+def avoiding(reserved: Collection[str], name: str) -> str:
+    """`name`, changed if it is reserved. No two names become one."""
+    return f"{name}_" if name.rstrip("_") in reserved else name
+
+
+class Writer(ABC):
+    def write(self, node: tree.Expression) -> Code:
+        match node:
+            case tree.Name():
+                return Code(self.name(node.name))
+            case tree.Apply():
+                return self.apply(node)
+            case tree.Literal():
+                return self.literal(node)
+            case tree.Display():
+                return self.display(node)
+            case tree.Comprehension():
+                return self.comprehension(node)
+            case tree.Conditional():
+                return self.conditional(node)
+            case tree.Logical():
+                return self.logical(node)
+
+    def text(self, node: tree.Expression) -> str:
+        return self.write(node).text
+
+    @staticmethod
+    def fill(template: str, precedence: int, operands: list[Code]) -> Code:
+        """`template` over `operands`, with the parentheses that they need."""
+        first = operands[0]
+        if template == "{0}":
+            return first
+        if template[0] in "-!":
+            return Code(template.format(first.at(Precedence.ATOM)), Precedence.UNARY)
+        if " " in template:
+            associates = precedence != Precedence.COMPARISON
+            rest = (operand.at(precedence + 1) for operand in operands[1:])
+            return Code(template.format(first.at(precedence + (not associates)), *rest), precedence)
+        return Code(template.format(first.at(Precedence.ATOM), *(o.text for o in operands[1:])))
+
+    @abstractmethod
+    def name(self, name: str) -> str: ...
+
+    @abstractmethod
+    def literal(self, node: tree.Literal) -> Code: ...
+
+    @abstractmethod
+    def apply(self, node: tree.Apply) -> Code: ...
+
+    @abstractmethod
+    def display(self, node: tree.Display) -> Code: ...
+
+    @abstractmethod
+    def comprehension(self, node: tree.Comprehension) -> Code: ...
+
+    @abstractmethod
+    def conditional(self, node: tree.Conditional) -> Code: ...
+
+    @abstractmethod
+    def logical(self, node: tree.Logical) -> Code: ...

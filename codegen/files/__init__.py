@@ -1,0 +1,1 @@
+"""Reading and writing files: FileManager, templates, stable hashes, YAML with positions."""

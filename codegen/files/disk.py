@@ -1,0 +1,72 @@
+"""Atomic writes, and a lock on a folder."""
+
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from codegen.files.errors import GenerationError
+
+_PARTIAL = re.compile(r"\.fakegen-[0-9a-f]{16}\.partial")
+
+
+def read_if_present(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Replace `path`, so that a reader or a crash sees the old content or the new."""
+    partial = path.with_name(f".fakegen-{os.urandom(8).hex()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(content)
+        with contextlib.suppress(FileNotFoundError):
+            partial.chmod(path.stat().st_mode & 0o777)
+        partial.replace(path)
+    except OSError as error:
+        raise GenerationError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def write_users_file(path: Path, content: bytes) -> None:
+    """Write a file that the user named: through a link, and to a device or a pipe as it is."""
+    if path.exists() and not path.is_file() and not path.is_dir():
+        path.write_bytes(content)
+    else:
+        write_atomically(path.resolve() if path.is_symlink() else path, content)
+
+
+def remove_partials(folder: Path) -> None:
+    """Remove what killed runs left in `folder`. The caller holds the lock."""
+    with contextlib.suppress(OSError):
+        for name in filter(_PARTIAL.fullmatch, os.listdir(folder)):
+            (folder / name).unlink()
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Make `folder`, and keep other runs out of it. The lock dies with the process."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise GenerationError(f"cannot make the folder {folder}: {error.strerror}") from error
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        # Some network file systems have no locks. Each write is still atomic there.
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""The op spec: schemas, the rule language, and reading and merging spec files."""

@@ -1,0 +1,99 @@
+"""A tensor as a rule sees it, and torch's conventions for strides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from codegen.spec.problem import Refusal
+
+
+class TensorMeta(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: str
+    device: str = "cpu"
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    def has_strides(self, strides: Sequence[int]) -> bool:
+        """Whether the strides that matter, those of sizes above 1, are these."""
+        pairs = zip(self.shape, self.strides, strides)
+        return 0 in self.shape or all(n == 1 or mine == other for n, mine, other in pairs)
+
+    def is_contiguous(self, memory_format: str = "contiguous_format") -> bool:
+        if not memory_format.startswith("channels_last"):
+            return self.has_strides(dense_strides(self.shape))
+        if self.ndim != (5 if memory_format.endswith("3d") else 4):
+            return False
+        expected = 1
+        for dim in reversed(format_order(self.ndim, memory_format)):
+            if self.shape[dim] != 1 and self.strides[dim] != expected:
+                return False
+            expected *= self.shape[dim]
+        return True
+
+    def dim_order(self) -> tuple[int, ...]:
+        """Dims from the outermost in memory, in the order that a pointwise op would keep."""
+        order = list(reversed(range(self.ndim)))
+        for start in range(1, self.ndim):
+            moving = start
+            for other in reversed(range(start)):
+                a, b = order[other], order[moving]
+                if self.strides[a] == 0 or self.strides[b] == 0:
+                    continue
+                if (self.strides[a], self.shape[a]) > (self.strides[b], self.shape[b]):
+                    order[other], order[moving], moving = b, a, other
+                elif self.strides[a] < self.strides[b]:
+                    break
+        return tuple(reversed(order))
+
+    def __str__(self) -> str:
+        strides = "" if self.is_contiguous() else f" strides {list(self.strides)}"
+        device = "" if self.device == "cpu" else f" on {self.device}"
+        return f"{self.dtype}{list(self.shape)}{strides}{device}"
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
+    strides, step = [0] * len(shape), 1
+    for dim in reversed(range(len(shape)) if order is None else order):
+        strides[dim] = step
+        step *= max(shape[dim], 1)
+    return tuple(strides)
+
+
+def format_order(ndim: int, memory_format: str) -> tuple[int, ...]:
+    if memory_format == "contiguous_format":
+        return tuple(range(ndim))
+    if ndim != {"channels_last": 4, "channels_last_3d": 5}.get(memory_format):
+        raise Refusal(f"a tensor of rank {ndim} cannot be made in {memory_format}")
+    return (0, *range(2, ndim), 1)
+
+
+def strided(shape: Sequence[int], strides: Sequence[int], dtype: str, device: str) -> TensorMeta:
+    if len(shape) != len(strides) or min((0, *shape, *strides)) < 0:
+        raise Refusal(f"no tensor has sizes {list(shape)} and strides {list(strides)}")
+    return TensorMeta(tuple(shape), tuple(strides), dtype, device)
+
+
+def empty(
+    shape: Sequence[int], dtype: str | None, device: str | None, memory_format: str | None = None
+) -> TensorMeta:
+    order = format_order(len(shape), memory_format or "contiguous_format")
+    return strided(shape, dense_strides(shape, order), dtype or "float32", device or "cpu")
+
+
+def empty_like(
+    like: TensorMeta, dtype: str | None, device: str | None, memory_format: str | None
+) -> TensorMeta:
+    dtype, device = dtype or like.dtype, device or like.device
+    if memory_format in (None, "preserve_format"):
+        return strided(like.shape, dense_strides(like.shape, like.dim_order()), dtype, device)
+    return empty(like.shape, dtype, device, memory_format)

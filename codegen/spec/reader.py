@@ -1,0 +1,204 @@
+"""Spec files in, a checked model and every finding out."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from codegen.diagnostics.catalog import catalog, rule
+from codegen.diagnostics.document import Document, suggestion
+from codegen.diagnostics.errors import SpecError
+from codegen.diagnostics.model import Finding
+from codegen.files.source import Source
+from codegen.files.yaml_nodes import Node
+from codegen.spec.clause_reader import read_body, report_problem
+from codegen.spec.model import Op, Spec, Wrap
+from codegen.spec.problem import Problem
+from codegen.spec.schema import Schema
+from codegen.spec.schema_parser import parse_schema
+
+SPEC_KEYS = ("imports", "checked", "ops")
+OP_KEYS = (
+    *("func", "flagged", "inferred", "probe", "wrap", "define", "dispatch"),
+    *("requires", "domain", "let", "assume", "returns", "cases", "python", "cpp"),
+)
+WRAP_KEYS = ("schema", "function", "differentiable", "random")
+_BACKENDS = ("CPU", "CUDA", "HIP", "MPS", "XPU", "XLA", "HPU", "MTIA", "PrivateUse1")
+DISPATCH_KEYS = (
+    *(kind + backend for kind in ("", "Autograd", "Sparse", "Quantized") for backend in _BACKENDS),
+    *("Autograd", "AutocastCPU", "AutocastCUDA", "CompositeExplicitAutograd"),
+)
+
+_NAME = r"[A-Za-z_][A-Za-z_0-9]*"
+_CPP_FUNCTION = re.compile(rf"(::)?{_NAME}(::{_NAME}){{0,8}}")
+
+
+def load_spec(paths: Iterable[Path], libraries: Iterable[Path] = ()) -> Spec:
+    """Raises SpecError."""
+    spec, findings = read_specs(list(map(Source.read, paths)), list(map(Source.read, libraries)))
+    if findings:
+        raise SpecError(findings)
+    return spec
+
+
+def read_specs(
+    sources: Sequence[Source], libraries: Sequence[Source] = ()
+) -> tuple[Spec, list[Finding]]:
+    """One spec from several files. An op of `sources` replaces the same op of `libraries`."""
+    ops: dict[str, Op] = {}
+    imports: list[str] = []
+    checked: list[tuple[str, str]] = []
+    findings: list[Finding] = []
+    for group in (libraries, sources):
+        seen: dict[str, Op] = {}
+        for source in group:
+            document = Document(source)
+            top = document.top_level("a spec", SPEC_KEYS)
+            modules = (
+                _python_name(document, n, "a module") for n in document.items(top.get("imports"))
+            )
+            imports += filter(None, modules)
+            versions = document.mapping(top.get("checked"), "`checked`")
+            checked += [(k, document.text(v, "a version") or "") for k, v in versions.items()]
+            for op in filter(None, (_op(document, n) for n in document.items(top.get("ops")))):
+                if (first := seen.setdefault(op.name, op)) is not op and op.location:
+                    detail = f"{op.name} is already specified at {first.location}"
+                    document.report("duplicate-op", op.location, detail)
+            findings += sorted(document.findings, key=_position)
+        ops |= seen
+    return Spec(tuple(ops.values()), tuple(dict.fromkeys(imports)), tuple(checked)), findings
+
+
+def _position(finding: Finding) -> tuple[int, int]:
+    return (finding.location.line, finding.location.column) if finding.location else (0, 0)
+
+
+def _op(document: Document, node: Node) -> Op | None:
+    keys = document.mapping(node, "an op", OP_KEYS, required=("func",))
+    flags = [name for name in catalog() if rule(name).generate or rule(name).failure]
+    flagged = [
+        document.choice(n, "a failure rule", flags) for n in document.items(keys.get("flagged"))
+    ]
+    dispatch = [
+        (key, _cpp_name(document, value) or "")
+        for names, value in document.mapping(keys.get("dispatch"), "`dispatch`").items()
+        for key in _dispatch_keys(document, keys["dispatch"], names)
+    ]
+    python = _python_name(document, keys.get("python"), "a function", least_parts=2)
+    cpp, define = _cpp_name(document, keys.get("cpp")), document.boolean(
+        keys.get("define"), "`define`"
+    )
+    document.mapping(keys.get("inferred"), "`inferred`", ("probes", "device"))
+    schema = _schema(document, keys.get("func"))
+    if schema is None:
+        return None
+    wrap = _wrap(document, keys["wrap"], schema) if "wrap" in keys else None
+    probe = keys.get("probe")
+    return Op(
+        schema,
+        read_body(document, keys, wrap.schema if wrap else schema),
+        tuple(dict.fromkeys(filter(None, flagged))),
+        python,
+        cpp,
+        define,
+        tuple(dict(dispatch).items()),
+        wrap,
+        "inferred" in keys,
+        (
+            document.boolean(probe, "`probe`") and ()
+            if probe and document.is_boolean(probe)
+            else _arguments(document, probe, schema)
+        ),
+        keys["func"].locate(document.source),
+    )
+
+
+def _schema(document: Document, node: Node | None, name: str = "") -> Schema | None:
+    """With `name`, the text may start at its parenthesis."""
+    if node is None or document.text(node, "a schema") is None:
+        return None
+    prefix = name if node.text.lstrip().startswith("(") else ""
+    try:
+        schema = parse_schema(prefix + node.text)
+        if not schema.namespace:
+            hint = f"write `my_library::{schema.name}`"
+            raise Problem("invalid-schema", "the op has no namespace", 0, len(schema.name), hint)
+        if schema.variadic_arguments or schema.variadic_returns:
+            raise Problem("invalid-schema", "a kernel cannot take `...`", node.text.find("..."), 3)
+    except Problem as problem:
+        problem.offset -= len(prefix)
+        report_problem(document, node, problem)
+        return None
+    return schema
+
+
+def _wrap(document: Document, node: Node, original: Schema) -> Wrap | None:
+    if document.is_boolean(node):
+        return Wrap(original) if document.boolean(node, "`wrap`") else None
+    keys: Mapping[str, Node] = document.mapping(node, "`wrap`", WRAP_KEYS)
+    schema = _schema(document, keys.get("schema"), original.op) or original
+    if _outline(schema) != _outline(original):
+        detail = "the twin must have the op's name, arguments and results"
+        hint = "it can only change `int` to `SymInt`, and add `(a!)`"
+        document.report("invalid-schema", keys["schema"], detail, hint)
+    return Wrap(
+        replace(schema, namespace=original.namespace),
+        _arguments(document, keys.get("differentiable"), schema, tensors=True),
+        document.boolean(keys.get("random"), "`random`"),
+        _python_name(document, keys.get("function"), "a function", least_parts=2),
+    )
+
+
+def _outline(schema: Schema) -> object:
+    parts = (*schema.arguments, *schema.returns)
+    kinds = [(str(part.type).replace("SymInt", "int"), part.keyword_only) for part in parts]
+    return schema.op, schema.rule_names, kinds
+
+
+def _arguments(
+    document: Document, node: Node | None, schema: Schema, tensors: bool = False
+) -> tuple[str, ...]:
+    pairs = zip(schema.rule_names, schema.arguments)
+    names = [name for name, argument in pairs if not tensors or argument.type.base == "Tensor"]
+    what = f"{'a tensor' if tensors else 'an'} argument of {schema.op}"
+    return tuple(filter(None, (document.choice(n, what, names) for n in document.items(node))))
+
+
+def _dispatch_keys(document: Document, mapping: Node, names: str) -> list[str]:
+    keys = [key.strip() for key in names.split(",")]
+    at = next(key for key, _ in mapping.pairs() if key.text == names)
+    for key in keys:
+        if key not in DISPATCH_KEYS:
+            own = "the rule is the Meta kernel; name your own in `cpp`" * (key == "Meta")
+            hint = own or suggestion(key.upper(), DISPATCH_KEYS) or suggestion(key, DISPATCH_KEYS)
+            document.report("unknown-key", at, f"`{key}` is not a backend's dispatch key", hint)
+    return keys
+
+
+def _python_name(
+    document: Document, node: Node | None, what: str, least_parts: int = 1
+) -> str | None:
+    text = document.text(node, what)
+    if node is None or text is None:
+        return None
+    parts = text.replace(":", ".", least_parts - 1).split(".")
+    if len(parts) < least_parts or not all(
+        p.isidentifier() and not keyword.iskeyword(p) for p in parts
+    ):
+        example = "package.module" + ".function" * (least_parts > 1)
+        detail = f"`{text}` is not the dotted name of {what}"
+        document.report("wrong-type", node, detail, f"write it as `{example}`")
+        return None
+    return ".".join(parts)
+
+
+def _cpp_name(document: Document, node: Node | None) -> str | None:
+    text = document.text(node, "a C++ function")
+    if node and text and not _CPP_FUNCTION.fullmatch(text):
+        detail = f"`{text}` is not the name of a C++ function"
+        document.report("wrong-type", node, detail, "write it as `my_library::function`")
+        return None
+    return text and text.removeprefix("::")

@@ -1,0 +1,104 @@
+"""An expression's text and its Python syntax tree. Nothing here is ever run."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import warnings
+from dataclasses import dataclass
+
+from codegen.files.yaml_nodes import Node
+from codegen.spec.problem import Problem
+
+MAX_LENGTH = 4000
+MAX_DEPTH = 48
+
+_QUOTES = str.maketrans("‘’“”−", "''\"\"-")
+
+
+@dataclass(frozen=True)
+class Syntax:
+    """`node` is all or part of `text`, which is the text of `origin` if it came from a file."""
+
+    text: str
+    node: ast.expr
+    origin: Node | None = None
+
+    @classmethod
+    def parse(cls, text: str, origin: Node | None = None) -> Syntax:
+        if len(text) > MAX_LENGTH:
+            raise Problem("limit-exceeded", f"an expression has at most {MAX_LENGTH:,} characters")
+        too_deep = Problem("limit-exceeded", f"an expression is at most {MAX_DEPTH} levels deep")
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                # The parentheses let it span lines.
+                node = ast.parse(f"({text}\n)", mode="eval").body
+                if "(" in text and min(itertools.accumulate(map(_nesting, text))) < 0:
+                    ast.parse(f"[{text}\n]", mode="eval")
+        except SyntaxError as error:
+            lines = text.split("\n")[: (error.lineno or 1) - 1]
+            offset = sum(len(line) + 1 for line in lines) + (error.offset or 1) - 1 - (not lines)
+            hint = "use plain quotes and minus signs" if text != text.translate(_QUOTES) else ""
+            offset = max(0, min(offset, len(text) - 1))
+            raise Problem("invalid-expression", error.msg, offset, hint=hint) from None
+        except ValueError as error:
+            raise Problem("invalid-expression", str(error)) from None
+        except (RecursionError, MemoryError):
+            raise too_deep from None
+        level: list[ast.AST] = [node]
+        for _ in range(MAX_DEPTH if len(text) > MAX_DEPTH else 0):
+            level = [child for parent in level for child in ast.iter_child_nodes(parent)]
+        if level and len(text) > MAX_DEPTH:
+            raise too_deep
+        return cls(text, node, origin)
+
+    def at(self, node: ast.expr) -> Syntax:
+        return Syntax(self.text, node, self.origin)
+
+    def span(self, node: ast.expr) -> tuple[int, int]:
+        """The start and end of `node` in `text`, in characters."""
+        lines = f"({self.text}\n)".split("\n")
+
+        def offset(line: int, column: int) -> int:
+            before = sum(len(text) + 1 for text in lines[: line - 1])
+            characters = len(lines[min(line, len(lines)) - 1].encode()[:column].decode())
+            return max(0, min(before + characters - 1, len(self.text)))
+
+        end = offset(node.end_lineno or 1, node.end_col_offset or 0)
+        return offset(node.lineno, node.col_offset), end
+
+    def problem(self, node: ast.expr, rule: str, detail: str, hint: str = "") -> Problem:
+        start, end = self.span(node)
+        return Problem(rule, detail, start, end - start, hint)
+
+    def conjuncts(self) -> list[Syntax]:
+        """`a and b` as `a`, `b`."""
+        if isinstance(self.node, ast.BoolOp) and isinstance(self.node.op, ast.And):
+            return [part for value in self.node.values for part in self.at(value).conjuncts()]
+        return [self]
+
+    def names(self) -> list[str]:
+        """The names that it reads from outside, in order of appearance."""
+        return list(dict.fromkeys(_free_names(self.node)))
+
+    def __str__(self) -> str:
+        """The same whatever the spacing and quoting of the original."""
+        return ast.unparse(self.node)
+
+
+def _nesting(character: str) -> int:
+    return (character == "(") - (character == ")")
+
+
+def _free_names(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.Name):
+        return [node.id]
+    parts = list(ast.iter_child_nodes(node))
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+        parts.remove(node.func)
+    names = [name for part in parts for name in _free_names(part)]
+    if isinstance(node, (ast.ListComp, ast.GeneratorExp)):
+        bound = {name for clause in node.generators for name in _free_names(clause.target)}
+        return _free_names(node.generators[0].iter) + [n for n in names if n not in bound]
+    return names

@@ -1,0 +1,67 @@
+"""Registers every entry with torch."""
+
+import importlib
+import warnings
+from collections.abc import Sequence
+from types import ModuleType
+
+from . import _guards, _torch, _twins
+from ._entry import Entry
+from ._messages import ADVICE
+
+
+def register(imports: Sequence[str], shards: Sequence[ModuleType]) -> None:
+    problems = []
+    for module in imports:
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise
+            problems.append(f"there is no module {module}")
+    entries = [
+        e for shard in shards for e in vars(shard).values() if isinstance(e, Entry)
+    ]
+    for entry in entries:
+        if entry.define and _torch.find_op(entry.name) is None:
+            _torch.define(entry.name, entry.schema[len(entry.name) :])
+    defined = [entry for entry in entries if _is_defined(entry)]
+    if len(defined) < len(entries):
+        absent = sorted({e.name for e in entries} - {e.name for e in defined})
+        problems.append(
+            f"no fake was registered for {', '.join(absent)}: not defined. Import the "
+            f"library before {__package__}, or name it in the spec's `imports`"
+        )
+    with _torch.replacing():
+        for entry in defined:
+            if entry.twin:
+                _twins.register(entry, entry.twin)
+            elif entry.fake and not (entry.stub and _torch.has_fake(entry.name)):
+                if _torch.is_catch_all(entry.name):
+                    problems.append(
+                        f"{entry.name} is a catch-all op: its entry needs `wrap`"
+                    )
+                _torch.register_fake(entry.name, _twins.fake_of(entry, entry.run))
+            if entry.guard:
+                _guards.register(entry, entry.guard)
+    if problems:
+        warnings.warn(f"{__package__}: {'; '.join(problems)}", stacklevel=2)
+
+
+def _is_defined(entry: Entry) -> bool:
+    """Raises before anything is registered if the op is not the one that the spec describes."""
+    if entry.twin and entry.twin.function:
+        return _twins.find_function(entry.twin.function) is not None
+    op = _torch.find_op(entry.name)
+    if op is None:
+        return False
+    live = _torch.schema_of(op)
+    # `==` takes int for SymInt, and the printed order of an alias set varies.
+    if str(live) != entry.schema and (
+        live != entry.parsed or sorted(str(live)) != sorted(str(entry.parsed))
+    ):
+        raise ImportError(
+            f"{entry.name} is defined as {live}, but the spec has {entry.schema}. "
+            + ADVICE["drift"]
+        )
+    return True

@@ -1,0 +1,500 @@
+# yaml-language-server: $schema=schemas/rules.schema.json
+# Everything that can go wrong. Ids and names are stable.
+version: 1
+rules:
+  # Fakes
+  - id: FG101
+    name: missing-fake-kernel
+    level: error
+    failure: MISSING_FAKE_KERNEL
+    generate: [fake, guard]
+    summary: An op has no fake kernel.
+    message: "{op} has no fake kernel"
+    next_step: Run `fakegen fix` to infer one, or write the op's rule in a spec.
+    help: >-
+      Tracing runs on tensors that have sizes but no data, so it needs a fake kernel to tell it the
+      sizes, dtype and strides of the op's results. Without one, export and compile stop at the op.
+      `fakegen fix` infers the rule from the real kernel and generates the fake.
+    example: |
+      @torch.library.custom_op("lib::pad", mutates_args=())
+      def pad(x: Tensor) -> Tensor: ...    # and no pad.register_fake
+
+  - id: FG102
+    name: mismatched-fake-kernel
+    level: error
+    failure: MISMATCHED_FAKE_KERNEL
+    generate: [fake, guard]
+    summary: A fake kernel disagrees with the real one.
+    message: "the fake kernel of {op} disagrees with the real one: {detail}"
+    next_step: Correct the fake, or run `fakegen fix` to replace it.
+    help: >-
+      The compiler believes the fake. It lays out buffers, folds sizes and drops casts on its word,
+      so a wrong size, dtype, stride, device or alias gives a crash or a silently wrong program.
+      Correct the fake, or let `fakegen fix` replace it with an inferred rule.
+    example: |
+      pad.register_fake(lambda x: torch.empty_like(x))    # the kernel adds rows
+
+  - id: FG103
+    name: fake-kernel-raises
+    level: error
+    generate: [fake, guard]
+    summary: A fake kernel raises on a call that the real one accepts.
+    message: "the fake kernel of {op} raises: {detail}"
+    next_step: Correct the fake, or run `fakegen fix` to replace it.
+    help: >-
+      Tracing stops where the fake raises. Common causes are a fake that reads data, and one that
+      lacks the schema's defaults: the dispatcher drops trailing arguments that equal them.
+      Correct the fake, or let `fakegen fix` replace it.
+    example: |
+      # gate(Tensor x, float limit=7.0)
+      gate.register_fake(lambda x, limit: torch.empty_like(x))    # `limit` needs its default
+
+  - id: FG104
+    name: fake-pins-size
+    level: error
+    generate: [fake, guard]
+    summary: A fake kernel turns a symbolic size into a constant.
+    message: "the fake kernel of {op} pins {detail}"
+    next_step: Use `x.shape[0]` for `len(x)` and drop `int(...)`, or run `fakegen fix`.
+    help: >-
+      `len(x)`, `int(size)` and `range(size)` need a number, so they fix a dynamic size at the
+      example's value. Export then rejects `dynamic_shapes`, and compile recompiles for each size.
+      Compute with the sizes as they are, using `torch.sym_min` and `torch.sym_max`.
+    example: |
+      route.register_fake(lambda x: x.new_empty(len(x), 2))    # write x.shape[0]
+
+  # Ops that cannot take a fake
+  - id: FG201
+    name: catch-all-reads-data
+    level: error
+    generate: [wrap, fake, guard]
+    summary: A kernel that is registered for every backend reads tensor data.
+    message: "{op} is a catch-all op whose kernel cannot be traced: {detail}"
+    next_step: Run `fakegen fix` to make it opaque, or register the kernel for CPU or CUDA only.
+    help: >-
+      A kernel with no dispatch key is CompositeImplicitAutograd: torch traces through it with fake
+      tensors, and never looks for a fake kernel. If it reads data, tracing fails. `fakegen fix`
+      generates a twin, an opaque op that calls the original and takes the fake.
+    example: |
+      TORCH_LIBRARY(lib, m) { m.def("scatter_max", &scatter_max); }    // no dispatch key
+
+  - id: FG202
+    name: wrapper-reads-data
+    level: error
+    generate: [wrap, fake, guard]
+    summary: A Python function reads tensor data before it calls an op.
+    message: "{function} reads tensor data before it calls {called}"
+    next_step: Run `fakegen fix` to make the whole function one opaque op.
+    help: >-
+      The wrapper takes a number out of a tensor and then branches on it or passes it to the op, so
+      a fake for the op alone is not enough. `fakegen fix` makes an opaque op of the wrapper, in
+      every module that has imported it.
+    example: |
+      def knn(x, batch):
+          if int(batch.max()) > 0: ...
+          return torch.ops.lib.knn(x, pointers)
+
+  - id: FG203
+    name: not-an-op
+    level: error
+    generate: [wrap, fake, guard]
+    summary: Tensors leave torch through pybind, NumPy or ctypes.
+    message: "{function} computes outside torch, through {called}, and is not an op"
+    next_step: Run `fakegen fix` to make a custom op of it.
+    help: >-
+      Tracing records only what goes through the dispatcher. A pybind function or NumPy code gets a
+      tensor with no data, and fails or crashes. `fakegen fix` makes a custom op of the function, or
+      of the `autograd.Function` around it, so that its backward is kept.
+    example: |
+      class SoftRank(torch.autograd.Function):
+          @staticmethod
+          def forward(ctx, x):
+              return extension.isotonic(x)    # bound with pybind
+
+  - id: FG204
+    name: undeclared-mutation
+    level: error
+    generate: [wrap, fake, guard]
+    summary: A kernel writes to an argument that its schema calls read-only.
+    message: "{op} writes to {detail}, and its schema does not say so"
+    next_step: Declare it as `Tensor(a!)`, or run `fakegen fix`.
+    help: >-
+      The compiler takes the op for a pure function. It removes the call if its result is unused, or
+      moves it past readers of the buffer, and the program is silently wrong. Declare the write, or
+      let `fakegen fix` generate a twin that does.
+    example: |
+      store(Tensor cache, Tensor rows) -> ()    # should be Tensor(a!) cache
+
+  - id: FG205
+    name: undeclared-alias
+    level: error
+    generate: [wrap, fake, guard]
+    summary: A result shares memory with an argument or another result.
+    message: "{op} returns an alias that tracing cannot follow: {detail}"
+    next_step: Return a copy, or run `fakegen fix`.
+    help: >-
+      The compiler reuses a result's buffer as its own, and so overwrites the argument. It also
+      cannot functionalise an op that returns the argument it writes. Return a new tensor, or let
+      `fakegen fix` generate a twin that does.
+    example: |
+      def kernel(x): return x.contiguous()    # is `x` itself if that is contiguous
+
+  - id: FG206
+    name: size-passed-as-int
+    level: error
+    generate: [wrap, fake, guard]
+    summary: A symbolic size is passed where the schema says `int`.
+    message: "{op} takes a dynamic size as {detail}, which its schema calls `int`"
+    next_step: Declare it as `SymInt`, or run `fakegen fix`.
+    help: >-
+      The dispatcher turns a symbolic size into a number before any fake runs, which fixes the size
+      at the example's value. Declare the argument as `SymInt`, or let `fakegen fix` generate a twin
+      that does.
+    example: |
+      torch.ops.lib.bucket_sums(x, index, x.shape[0])    # bucket_sums(..., int buckets)
+
+  - id: FG207
+    name: lost-gradient
+    level: error
+    generate: [wrap, fake, guard]
+    summary: An op's gradient would be lost or would not trace.
+    message: "the gradient of {op} does not survive tracing: {detail}"
+    next_step: Register the backward as an op with a fake, or run `fakegen fix`.
+    help: >-
+      The op's derivative lives inside its kernel, or calls code that cannot be traced. With a plain
+      fake, a compiled model trains with no gradient or fails in backward. `fakegen fix` generates a
+      twin whose backward runs the original again under autograd.
+    example: |
+      m.impl("select_rows", torch::kCPU, SelectRows::apply);    // autograd below the CPU key
+
+  - id: FG208
+    name: baked-address
+    level: error
+    summary: An address or a handle would be saved in the graph as a number.
+    message: "{op} takes {detail}, which looks like an address"
+    next_step: Pass the tensor itself, or look the handle up inside the kernel.
+    help: >-
+      Export stores an `int` argument as a constant. An address is valid only in this process, so the
+      saved program crashes or corrupts memory in another. No fake repairs that: the op's signature
+      has to change. If the number is no address, mark the finding `xfail`.
+    example: |
+      torch.ops.lib.run(x, workspace.data_ptr())
+
+  - id: FG209
+    name: unsupported-argument
+    level: error
+    summary: A function takes or returns a value that no schema can hold.
+    message: "{function} cannot become an op: {detail}"
+    next_step: Move the tensor work into a function of tensors, numbers, strings and lists of them.
+    help: >-
+      An op's arguments and results are tensors, numbers, strings, dtypes, devices and lists of
+      these. A function that must become an op, and has no caller that could instead, needs a
+      signature of that kind.
+    example: |
+      def smooth(x, options: dict): return torch.from_numpy(filter(x.numpy(), **options))
+
+  # What the model assumes
+  - id: FG301
+    name: data-dependent-expression
+    level: error
+    failure: DATA_DEPENDENT_ERROR
+    summary: The model branches on a value that only the data can give.
+    message: "tracing cannot decide `{expression}`; it was {value} for the example"
+    next_step: State it with `torch._check`, or keep both branches with `torch.cond`.
+    help: >-
+      A size or a number that comes from tensor data has no value while tracing, so Python cannot
+      branch on it. If the condition always holds, state it with `torch._check`, which is verified at
+      run time. If both outcomes occur, use `torch.cond`. For a size that a custom op makes,
+      `fakegen fix --assume` writes the condition into the spec.
+    example: |
+      kept = x[x > 0]
+      if kept.shape[0] > 0: ...    # add torch._check(kept.shape[0] > 0) above
+
+  - id: FG302
+    name: constraint-violation
+    level: error
+    failure: GUARD_ADDED
+    summary: The model does not hold for all sizes that `dynamic_shapes` allows.
+    message: "the model needs `{expression}`, which `dynamic_shapes` does not promise"
+    next_step: Narrow `dynamic_shapes`, or change the line that needs the condition.
+    help: >-
+      Tracing met a branch or an operation that is right only for some sizes. Export refuses to claim
+      more than it has traced. Use the corrected `dynamic_shapes` if those sizes are all you need.
+    example: |
+      if x.shape[0] <= 16: ...    # with Dim("batch"); use Dim("batch", max=16)
+
+  - id: FG303
+    name: model-failed
+    level: error
+    summary: The model raises, hangs or kills its process in eager mode.
+    message: "the model {detail}"
+    next_step: Make the model run on its example; the findings up to this point still hold.
+    help: >-
+      A scan starts with a plain eager run, and that did not finish. Ops after this point were not
+      seen. If the model is only slow, raise `--timeout`.
+    example: |
+      example_args = (torch.randn(3, 4),)    # for a model that takes 8 features
+
+  - id: FG304
+    name: export-failed
+    level: error
+    summary: Export fails for a reason that no other rule covers.
+    message: "export fails: {detail}"
+    next_step: Rewrite the line with operations that torch.export can trace.
+    help: >-
+      With every custom op's fault worked round, `torch.export.export` still raises. The cause is in
+      the model's own code, or is a limit of export.
+    example: |
+      return Result(x)    # a class that is not registered with pytree
+
+  - id: FG305
+    name: program-differs
+    level: error
+    summary: The exported program does not compute what the model does.
+    message: "the exported program differs from the eager model: {detail}"
+    next_step: Look for state outside tensors, and for writes through an op's aliased result.
+    help: >-
+      `fakegen fix` ends by running the exported program beside the model. They disagreed, so the
+      program is not safe to use although export succeeds.
+    example: |
+      self.calls += 1; return x * self.calls    # export saves one value of `calls`
+
+  # Inference
+  - id: FG401
+    name: unexplained-op
+    level: error
+    summary: No rule was found that fits the op's kernel.
+    message: "no rule was found for {op}: {detail}"
+    next_step: Write `returns` in the op's entry, and check it with `fakegen verify`.
+    help: >-
+      No short rule agreed with all probes, or the op could not be probed. A wrong fake is worse than
+      none, so the entry has no rule and its fake raises.
+    example: |
+      return x.new_empty(count_primes_below(x.shape[0]))
+
+  - id: FG402
+    name: spec-disagrees
+    level: error
+    summary: A hand-written entry disagrees with the kernel.
+    message: "the entry for {op} was left as it is, but {detail}"
+    next_step: Correct the entry, or delete it so that it is inferred.
+    help: >-
+      `record` and `fix` never overwrite an entry that lacks `inferred`. They report the call on
+      which it is wrong, or what it lacks.
+    example: |
+      - func: lib::pad(Tensor x) -> Tensor
+        returns: torch.empty_like(x)    # the kernel adds rows
+
+  - id: FG403
+    name: unused-xfail
+    level: warning
+    summary: An expected failure did not occur.
+    message: "this `xfail` matches no finding ({reason})"
+    next_step: Remove it from the rules file.
+    help: >-
+      The fault has been repaired, or the rule or op glob is misspelt. A stale `xfail` would hide the
+      fault if it came back.
+    example: |
+      - {name: missing-fake-kernel, op: "lib::old_*", xfail: not ported yet}
+
+  # Raised by generated code
+  - id: FG501
+    name: unmet-precondition
+    level: error
+    summary: A call breaks a condition of the op's rule.
+    message: "{detail}"
+    next_step: Change the call or, if the kernel accepts it, the op's entry in the spec.
+    help: >-
+      The fake or its guard was called with arguments that `requires` excludes, or for which the rule
+      cannot be computed.
+    example: |
+      requires: [k > 0]    # and the model calls pool(x, 0)
+
+  - id: FG502
+    name: outside-domain
+    level: error
+    summary: A call is outside what the op's rule has evidence for.
+    message: "{detail}"
+    next_step: To extend the rule, run `fakegen record` or `fakegen fix` on such a call, or edit its `domain`.
+    help: >-
+      An inferred rule states the ranks, dtypes, layouts and flags on which it was probed. Elsewhere
+      the fake refuses rather than guesses.
+    example: |
+      domain: [x.dtype == torch.float32]    # and the model passes bfloat16
+
+  - id: FG503
+    name: broken-assumption
+    level: error
+    summary: A data-dependent size breaks a condition in `assume`.
+    message: "{detail}"
+    next_step: The program was traced for the other outcome; handle this one in the model.
+    help: >-
+      `assume` lets tracing take one side of a branch on a data-dependent size. These inputs needed
+      the other side.
+    example: |
+      assume: [count > 0]    # and the op kept no rows
+
+  - id: FG504
+    name: no-rule
+    level: error
+    summary: A stub was called.
+    message: "{detail}"
+    next_step: Fill in `returns` for this op in the spec, and generate again.
+    help: >-
+      An entry with no `returns`, `cases`, `python` or `cpp` gets a kernel that only raises.
+    example: |
+      - func: lib::pad(Tensor x) -> Tensor
+
+  - id: FG505
+    name: guard-failed
+    level: error
+    summary: A real result differs from the op's rule at run time.
+    message: "{detail}"
+    next_step: The rule is wrong for this call; correct it or record the call, and export again.
+    help: >-
+      The program was built on the rule, so its results cannot be trusted for these inputs. The guard
+      stopped it before they were used.
+    example: |
+      program = fakes.insert_guards(torch.export.export(model, args))
+
+  - id: FG506
+    name: schema-drift
+    level: error
+    summary: An op's schema is not the one in the spec.
+    message: "{detail}"
+    next_step: The library has changed; update `func` and its rule, and generate again.
+    help: >-
+      A rule for one signature may be wrong for another, so the generated code refuses to load or run.
+    example: |
+      func: lib::pad(Tensor x, int n) -> Tensor    # the library now says SymInt n
+
+  # Spec and rules files
+  - id: FG601
+    name: invalid-yaml
+    level: error
+    summary: A file is not valid YAML.
+    message: "{detail}"
+    help: >-
+      The file cannot be parsed, or is past a limit of nesting or alias expansion. An expression
+      that starts with `[`, `*` or a quote, or has brackets inside a `[...]` list, must be put in
+      quotes.
+    example: |
+      requires: [x.shape[0] > 0]    # write ["x.shape[0] > 0"]
+
+  - id: FG602
+    name: unsupported-version
+    level: error
+    summary: A file has a format version that this release cannot read.
+    message: "{detail}"
+    help: >-
+      A newer file may mean things that this release would misread. Upgrade torch-fakegen.
+    example: |
+      version: 2
+
+  - id: FG603
+    name: unknown-key
+    level: error
+    summary: A key is not part of the format.
+    message: "{detail}"
+    help: >-
+      A misspelt key would otherwise be ignored, and the rule with it. Use one of the listed keys.
+    example: |
+      require: [k > 0]
+
+  - id: FG604
+    name: duplicate-key
+    level: error
+    summary: A key or a name is given twice.
+    message: "{detail}"
+    help: >-
+      YAML would keep the last value and silently drop the first. Merge the two, or rename one.
+    example: |
+      returns: x.new_empty(())
+      returns: torch.empty_like(x)
+
+  - id: FG605
+    name: missing-key
+    level: error
+    summary: A required key is absent.
+    message: "{detail}"
+    help: >-
+      A file needs `version`, an op `func`, and a case `returns`. Add the key.
+    example: |
+      - returns: torch.empty_like(x)
+
+  - id: FG606
+    name: duplicate-op
+    level: error
+    summary: An op has two entries.
+    message: "{detail}"
+    help: >-
+      An op has one fake. Remove one entry, or give each overload its own name.
+    example: |
+      - func: lib::pad(Tensor x) -> Tensor
+      - func: lib::pad(Tensor x, int n) -> Tensor
+
+  - id: FG607
+    name: invalid-schema
+    level: error
+    summary: A schema cannot be parsed.
+    message: "{detail}"
+    help: >-
+      `func` is the dispatcher's schema with its namespace. Copy it from
+      `torch.ops.lib.op.default._schema`.
+    example: |
+      func: lib::pad(Tensor x, int64_t n) -> Tensor
+
+  - id: FG608
+    name: invalid-expression
+    level: error
+    summary: An expression is not in the rule language.
+    message: "{detail}"
+    help: >-
+      Rules are a subset of Python that also compiles to C++. For anything more, name a function of
+      your own in `python` or `cpp`.
+    example: |
+      returns: (lambda: x)()
+
+  - id: FG609
+    name: unknown-name
+    level: error
+    summary: A name is not defined.
+    message: "{detail}"
+    help: >-
+      An expression sees the op's arguments, the names in `let` and the built-ins. An argument that
+      is named like a Python keyword gets an underscore, as in `lambda_`.
+    example: |
+      returns: x.new_empty(weigth.shape)
+
+  - id: FG610
+    name: wrong-type
+    level: error
+    summary: A value has the wrong type.
+    message: "{detail}"
+    help: >-
+      Rules are type-checked before any code is written. An optional argument must be tested with
+      `is None` before it is used.
+    example: |
+      returns: x.shape    # the schema says Tensor
+
+  - id: FG611
+    name: wrong-result-count
+    level: error
+    summary: A rule and its schema have different numbers of results.
+    message: "{detail}"
+    help: >-
+      `returns` is one expression, or a list with one per result, or `[]` for none.
+    example: |
+      func: lib::split(Tensor x) -> (Tensor, Tensor)
+      returns: torch.empty_like(x)
+
+  - id: FG612
+    name: limit-exceeded
+    level: error
+    summary: A file or an expression is too large.
+    message: "{detail}"
+    help: >-
+      The limits are far above real specs, and keep a damaged file from hanging a build. Split the
+      expression with `let`.
+    example: |
+      returns: x.new_empty((99999999999999999999,))
