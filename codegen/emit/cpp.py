@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from codegen.emit.cpp_signatures import declaration
+from codegen.emit.cpp_signatures import declaration, reference
 from codegen.emit.cpp_writer import CppWriter, cpp_type, spelling
 from codegen.emit.plan import Plan, run_time_messages
 from codegen.files.escaping import cpp_comment
@@ -54,7 +54,7 @@ def write_sources(files: FileManager, plans: Sequence[Plan], name: str, shards: 
         files.write_with_template(
             f"cpp/{filename}",
             f"cpp/{filename}.jinja",
-            lambda: {**base, "plans": own, "declaration": declaration},
+            lambda: {**base, "plans": own, "declaration": declaration, "reference": reference},
         )
 
 

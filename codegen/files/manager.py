@@ -55,6 +55,7 @@ class FileManager:
         self._dry_run = dry_run
         self._formatters = formatters or {}
         self._names: dict[str, str] = {}
+        self._folders: set[str] = set()
         self._everything: set[str] = set()
         self._pending: dict[str, bytes] = {}
         self._deferred = False
@@ -186,7 +187,11 @@ class FileManager:
         # Names that differ only in case are one file on macOS and Windows.
         if name.casefold() in self._names:
             raise GenerationError(f"{name} is written twice")
+        folders = set(map(str, PurePosixPath(name.casefold()).parents))
+        if name.casefold() in self._folders or not self._names.keys().isdisjoint(folders):
+            raise GenerationError(f"{name} needs one path to be both a file and a folder")
         self._names[name.casefold()] = name
+        self._folders |= folders
         return name
 
     def _with_banner(self, name: str, text: str) -> str:

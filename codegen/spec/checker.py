@@ -23,6 +23,7 @@ from codegen.spec.tree import (
     Literal,
     Logical,
     Name,
+    names_in,
     uses,
     walk,
 )
@@ -36,7 +37,14 @@ _OPERATORS: Mapping[type, str] = {
     **{ast.Mod: "%", ast.Pow: "**", ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<="},
     **{ast.Gt: ">", ast.GtE: ">=", ast.In: "in", ast.NotIn: "in", ast.Is: "==", ast.IsNot: "!="},
 }
-_SPELLINGS = {"math.prod": "prod", "torch.sym_min": "min", "torch.sym_max": "max"}
+# A fake has no values, so what a tensor is filled with makes no difference.
+_SPELLINGS = {
+    **{"math.prod": "prod", "torch.sym_min": "min", "torch.sym_max": "max"},
+    **{"torch.zeros": "torch.empty", "torch.zeros_like": "torch.empty_like"},
+    **{"torch.ones": "torch.empty", "torch.ones_like": "torch.empty_like"},
+    **{".new_zeros": ".new_empty", ".new_ones": ".new_empty", ".clone": "torch.empty_like"},
+    **{".ndimension": ".dim", ".nelement": ".numel", "torch.numel": ".numel"},
+}
 # In a list of nothing but None, only a `Tensor?[]` result makes sense.
 _NO_TENSOR = Literal(types.optional(Type("Tensor")), None)
 _COPIES = ("list", "tuple", "torch.Size")
@@ -170,8 +178,9 @@ class _Checker:
         arguments: Sequence[Expression],
         keywords: Mapping[str, Expression],
     ) -> Expression:
-        if mark + node.attr in BUILTINS:
-            return self.builtin(node, mark + node.attr, arguments, keywords)
+        name = _SPELLINGS.get(mark + node.attr, mark + node.attr)
+        if name in BUILTINS:
+            return self.builtin(node, name, arguments, keywords)
         members = [name[1:] + "()" * (name[0] == ".") for name in BUILTINS if name[0] in "@."]
         what = "method" if mark == "." else "attribute"
         detail = f"the rule language has no {what} `{node.attr}`"
@@ -206,8 +215,9 @@ class _Checker:
         elif not isinstance(function, ast.Name):
             raise self.outside(node)
         name = "" if receiver else ast.unparse(function)
+        is_known = name in _FUNCTIONS or name in _COPIES or name in _SPELLINGS
         name = _SPELLINGS.get(name, name)
-        if name and name not in _FUNCTIONS and name not in _COPIES:
+        if name and not is_known:
             in_for = "it can only follow `for ... in`" if name in ("zip", "enumerate") else ""
             detail = f"the rule language has no function `{name}`"
             hint = in_for or suggestion(name, _FUNCTIONS)
@@ -385,8 +395,10 @@ class _Checker:
             case ast.Add() if kinds == ("list", "list"):
                 parts = [v.items if isinstance(v, Display) else ((True, v),) for v in (left, right)]
                 return self.joined(node, [*parts[0], *parts[1]])
-            case ast.Mult() if kinds[1] == "list":
-                left, right = right, left
+            case ast.Mult() if "list" in kinds:
+                return self.repeated(
+                    node, *((left, right) if kinds[0] == "list" else (right, left))
+                )
             case ast.LShift() | ast.RShift():
                 scale = self.builtin(node, "**", [Literal(INT, 2), right])
                 symbol = "*" if isinstance(node.op, ast.LShift) else "//"
@@ -397,6 +409,15 @@ class _Checker:
         if type(node.op) not in _OPERATORS:
             raise self.outside(node)
         return self.builtin(node, _OPERATORS[type(node.op)], [left, right])
+
+    def repeated(self, node: ast.expr, values: Expression, count: Expression) -> Expression:
+        """`values * count`. Each new tensor is made again, or the results would alias."""
+        result = self.builtin(node, "*", [values, count])
+        if "" not in values.type.aliases:
+            return result
+        unused = "_" * (1 + max((len(n) for n in names_in(values) if not n.strip("_")), default=0))
+        times = (apply("range", count),)
+        return apply("to flat", Comprehension(types.list_of(values.type), values, (unused,), times))
 
     def comparison(self, node: ast.Compare, scope: Scope) -> Expression:
         operands = [self.expression(node.left, scope)]

@@ -41,6 +41,16 @@ def read_body(
     return body
 
 
+def report_syntax(document: Document, keys: Mapping[str, Node]) -> None:
+    """The faults that show in a rule whose schema could not be read."""
+    reader = _ClauseReader(document, Schema("", "", "", (), ()))
+    reader.let(keys.get("let"))
+    cases = document.items(keys.get("cases"))
+    nodes = [keys.get(key) for key in ("requires", "domain", "assume", "returns")]
+    for node in nodes + [case.get(key) for case in cases for key in ("when", "returns")]:
+        reader.all(node)
+
+
 class _ClauseReader:
     def __init__(self, document: Document, schema: Schema) -> None:
         self.document, self.schema = document, schema
@@ -115,7 +125,7 @@ class _ClauseReader:
                 self.document.report("missing-key", entry["returns"], detail)
             returns = self.returns(entry["returns"]) if "returns" in entry else None
             if returns is not None and (when or "when" not in entry):
-                cases.append(Case(when, returns))
+                cases.append(Case(when, returns, entry["returns"].kind == "sequence"))
         return cases
 
     def returns(self, node: Node) -> tuple[Syntax, ...] | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -15,14 +16,31 @@ from codegen.spec.problem import Problem
 from codegen.spec.schema import Argument, Schema
 from codegen.spec.scope import Scope
 from codegen.spec.syntax import Syntax
-from codegen.spec.tree import Branch, Check, Expression, Let, NoCase, Return, Statement, uses
+from codegen.spec.tree import (
+    Apply,
+    Branch,
+    Check,
+    Comprehension,
+    Conditional,
+    Display,
+    Expression,
+    Let,
+    Name,
+    NoCase,
+    Return,
+    Statement,
+    uses,
+)
 from codegen.spec.types import BOOL, Type
 
 
 @dataclass(frozen=True)
 class Case:
+    """With `bracketed`, the one result was written `[a]`: a list `a`, or a list of just `a`."""
+
     when: Syntax | None
     returns: tuple[Syntax, ...]
+    bracketed: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,11 +110,11 @@ class _Lowering:
             self.add_check(block, key, syntax)
         for case in self.clauses.cases:
             if case.when is None:
-                self.add_return(block, case.returns)
+                self.add_return(block, case)
                 break
             test = self.checked(block, case.when, BOOL)
             inner = _Block(block.scope.assuming(case.when.node, True))
-            self.add_return(inner, case.returns)
+            self.add_return(inner, case)
             block.statements += [Branch(test, tuple(inner.statements))] if test else []
             block.scope = block.scope.assuming(case.when.node, False)
         else:
@@ -158,20 +176,30 @@ class _Lowering:
                 proven = tuple(sorted(block.scope.present - before.present))
                 block.statements.append(Check(key, condition, str(syntax), proven))
 
-    def add_return(self, block: _Block, returns: Sequence[Syntax]) -> None:
+    def add_return(self, block: _Block, case: Case) -> None:
+        returns: Sequence[Syntax] = case.returns
+        if case.bracketed and [result.kind for result in self.results] == ["list"]:
+            only, value = returns[0], self.checked(block, returns[0], None)
+            if value and "[]" not in str(value.type):
+                returns = [only.at(ast.copy_location(ast.List([only.node], ast.Load()), only.node))]
         if len(returns) == 1 and len(self.results) != 1:
             returns = _split(returns[0], len(self.results))
         if len(returns) != len(self.results):
             detail = f"the schema has {len(self.results)} results and the rule {len(returns)}"
             self.report(returns[0], "wrong-result-count", detail)
             return
-        values = []
+        values, returned = [], set[str]()
         for index, (syntax, wanted) in enumerate(zip(returns, self.results)):
             value = self.checked(block, syntax, wanted.plain)
             if value and self.schema:
                 for detail, hint in _result_faults(self.schema, self.schema.returns[index], value):
                     self.report(syntax, "wrong-type", detail, hint)
             values += [value] if value else []
+            for name in _new_tensors(value) if value else ():
+                if name in returned:
+                    detail = f"`{name}` is returned more than once, so the results would alias"
+                    self.report(syntax, "wrong-type", detail, f"write `torch.empty_like({name})`")
+                returned.add(name)
         block.statements.append(Return(tuple(values)))
 
 
@@ -188,6 +216,24 @@ def _split(syntax: Syntax, count: int) -> list[Syntax]:
                 nodes = (ast.IfExp(test, a.node, b.node) for a, b in zip(*sides))
                 return [syntax.at(ast.copy_location(node, syntax.node)) for node in nodes]
     return [syntax]
+
+
+def _new_tensors(value: Expression) -> list[str]:
+    """The names of new tensors that `value` may be, hold or view, as often as it may."""
+    if "" not in value.type.aliases:
+        return []
+    match value:
+        case Name(_, name):
+            return [name]
+        case Apply(_, builtin, arguments) if builtin.view and builtin.name not in ("[]", "[:]"):
+            return _new_tensors(arguments[0])
+        case Display(_, items):
+            return [name for _, item in items for name in _new_tensors(item)]
+        case Conditional(_, _, then, otherwise):
+            return list((Counter(_new_tensors(then)) | Counter(_new_tensors(otherwise))).elements())
+        case Comprehension(_, element, targets):
+            return [name for name in _new_tensors(element) if name not in targets] * 2
+    return []
 
 
 def _result_faults(

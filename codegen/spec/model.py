@@ -7,7 +7,17 @@ from functools import cached_property
 
 from codegen.files.source import Location
 from codegen.spec.schema import Schema
-from codegen.spec.tree import Apply, Check, Literal, Return, Statement, walk
+from codegen.spec.tree import (
+    Apply,
+    Check,
+    Comprehension,
+    Expression,
+    Literal,
+    Logical,
+    Return,
+    Statement,
+    walk,
+)
 
 
 @dataclass(frozen=True)
@@ -61,21 +71,41 @@ class Op:
     @cached_property
     def python_only(self) -> str:
         """Why a C++ Meta kernel cannot express the rule, if it cannot."""
-        applied = [node for node in walk(*self.body) if isinstance(node, Apply)]
+        # Every tensor that a Meta kernel sees is on one device, so such a check just passes.
+        body = [s for s in self.body if not (isinstance(s, Check) and _is_same_device(s.condition))]
+        applied = [node for node in walk(*body) if isinstance(node, Apply)]
         if any(node.builtin.name == "dynamic" for node in applied):
             return "a size depends on the data"
         reads = sum(node.builtin.name == "@device" for node in applied)
         for node in applied:
             names = [parameter.name for parameter in node.builtin.parameters]
             if node.type.kind == "Tensor" and "device" in names:
-                device = node.arguments[names.index("device")]
-                inherited = isinstance(device, Literal) and "Tensor" in str(node.arguments[0].type)
-                copied = [n for n in walk(device) if isinstance(n, Apply)][1:2]
-                if copied and copied[0].builtin.name == "@device":
-                    reads -= 1
-                elif not inherited:
-                    return "a result is on another device than the arguments"
+                match node.arguments[names.index("device")]:
+                    case Literal(_, None) if node.arguments[0].type.kind == "Tensor":
+                        pass
+                    case Apply(_, _, (inner,)) if _is_device_of_tensor(inner):
+                        reads -= 1
+                    case _:
+                        return "a result is on another device than the arguments"
         return "it reads a device" if reads else ""
+
+
+def _is_device_of_tensor(node: Expression) -> bool:
+    return isinstance(node, Apply) and node.builtin.name == "@device"
+
+
+def _is_same_device(node: Expression) -> bool:
+    """`a.device == b.device`, also in a chain, over a list or for an optional."""
+    match node:
+        case Apply(_, builtin, (Comprehension(_, element),)) if builtin.name == "all":
+            return _is_same_device(element)
+        case Apply(_, builtin, operands) if builtin.name == "==":
+            return all(map(_is_device_of_tensor, operands))
+        case Logical(_, "and", left, right):
+            return _is_same_device(left) and _is_same_device(right)
+        case Logical(_, "or", left, right):
+            return _is_same_device(left) or _is_same_device(right)
+    return False
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from codegen.spec import types
 from codegen.spec.builtin import Builtin, Parameter
 from codegen.spec.derived import DERIVED
+from codegen.spec.devices import is_device
 from codegen.spec.primitives import PRIMITIVES
 from codegen.spec.tree import Apply, Comprehension, Conditional, Display, Expression, Literal, Name
 from codegen.spec.types import BOOL, DEVICE, FLOAT, INT, NONE, NOTHING, STR, Type
@@ -16,7 +17,6 @@ _ALL = (*PRIMITIVES, *DERIVED)
 BUILTINS: Mapping[str, tuple[Builtin, ...]] = {
     name: tuple(b for b in _ALL if b.name == name) for name in dict.fromkeys(b.name for b in _ALL)
 }
-_DEVICE_TYPES = ("cpu", "cuda", "meta", "mps", "xpu", "xla", "hpu", "mtia")
 
 
 def resolve(
@@ -71,9 +71,7 @@ def convert(value: Expression, wanted: Type) -> Expression | None:
         return element and Comprehension(wanted.like(value.type), element, ("each",), (value,))
     if isinstance(value, Literal):
         if have == STR and wanted == DEVICE:
-            kind, colon, index = str(value.value).partition(":")
-            valid = kind in _DEVICE_TYPES and (not colon or index in map(str, range(128)))
-            return Literal(DEVICE, value.value) if valid else None
+            return Literal(DEVICE, value.value) if is_device(str(value.value)) else None
         if isinstance(value.value, int) and wanted in (INT, FLOAT):
             return Literal(wanted, (int if wanted == INT else float)(value.value))
     if have == BOOL and wanted in (INT, FLOAT):

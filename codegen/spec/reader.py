@@ -14,7 +14,7 @@ from codegen.diagnostics.errors import SpecError
 from codegen.diagnostics.model import Finding
 from codegen.files.source import Source
 from codegen.files.yaml_nodes import Node
-from codegen.spec.clause_reader import read_body, report_problem
+from codegen.spec.clause_reader import read_body, report_problem, report_syntax
 from codegen.spec.model import Op, Spec, Wrap
 from codegen.spec.problem import Problem
 from codegen.spec.schema import Schema
@@ -94,6 +94,7 @@ def _op(document: Document, node: Node) -> Op | None:
     document.mapping(keys.get("inferred"), "`inferred`", ("probes", "device"))
     schema = _schema(document, keys.get("func"))
     if schema is None:
+        report_syntax(document, keys)
         return None
     wrap = _wrap(document, keys["wrap"], schema) if "wrap" in keys else None
     probe = keys.get("probe")

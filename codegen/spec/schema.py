@@ -5,6 +5,7 @@ from __future__ import annotations
 import keyword
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Union
@@ -71,6 +72,22 @@ class Argument:
         return any(alias.writes for alias in self.aliases)
 
     def __str__(self) -> str:
+        return self._declaration + (f"={self._default_text()}" if self.has_default else "")
+
+    @property
+    def definition(self) -> str:
+        """The form that torch parses. It cannot parse all that it prints."""
+        text = re.sub(r"\(\$[0-9]+! -> \)", "!", self._declaration)
+        text = re.sub(r"\?(!|\([^()]*\))\[", r"\1?[", text)
+        if not self.has_default:
+            return text
+        if isinstance(self.default, complex):
+            return f"{text}={self.default.imag!r}j"
+        is_sized = isinstance(self.default, tuple) and self.length == len(self.default)
+        return f"{text}={self._default_text() if is_sized else _value_text(self.default)}"
+
+    @property
+    def _declaration(self) -> str:
         optional = self.type.name == "optional"
         inner = self.type.parts[0] if optional else self.type
         text = str(inner)
@@ -78,16 +95,14 @@ class Argument:
             text = str(inner.parts[0]) + "".join(str(a) for a in self.aliases if a.of_items)
             text += f"[{'' if self.length is None else self.length}]"
         text += "".join(str(a) for a in self.aliases if not a.of_items) + "?" * optional
-        if self.name:
-            text += f" {self.name}"
-        return f"{text}={self._default_text()}" if self.has_default else text
+        return f"{text} {self.name}" if self.name else text
 
     def _default_text(self) -> str:
         value = self.default
         repeated = isinstance(value, tuple) and len(value) > 1 and len(set(value)) == 1
         if isinstance(value, tuple) and repeated and str(self.type) == "int[]":
             return _value_text(value[0])
-        return _value_text(value)
+        return str(value) if self.type.base == "Device" else _value_text(value)
 
 
 @dataclass(frozen=True)
@@ -128,12 +143,15 @@ class Schema:
     @cached_property
     def signature(self) -> str:
         """The schema from its opening parenthesis on."""
-        arguments = [str(argument) for argument in self.arguments]
+        return self._signature(str)
+
+    def _signature(self, text: Callable[[Argument], str]) -> str:
+        arguments = list(map(text, self.arguments))
         star = next((i for i, a in enumerate(self.arguments) if a.keyword_only), None)
         if star is not None:
             arguments.insert(star, "*")
         arguments += ["..."] * self.variadic_arguments
-        results = [*map(str, self.returns), *["..."] * self.variadic_returns]
+        results = [*map(text, self.returns), *["..."] * self.variadic_returns]
         returns = ", ".join(results)
         if len(results) != 1 or returns.startswith("("):
             returns = f"({returns})"
@@ -141,8 +159,8 @@ class Schema:
 
     @property
     def definition(self) -> str:
-        """The schema as torch reads it: it prints `Tensor!` in a form that it cannot parse."""
-        return re.sub(r"\(\$[0-9]+! -> \)", "!", str(self))
+        """The schema in a form that torch parses. It cannot parse all that it prints."""
+        return self.op + self._signature(lambda argument: argument.definition)
 
     def __str__(self) -> str:
         return self.op + self.signature
@@ -159,6 +177,6 @@ def _value_text(value: Default) -> str:
         sign = "-" if value.imag < 0 else "+"
         return f"{_value_text(value.real)}{sign}{_value_text(abs(value.imag))}j"
     if isinstance(value, float):
-        whole = math.isfinite(value) and abs(value) < 1e10 and value == int(value)
-        return f"{value:.0f}." if whole else f"{value:.17g}"
+        whole = math.isfinite(value) and abs(value) < 2**63 and value == int(value)
+        return f"{int(value)}." if whole else f"{value:.17g}"
     return str(value)

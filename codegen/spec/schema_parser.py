@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from codegen.diagnostics.document import suggestion
+from codegen.spec.devices import is_device
 from codegen.spec.problem import Problem
 from codegen.spec.schema import Alias, Argument, Default, Schema, SchemaType
 
@@ -20,6 +21,12 @@ _BASE_TYPES = (
     *("ScalarType", "Layout", "MemoryFormat", "Device", "Generator", "Storage", "Stream"),
     *("QScheme", "NoneType", "Capsule", "Any", "AnyClassType", "AnyEnumType", "PyObject"),
 )
+# torch reads a schema with TorchScript's lexer, and `define` would abort while loading.
+_KEYWORDS = """
+    and as assert break class continue def del elif else for global if import in is not or pass
+    raise return while with Ellipsis False None NoneType True
+""".split()
+_LISTS_WITH_DEFAULTS = ("int[]", "SymInt[]", "float[]", "complex[]", "bool[]")
 _SYNONYMS = {"DeviceIndex": "int", "Dimname": "str", "None": "NoneType"}
 _GENERICS = {"Dict": 2, "Future": 1, "RRef": 1, "Await": 1, "Union": None}
 _NAMED_DEFAULTS: dict[str, Default] = {
@@ -70,6 +77,8 @@ class _Parser:
     def name(self, what: str) -> str:
         if not self.at_name():
             raise self.expected(what)
+        if (token := self.tokens[self.at]) in _KEYWORDS and what != "a type":
+            raise self.fail(f"torch does not allow `{token}` as {what}", f"write `{token}_`")
         self.at += 1
         return self.tokens[self.at - 1]
 
@@ -133,6 +142,8 @@ class _Parser:
             self.check_depth(depth)
             if self.accept("?"):
                 type = type if type.name == "optional" else SchemaType("optional", (type,))
+                # torch prints `Tensor(a!)?[]` as `Tensor?(a!)[]`.
+                aliases += self.alias() if self.tokens[self.at] == "(" else ()
                 continue
             self.at += 1
             if (token := self.tokens[self.at]).isdigit() and token.isascii():
@@ -199,11 +210,15 @@ class _Parser:
 
     def default(self, type: SchemaType, length: int | None) -> Default:
         inner = type.parts[0] if type.name == "optional" else type
-        if inner.name != "list" or self.tokens[self.at] == "None":
-            return self.constant(inner.name)
+        if type.name != "list" or self.tokens[self.at] == "None":
+            # torch keeps a whole number as an int when the float is optional.
+            return self.constant("Scalar" if str(type) == "float?" else inner.base)
+        if str(type) not in _LISTS_WITH_DEFAULTS:
+            raise self.fail(f"torch allows no default for a `{type}`")
         if not self.accept("["):
             if length is None:
-                raise self.expected("a list")
+                hint = "torch prints `[1, 1]` as `1`; write out the list that the op defines"
+                raise self.fail(f"expected a list, found `{self.tokens[self.at]}`", hint)
             return (self.constant(inner.base),) * length
         values: list[Default] = []
         while not self.accept("]"):
@@ -226,9 +241,15 @@ class _Parser:
             value = _NAMED_DEFAULTS[token]
         elif sign > 0 and len(token) > 1 and token[0] in "\"'":
             value = _unescape(token[1:-1])
+        elif base == "Device" and self.at_name():
+            # torch prints a device without quotes, and people paste what it prints.
+            value = token
+            if self.tokens[self.at + 1] == ":" and self.tokens[self.at + 2].isdigit():
+                value, self.at = f"{token}:{self.tokens[self.at + 2]}", self.at + 2
         else:
             raise self.expected("a default value")
-        if value is not None and isinstance(value, str) != (base in ("str", "Device")):
+        fits = isinstance(value, str) == (base in ("str", "Device")) and base != "Tensor"
+        if value is not None and not (fits and (base != "Device" or is_device(str(value)))):
             raise self.fail(f"`{token}` cannot be the default of a `{base}`")
         self.at += 1
         return value

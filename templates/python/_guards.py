@@ -7,7 +7,7 @@ the fake. An opaque op that is marked as having side effects stays.
 import copy
 import operator
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -44,6 +44,14 @@ def register(entry: Entry, guard: Guard) -> None:
     )
     results = len(entry.parsed.returns) - len(entry.twin.returned if entry.twin else ())
     _torch.shared().guards[target] = (positions, results, *ops)
+
+
+def follow(entry: Entry) -> None:
+    """A guard from another package must check the rule that is now the op's fake."""
+    guard = _torch.shared().guards.get(_torch.find_op(entry.name))
+    for op in filter(None, guard[2:] if guard else ()):
+        checker = _checker(entry, guard[0])
+        _torch.implement(op.name(), checker, "CompositeExplicitAutograd")
 
 
 def _key(values: Sequence[Any]) -> tuple[Any, ...]:
@@ -108,18 +116,24 @@ def _called_op(node: fx.Node) -> Any:
 
 def _guard_graph(graph: fx.Graph) -> None:
     calls = [node for node in graph.nodes if node.op == "call_function"]
-    present = {node.target for node in calls}
-    for node in calls:
-        op = _called_op(node)
+    ops = [_called_op(node) for node in calls]
+    for at, (node, op) in enumerate(zip(calls, ops)):
         if op not in _torch.shared().guards:
             continue
         positions, count, before, after = _torch.shared().guards[op]
-        values = _arguments(node, op)
-        arguments = [values[position] for position in positions]
-        if before and before not in present:
-            with graph.inserting_before(node):
+        # Guards keep their order, so a call's own lie between it and the op's next call.
+        if _comes_first(before, op, (ops[i] for i in reversed(range(at)))):
+            before = None
+        if _comes_first(after, op, (ops[i] for i in range(at + 1, len(ops)))):
+            after = None
+        if not (before or after):
+            continue
+        with graph.inserting_before(node):
+            values = _arguments(node, op)
+            arguments = [values[position] for position in positions]
+            if before:
                 _add(node, before, arguments, None)
-        if after and after not in present:
+        if after:
             is_tuple = len(_torch.schema_of(op).returns) > 1 or op is not node.target
             picked = [_item(node, i) for i in range(count)] if is_tuple else [node]
             results = [_unpacked(result) for result in picked]
@@ -130,17 +144,43 @@ def _guard_graph(graph: fx.Graph) -> None:
                 _add(node, after, arguments + results, None)
 
 
+def _comes_first(guard: Any, op: Any, ops: Iterable[Any]) -> bool:
+    return not guard or next((o for o in ops if o is guard or o is op), None) is guard
+
+
 def _arguments(node: fx.Node, op: Any) -> list[Any]:
     given: dict[str, Any] = dict(node.kwargs)
     args = node.args if op is node.target else ()
-    values = []
+    values: list[Any] = []
     for position, argument in enumerate(_torch.schema_of(op).arguments):
-        base = given.get(f"_{argument.name}_base_index")
-        if position < len(args) or base is not None:
-            values.append(args[position] if base is None else given["_all_bases"][base])
+        key = f"_{argument.name}"
+        if position < len(args):
+            values.append(args[position])
+        elif given.get(f"{key}_length") is not None:
+            items = range(given[f"{key}_length"])
+            values.append([_written(node, f"{key}_{item}") for item in items])
+        elif f"{key}_base_index" in given:
+            values.append(_written(node, key))
         else:
             values.append(given.get(argument.name, argument.default_value))
     return values
+
+
+def _written(node: fx.Node, key: str) -> Any:
+    """A written argument, which functionalisation passes as a base and a way to view it."""
+    given: dict[str, Any] = dict(node.kwargs)
+    if given[f"{key}_base_index"] is None:
+        return None
+    base = given["_all_bases"][given[f"{key}_base_index"]]
+    for view, parts in (
+        (torch.ops.aten.as_strided.default, ("size", "stride", "storage_offset")),
+        (torch.ops.aten.slice.Tensor, ("slice_dim", "slice_start", "slice_end")),
+    ):
+        if f"{key}_{parts[0]}" in given:
+            arguments = [base, *(given[f"{key}_{part}"] for part in parts)]
+            fakes: Any = fx.map_arg(arguments, lambda n: n.meta["val"])
+            return _add(node, view, arguments, view(*fakes))
+    return base
 
 
 def _add(origin: fx.Node, target: Any, arguments: Sequence[Any], value: Any) -> fx.Node:

@@ -1,6 +1,7 @@
 """Registers every entry with torch."""
 
 import importlib
+import re
 import warnings
 from collections.abc import Sequence
 from types import ModuleType
@@ -42,6 +43,7 @@ def register(imports: Sequence[str], shards: Sequence[ModuleType]) -> None:
                         f"{entry.name} is a catch-all op: its entry needs `wrap`"
                     )
                 _torch.register_fake(entry.name, _twins.fake_of(entry, entry.run))
+                _guards.follow(entry)
             if entry.guard:
                 _guards.register(entry, entry.guard)
     if problems:
@@ -56,12 +58,17 @@ def _is_defined(entry: Entry) -> bool:
     if op is None:
         return False
     live = _torch.schema_of(op)
-    # `==` takes int for SymInt, and the printed order of an alias set varies.
+    # `==` takes int for SymInt, so the printed forms are compared too.
     if str(live) != entry.schema and (
-        live != entry.parsed or sorted(str(live)) != sorted(str(entry.parsed))
+        live != entry.parsed or _printed(live) != _printed(entry.parsed)
     ):
         raise ImportError(
             f"{entry.name} is defined as {live}, but the spec has {entry.schema}. "
             + ADVICE["drift"]
         )
     return True
+
+
+def _printed(schema: object) -> str:
+    """Without the members of alias sets, which torch prints in no fixed order."""
+    return re.sub(r"\w+(\|\w+)+", "|", str(schema))

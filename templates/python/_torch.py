@@ -191,10 +191,12 @@ def with_bindable_sizes(fake: Callable[..., Any]) -> Callable[..., Any]:
 
     def run(*args: Any, **kwargs: Any) -> Any:
         env = getattr(_get_mode(), "shape_env", None)
-        known = len(env.pending_fresh_unbacked_symbols) if env else 0
+        known = len(env.var_to_range) if env else 0
         results = fake(*args, **kwargs)
-        if not env or len(env.pending_fresh_unbacked_symbols) == known:
+        if not env or len(env.var_to_range) == known:
             return results
+        # When torch traces a program again, it does not list new sizes as pending.
+        made = filter(env.is_unbacked_symint, list(env.var_to_range)[known:])
         leaves = pytree.tree_leaves(results)
         sizes = [
             s
@@ -202,10 +204,9 @@ def with_bindable_sizes(fake: Callable[..., Any]) -> Callable[..., Any]:
             for s in (v.shape if isinstance(v, torch.Tensor) else (v,))
         ]
         bare = {size.node.expr for size in sizes if isinstance(size, torch.SymInt)}
-        lost = set(env.pending_fresh_unbacked_symbols[known:]) - bare
-        env.pending_fresh_unbacked_symbols[known:] = [
-            s for s in env.pending_fresh_unbacked_symbols[known:] if s not in lost
-        ]
+        lost = set(made) - bare
+        pending = env.pending_fresh_unbacked_symbols
+        pending[:] = [symbol for symbol in pending if symbol not in lost]
         renewed: dict[Any, Any] = {}
 
         def renew(size: Any) -> Any:
