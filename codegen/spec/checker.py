@@ -43,7 +43,7 @@ _SPELLINGS = {
     **{"torch.zeros": "torch.empty", "torch.zeros_like": "torch.empty_like"},
     **{"torch.ones": "torch.empty", "torch.ones_like": "torch.empty_like"},
     **{".new_zeros": ".new_empty", ".new_ones": ".new_empty", ".clone": "torch.empty_like"},
-    **{".ndimension": ".dim", ".nelement": ".numel", "torch.numel": ".numel"},
+    **{".ndimension": ".dim", ".nelement": ".numel", "torch.numel": ".numel", "pow": "**"},
 }
 # In a list of nothing but None, only a `Tensor?[]` result makes sense.
 _NO_TENSOR = Literal(types.optional(Type("Tensor")), None)
@@ -252,7 +252,9 @@ class _Checker:
     def subscript(self, node: ast.Subscript, scope: Scope) -> Expression:
         value = self.listed(node.value, self.expression(node.value, scope))
         if not isinstance(node.slice, ast.Slice):
-            return self.builtin(node, "[]", [value, self.expression(node.slice, scope)])
+            item = self.builtin(node, "[]", [value, self.expression(node.slice, scope)])
+            is_present = item.type.kind == "optional" and ast.unparse(node) in scope.present_items
+            return apply("to value", item) if is_present else item
         bounds = (node.slice.lower, node.slice.upper, node.slice.step)
         given = [self.expression(b, scope) if b else Literal(NONE, None) for b in bounds]
         return self.builtin(node, "[:]", [value, *given])
@@ -311,11 +313,18 @@ class _Checker:
             case ast.Tuple(parts), ast.Call(ast.Name("zip"), sources, []) if parts:
                 if len(parts) == len(sources):
                     return [p for t, s in zip(parts, sources) for p in self.targets(t, s, scope)]
-            case ast.Tuple([ast.Name(index), part]), ast.Call(ast.Name("enumerate"), [source], []):
+            case ast.Tuple([ast.Name(index), part]), ast.Call(
+                ast.Name("enumerate"), [source, *rest], named
+            ) if index.isascii() and [k.arg for k in named] in ([], ["start"]):
                 pairs = self.targets(part, source, scope)
                 count = apply("len", self.repeatable(source, pairs[0][1]))
-                if index.isascii():
-                    return [(index, apply("range", count)), *pairs]
+                match [*rest, *(keyword.value for keyword in named)]:
+                    case []:
+                        return [(index, apply("range", count)), *pairs]
+                    case [start]:
+                        first = self.fit(start, self.expression(start, scope), INT)
+                        stop = apply("+", self.repeatable(start, first), count)
+                        return [(index, apply("range", first, stop)), *pairs]
             case ast.Name(name), _ if name.isascii():
                 values = self.listed(node, self.expression(node, scope))
                 empty = values.type.item == types.NOTHING

@@ -3,28 +3,35 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from codegen.spec.types import Type
 
 
 @dataclass(frozen=True)
 class Scope:
-    """`present` are the optionals that are known not to be None here."""
+    """`present` are the optionals that are known not to be None here.
+
+    `present_items` are the same for items of lists, by their text, such as `parts[0]`.
+    """
 
     owner: str
     names: Mapping[str, Type]
     present: frozenset[str] = frozenset()
+    present_items: frozenset[str] = frozenset()
 
     def bind(self, name: str, type: Type) -> Scope:
-        return Scope(self.owner, {**self.names, name: type}, self.present - {name})
+        items = frozenset(t for t in self.present_items if name not in re.findall(r"\w+", t))
+        return Scope(self.owner, {**self.names, name: type}, self.present - {name}, items)
 
     def assuming(self, test: ast.expr, outcome: bool) -> Scope:
         """The scope in which `test` is known to have had `outcome`."""
-        proven = {name for name in _proven(test, outcome) if name in self.names}
-        optionals = {name for name in proven if self.names[name].kind == "optional"}
-        return replace(self, present=self.present | optionals) if optionals else self
+        proven = _proven(test, outcome)
+        optionals = {n for n in proven if n in self.names and self.names[n].kind == "optional"}
+        items = {text for text in proven if not text.isidentifier()}
+        return Scope(self.owner, self.names, self.present | optionals, self.present_items | items)
 
 
 def _proven(test: ast.expr, outcome: bool) -> set[str]:
@@ -33,8 +40,11 @@ def _proven(test: ast.expr, outcome: bool) -> set[str]:
             return {name}
         case ast.UnaryOp(ast.Not(), operand):
             return _proven(operand, not outcome)
-        case ast.Compare(ast.Name(name), [operator], [ast.Constant(None)]):
-            return {name} if isinstance(operator, (ast.IsNot, ast.NotEq)) == outcome else set()
+        case ast.Compare(ast.Constant(None), [operator], [value]) | ast.Compare(
+            value, [operator], [ast.Constant(None)]
+        ) if isinstance(value, (ast.Name, ast.Subscript)):
+            is_present = isinstance(operator, (ast.IsNot, ast.NotEq)) == outcome
+            return {ast.unparse(value)} if is_present else set()
         case ast.BoolOp(operator, values):
             each = [_proven(value, outcome) for value in values]
             every_one_decides = isinstance(operator, ast.And) == outcome

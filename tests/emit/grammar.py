@@ -15,7 +15,7 @@ GRAMMAR = {
     "int": (
         "k; -k; 0; 1; 2; -1; -3; 7; x.ndim; y.dim(); len(dims); x.element_size()",
         """(<int> + <int>); (<int> - <int>); (<int> * <int>); (<int> // <nonzero>);
-        (<int> % <nonzero>); (<int> // <int>); (<int> ** 2); (2 ** abs(<int> % 5)); (<int> >> 1);
+        (<int> % <nonzero>); (<int> // <int>); pow(<int>, 2); (2 ** abs(<int> % 5)); (<int> >> 1);
         (<int> << 2); min(<int>, <int>); max(<ints>, default=<int>); len(<sizes>); sum(<ints>);
         (<int>).bit_length(); next_power_of_2(<int>); <dtype>.itemsize; int(<float>); int(<flag>);
         math.floor(<float>); math.ceil(<float>); wrap_dim(<int>, <int>); dtype_class(<dtype>);
@@ -63,12 +63,14 @@ GRAMMAR = {
     "ints": (
         "tuple(dims); (0,); (k, -1); tuple(range(x.ndim))",
         """tuple(range(<int>, <int>)); tuple(range(<int>, <int>, <nonzero>)); (<int>, *<ints>);
-        tuple(sorted(<ints>)); tuple(i for i in <ints> if i % 2); (<ints> * (<int> % 3))""",
+        tuple(sorted(<ints>));
+        tuple(i * d for i, d in enumerate(<ints>, <int>)); tuple(i for i in <ints> if i % 2); (<ints> * (<int> % 3))""",
     ),
     "shape": (
         "tuple(x.shape); tuple(y.size()); (n, 2)",
         """(*<shape>, <positive>); tuple(reversed(<shape>)); replace_dim(<shape>, <dim>, <positive>);
         insert_dim(<shape>, <dim>, <positive>); swap_dims(<shape>, <dim>, <dim>);
+        insert_dims(<shape>, (0, -1), <positive>);
         pad_dims(<shape>, <int> % 5); reduce_dims(<shape>, (<dim>,), True); tuple(<tensor>.shape);
         permute_dims(x.shape, tuple(range(x.ndim))[::-1]); (<shape> if <flag> else <shape>);
         tuple(torch.broadcast_shapes(<shape>, (1,), (n, 1, 1, 1, 1, 1, 1)))""",
@@ -86,7 +88,7 @@ GRAMMAR = {
         "x.dtype; y.dtype; torch.int8; torch.half; torch.bool; torch.cfloat; (dtype or x.dtype)",
         """torch.promote_types(<dtype>, <dtype>); torch.result_type(x, <tensor>); <dtype>.to_real();
         torch.promote_types(<dtype>, torch.float).to_complex(); torch.get_default_dtype();
-        (<dtype> if <flag> else <dtype>)""",
+        common_dtype([x, *parts]); (<dtype> if <flag> else <dtype>)""",
     ),
     "tensor": (
         "x.new_empty(y.shape); torch.empty_like(x); torch.empty_like(y); x.new_empty(n, 2)",
@@ -111,6 +113,12 @@ GUARDING = (
     ("size", "int(<tensor>.is_contiguous())"),
     ("size", "int(x.is_contiguous(memory_format=torch.channels_last))"),
     ("size", "int(is_channels_last(x))"),
+    ("size", "int(is_row_major(x))"),
+    ("size", "int(is_dense(x))"),
+    (
+        "sizes",
+        "tuple(d for d in shared_order([x.new_empty(()), x]) if x.size(d) > 1 and x.numel())",
+    ),
     ("tensor", "(<tensor> if <test> else <tensor>)"),
 )
 _HOLE = re.compile(r"<([a-z]+)>")

@@ -1,5 +1,6 @@
 """What a rule should give: Python's own `eval`, over real tensors and torch's own ops."""
 
+import functools
 import math
 
 import torch
@@ -47,7 +48,24 @@ def _is_channels_last(x):
     return torch._prims_common.suggest_memory_format(x) != torch.contiguous_format
 
 
+def _insert_dims(shape, dims, size):
+    sizes = list(shape)
+    for dim in sorted(_wrap_dim(dim, len(shape) + len(dims)) for dim in dims):
+        sizes.insert(dim, size)
+    return tuple(sizes)
+
+
+def _is_row_major(x):
+    strides = x.squeeze().stride()
+    return not x.numel() or list(strides) == sorted(set(strides) - {0}, reverse=True)
+
+
 NAMES = {
+    "insert_dims": _insert_dims,
+    "is_row_major": _is_row_major,
+    "is_dense": lambda x: x.permute(x.dim_order()).is_contiguous(),
+    "shared_order": lambda tensors: functools.reduce(torch.mul, tensors).dim_order(),
+    "common_dtype": lambda tensors: torch.cat([t.flatten() for t in tensors]).dtype,
     "torch": torch,
     "math": math,
     "prod": math.prod,

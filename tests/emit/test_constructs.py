@@ -52,6 +52,10 @@ CASES = [
      """, ([X, None, ROW, 0], [E(6, 5), None]), ([X, E(6, 3), ROW, None], [E(4, 3), E(6, 3)]),
      ([X, X, None, 0], REFUSED), ([X, ROW, ROW, 0], REFUSED)),
     ("""
+     func: optional_item(Tensor x, Tensor?[] parts, Tensor? w) -> Tensor
+     returns: x.new_empty(1 if parts[0] is None else len(parts[0]), 1 if None is w else len(w))
+     """, ([X, [None, X], ROW], E(1, 5)), ([X, [X], None], E(6, 1))),
+    ("""
      func: late_let(Tensor x, Tensor? w) -> Tensor
      let:
        n: w.shape[0]

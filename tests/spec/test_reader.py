@@ -41,6 +41,8 @@ FAULTS = [
     ("returns: x.shape", "wrong-type", "x.shape", ""),
     ("returns: x.new_empty(w.shape)", "wrong-type", "w.shape", "is None"),
     ("returns: x.new_empty(k / 2)", "wrong-type", "x.new_empty", "size"),
+    ("func: a::f(Tensor?[] p, int i) -> ()\n"
+     "requires: p[i] is None or all(p[i].ndim for i in (0, 1))", "wrong-type", "p[i].ndim", ""),
     ("returns: x", "wrong-type", "x", "empty_like"),
     ("func: a::f(Tensor(a!) x) -> Tensor(a!)\nreturns: x.clone()", "wrong-type", "x.clone()", ""),
     ("func: a::f(Tensor x) -> (Tensor, Tensor)\nlet: {y: x.clone()}\nreturns: [y, y.t()]",
