@@ -7,14 +7,44 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from codegen.diagnostics.engine import DiagnosticEngine
+    from codegen.diagnostics.model import Finding, Level, Rule
     from codegen.emit.generate import generate
     from codegen.files.errors import FakegenError
     from codegen.files.hashing import stable_hash
     from codegen.files.manager import FileManager
     from codegen.files.namespaces import NamespaceHelper
+    from codegen.observe.export_case import (
+        ExportCase,
+        SupportLevel,
+        export_case,
+        export_rewrite_case,
+    )
+    from codegen.repair.fix import fix
+    from codegen.repair.record import record
+    from codegen.repair.scan import scan
+    from codegen.repair.verify import verify
 
 __version__ = "0.1.0"
-__all__ = ["FakegenError", "FileManager", "NamespaceHelper", "generate", "stable_hash"]
+__all__ = [
+    "DiagnosticEngine",
+    "ExportCase",
+    "FakegenError",
+    "FileManager",
+    "Finding",
+    "Level",
+    "NamespaceHelper",
+    "Rule",
+    "SupportLevel",
+    "export_case",
+    "export_rewrite_case",
+    "fix",
+    "generate",
+    "record",
+    "scan",
+    "stable_hash",
+    "verify",
+]
 
 # Imported on first use: generating must not pay for importing torch.
 _HOMES = {
@@ -22,6 +52,12 @@ _HOMES = {
     "FileManager": "files.manager",
     "NamespaceHelper": "files.namespaces",
     "generate": "emit.generate",
+    "DiagnosticEngine": "diagnostics.engine",
+    **dict.fromkeys(("Finding", "Level", "Rule"), "diagnostics.model"),
+    **dict.fromkeys(
+        ("ExportCase", "SupportLevel", "export_case", "export_rewrite_case"), "observe.export_case"
+    ),
+    **{name: f"repair.{name}" for name in ("fix", "record", "scan", "verify")},
     "stable_hash": "files.hashing",
 }
 

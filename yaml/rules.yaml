@@ -198,8 +198,9 @@ rules:
     name: data-dependent-expression
     level: error
     failure: DATA_DEPENDENT_ERROR
+    generate: [fake, guard]
     summary: The model branches on a value that only the data can give.
-    message: "tracing cannot decide `{expression}`; it was {value} for the example"
+    message: "tracing cannot decide `{expression}`; the example gives {value}"
     next_step: State it with `torch._check`, or keep both branches with `torch.cond`.
     help: >-
       A size or a number that comes from tensor data has no value while tracing, so Python cannot

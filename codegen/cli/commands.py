@@ -6,6 +6,10 @@ from pathlib import Path
 #: Each is the module of this name, with a `run(arguments) -> int`.
 COMMANDS = {
     "generate": "write C++ and Python fakes from a spec (the default)",
+    "scan": "report everything that stops or endangers a model's export",
+    "record": "run a program, and infer a rule for each op whose fake is missing or wrong",
+    "verify": "hold fakes to their real kernels on varied inputs",
+    "fix": "repair a model's ops, and prove that it exports",
     "explain": "print a rule's help, with an example",
 }
 
@@ -41,4 +45,48 @@ def add_rules_option(parser: argparse.ArgumentParser, many: str | None = None) -
         default=[],
         metavar="FILE",
         help="overrides of the failure rules",
+    )
+
+
+def add_case(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("case", metavar="CASE", help="a Python file, a module or a bundled example")
+
+
+def add_report_options(parser: argparse.ArgumentParser) -> None:
+    formats = ("text", "sarif", "html", "json")
+    parser.add_argument(
+        "--format", choices=formats, help="default: what --out's name suggests, else text"
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="write the report here; .gz compresses"
+    )
+
+
+def add_budget(parser: argparse.ArgumentParser, default: int) -> None:
+    def count(text: str) -> int:
+        if int(text) < 0:
+            raise ValueError
+        return int(text)
+
+    parser.add_argument(
+        "--budget",
+        type=count,
+        default=default,
+        metavar="N",
+        help="probes per op; 0 for none (default: %(default)s)",
+    )
+
+
+def add_timeout(parser: argparse.ArgumentParser) -> None:
+    def seconds(text: str) -> float:
+        if not 0 < float(text) < 1e5:
+            raise ValueError
+        return float(text)
+
+    parser.add_argument(
+        "--timeout",
+        type=seconds,
+        default=60,
+        metavar="SECONDS",
+        help="for the eager run; loading and tracing get ten times this (default: %(default)s)",
     )

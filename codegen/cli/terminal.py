@@ -1,9 +1,14 @@
 """Messages on the standard streams."""
 
+import contextlib
 import os
+import shutil
 import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import TextIO
 
+from codegen.diagnostics.model import Finding
 from codegen.files.errors import FakegenError
 from codegen.files.escaping import printable
 
@@ -26,3 +31,67 @@ def report_error(error: FakegenError) -> None:
         say(f"fakegen: {summary(error.findings)}; nothing was written")
     else:
         say(f"fakegen: error: {error}")
+
+
+@contextlib.contextmanager
+def status_line(first: str) -> Iterator[Callable[[str], None]]:
+    """Progress that overwrites itself on a terminal. A spinner's thread would not survive a fork."""
+    if not wants_colour(sys.stderr):
+        yield say
+        return
+
+    def show(message: str) -> None:
+        width = shutil.get_terminal_size().columns - 1
+        print(f"\r\x1b[K{printable(message)[:width]}", end="", file=sys.stderr, flush=True)
+
+    show(first)
+    try:
+        yield show
+    finally:
+        show("")
+
+
+def print_findings(findings: Iterable[Finding]) -> None:
+    from codegen.diagnostics.text import render_text
+
+    sys.stdout.write(render_text(findings, wants_colour(sys.stdout)))
+
+
+def emit_report(
+    findings: Sequence[Finding], title: str, format: str | None, out: Path | None
+) -> None:
+    from codegen.diagnostics.formats import FORMATS, format_of, save
+    from codegen.diagnostics.text import summary
+
+    format = format or format_of(out)
+    if out:
+        save(FORMATS[format](findings, title), out)
+        say(f"{title}: {summary(findings)}; the report is {out}")
+    elif format == "text":
+        print_findings(findings)
+        print(printable(f"{title}: {summary(findings)}"))
+    else:
+        sys.stdout.write(FORMATS[format](findings, title))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(
+        *(Column(h, overflow="fold") for h in headings),
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        pad_edge=False,
+    )
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    # Piped output is not wrapped, so that each row stays one line.
+    console = Console(
+        width=None if sys.stdout.isatty() else 1000, force_terminal=wants_colour(sys.stdout)
+    )
+    with console.capture() as capture:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in capture.get().splitlines()))

@@ -55,6 +55,13 @@ DERIVED = (
         returns="(*shape[:at], size, *shape[at:])",
     ),
     Builtin(
+        "insert_dims(shape: SymInt[], dims: int[], size: SymInt) -> int[]",
+        "`shape` with one more dim for each of `dims`, which count in the result.",
+        let={"added": "[wrap_dim(d, len(shape) + len(dims)) for d in dims]"},
+        returns="[size if d in added else shape[d - len([at for at in added if at < d])]"
+        " for d in range(len(shape) + len(dims))]",
+    ),
+    Builtin(
         "permute_dims(shape: SymInt[], dims: int[]) -> int[]",
         "`shape` in the order of `dims`.",
         requires=("sorted(wrap_dim(d, len(shape)) for d in dims) == range(len(shape))",),
@@ -105,6 +112,33 @@ DERIVED = (
         returns="x.ndim in (4, 5) and x.numel() > 0 and x.stride(1) > 0"
         " and all(x.stride(d) >= inner for d, inner in zip(dims[1:], reach))"
         " and reach[-2] != x.stride(1)",
+    ),
+    Builtin(
+        "is_row_major(x: Tensor) -> SymBool",
+        "Whether the dims lie in memory in their own order, with or without gaps.",
+        let={"steps": "[step for step, size in zip(x.stride(), x.shape) if size != 1]"},
+        returns="x.numel() == 0 or all(a > b for a, b in zip(steps, (*steps[1:], 0)))",
+    ),
+    Builtin(
+        "is_dense(x: Tensor) -> SymBool",
+        "Whether the elements fill their memory, in any order, with no gaps or overlaps.",
+        returns="x.numel() == 0 or all(size == 1 or step == dense for size, step, dense"
+        " in zip(x.shape, x.stride(), dense_strides(x.shape, x.dim_order())))",
+    ),
+    Builtin(
+        "shared_order(tensors: Tensor[]) -> int[]!",
+        "The `dim_order` of the first tensor that has the broadcast shape, else contiguous.",
+        let={
+            "shape": "torch.broadcast_shapes([t.shape for t in tensors])",
+            "orders": "[t.dim_order() for t in tensors if t.shape == shape]",
+        },
+        returns="orders[0] if orders else range(len(shape))",
+    ),
+    Builtin(
+        "common_dtype(tensors: Tensor[]) -> dtype",
+        "The dtype that all of `tensors` promote to.",
+        let={"pairs": "[torch.promote_types(a.dtype, b.dtype) for a in tensors for b in tensors]"},
+        returns="[p for p in pairs if all(torch.promote_types(p, q) == p for q in pairs)][0]",
     ),
     Builtin(
         "dtype_class(dtype: dtype) -> int!",

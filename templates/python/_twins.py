@@ -5,8 +5,10 @@ Only tracing sees a twin. Eager calls and TorchScript go to the original.
 
 import contextlib
 import functools
+import os
 import pkgutil
 import re
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -30,8 +32,13 @@ def fake_of(entry: Entry, run: Function) -> Function:
 
 
 def find_function(name: str) -> Any:
+    module, _, rest = name.partition(".")
+    script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
+    # Importing the running script by its name would run a second copy of it.
+    is_script = module not in sys.modules and os.path.basename(script) == f"{module}.py"
     try:
-        return _torch.shared().originals.get(name) or pkgutil.resolve_name(name)
+        found = _torch.shared().originals.get(name)
+        return found or pkgutil.resolve_name(f"__main__:{rest}" if is_script else name)
     except (ImportError, AttributeError):
         return None
 
@@ -41,6 +48,7 @@ def register(entry: Entry, twin: Twin) -> None:
     tags = (torch.Tag.nondeterministic_seeded,) if twin.random else ()
     op = _torch.define(name, twin.signature, tags)
     replays = twin.random and bool(twin.differentiable)
+    vars(_torch.shared()).setdefault("twins", {})[entry.name] = op
     originals, key = _torch.shared().originals, twin.function or entry.name
     if key not in originals:
         route = _route_function if twin.function else _route_op

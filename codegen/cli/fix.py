@@ -1,0 +1,70 @@
+"""`fakegen fix CASE --out SPEC --install-dir DIR`"""
+
+from pathlib import Path
+
+from codegen.cli.commands import add_budget, add_case, add_rules_option, add_timeout, parser_for
+from codegen.cli.terminal import print_findings, status_line
+from codegen.files.escaping import printable
+
+
+def run(arguments: list[str]) -> int:
+    parser = parser_for("fix")
+    add_case(parser)
+    add = parser.add_argument
+    add("--out", type=Path, required=True, metavar="SPEC", help="the spec to write or merge into")
+    add("--install-dir", type=Path, required=True, metavar="DIR", help="where the code goes")
+    add("--name", default="fakes", help="the Python package's name (default: fakes)")
+    add(
+        "--assume",
+        action="store_true",
+        help="accept the example's side of a branch on an op's data-dependent size",
+    )
+    add_budget(parser, 2500)
+    add_rules_option(parser)
+    add_timeout(parser)
+    options = parser.parse_args(arguments)
+
+    from codegen.repair.fix import Job, repair
+    from codegen.repair.subjects import loader
+
+    job = Job(
+        options.out,
+        options.install_dir,
+        options.name,
+        options.rules,
+        options.assume,
+        options.budget,
+        options.timeout,
+    )
+    with status_line(f"fixing {options.case}") as progress:
+        result = repair(loader(options.case, (), None), job, progress)
+    lines = [
+        f"{change.op}: {change.outcome} ({', '.join(change.flagged)})" for change in result.changes
+    ]
+    if result.spec_changed or result.files_changed:
+        lines.append(
+            f"Commit {job.out}. It generates {job.install_dir}, where {result.files_changed} files changed."
+        )
+    else:
+        lines.append("Nothing changed.")
+    if result.changes:
+        lines.append(
+            f"Put {job.install_dir / 'python'} on the Python path, and once the ops are defined: import {job.name}"
+        )
+    else:
+        lines.append("No op needed a repair.")
+    print(printable("\n".join(lines)))
+    print_findings(result.remaining)
+    if result.graph and not result.remaining:
+        print("torch.export.export succeeds, and the program agrees with the eager model.")
+    if result.python_ops:
+        print(printable(f"These still need Python at run time: {', '.join(result.python_ops)}"))
+    if result.failed:
+        can_assume = any(
+            f.op and f.rule.name == "data-dependent-expression" for f in result.remaining
+        )
+        advice = " With --assume, a condition on an op's size goes into the spec." * (
+            can_assume and not job.assume
+        )
+        print(f"What is reported above is yours to decide; the rest is repaired.{advice}")
+    return int(result.failed)

@@ -1,0 +1,41 @@
+"""`fakegen record --out SPEC SCRIPT [ARGS]`"""
+
+import argparse
+from pathlib import Path
+
+from codegen.cli.commands import add_budget, parser_for
+from codegen.cli.terminal import print_findings, print_table, say
+
+
+def run(arguments: list[str]) -> int:
+    parser = parser_for("record")
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="SPEC", help="the spec to write or merge into"
+    )
+    add_budget(parser, 2500)
+    parser.add_argument(
+        "-m", dest="module", nargs=argparse.REMAINDER, help="a module and its arguments"
+    )
+    parser.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS]")
+    options = parser.parse_args(arguments)
+    words = (
+        options.script[options.script[:1] == ["--"] :]
+        if options.module is None
+        else options.module + options.script
+    )
+    if not words:
+        parser.error("give a script, or -m and a module")
+
+    from codegen.repair.record import record
+
+    script, module = (words[0], None) if options.module is None else (None, words[0])
+    result = record(
+        options.out, script, words[1:], module=module, budget=options.budget, progress=say
+    )
+    print_findings(result.findings)
+    if result.outcomes:
+        print_table(("op", "outcome"), result.outcomes.items())
+        say(f"fakegen: the spec is {options.out}")
+    if result.failure:
+        say(f"fakegen: {result.failure}")
+    return int(not result.successful())

@@ -1,0 +1,50 @@
+"""`fakegen verify CASE`"""
+
+from codegen.cli.commands import (
+    add_budget,
+    add_case,
+    add_report_options,
+    add_rules_option,
+    add_spec_options,
+    add_timeout,
+    parser_for,
+)
+from codegen.cli.terminal import emit_report, print_table, status_line
+
+
+def run(arguments: list[str]) -> int:
+    parser = parser_for("verify")
+    add_case(parser)
+    add_spec_options(parser, many=None)
+    add_budget(parser, 600)
+    add_report_options(parser)
+    add_rules_option(parser)
+    add_timeout(parser)
+    options = parser.parse_args(arguments)
+
+    from codegen.diagnostics.policy import load_policy
+    from codegen.repair.reporting import tidy
+    from codegen.repair.subjects import loader
+    from codegen.repair.verify import Check, verdicts
+
+    policy, results = load_policy(options.rules), []
+    check = Check(options.spec, options.library, options.budget, options.timeout)
+    with status_line(f"verifying {options.case}") as progress:
+        for verdict in verdicts(loader(options.case, (), None), check):
+            results.append(verdict)
+            progress(f"verified {verdict.op}")
+    results.sort(key=lambda verdict: verdict.op)
+    findings = policy.apply(tidy(verdict.finding for verdict in results if verdict.finding))
+    if options.format in (None, "text") or options.out:
+        rows = (
+            (
+                v.op,
+                str(v.agreed),
+                str(v.refused),
+                v.finding.rule.name if v.finding else v.note or "ok",
+            )
+            for v in results
+        )
+        print_table(("op", "calls agree", "refused", "verdict"), rows)
+    emit_report(findings, options.case, options.format, options.out)
+    return int(any(finding.fails for finding in findings))

@@ -1,0 +1,61 @@
+"""Python and C++ stacks as frames."""
+
+from __future__ import annotations
+
+import itertools
+import linecache
+import re
+from types import FrameType
+
+from codegen.diagnostics.model import Frame
+from codegen.files.errors import FakegenError
+from codegen.files.source import Location
+
+
+def place(filename: str, line: int, start: int | None = None, end: int | None = None) -> Location:
+    """`start` and `end` count bytes, as Python's positions do. They default to the whole line."""
+    text = linecache.getline(filename, line).rstrip()
+    raw = text.encode("utf-8", "replace")
+    first = (
+        len(text) - len(text.lstrip())
+        if start is None
+        else len(raw[:start].decode(errors="ignore"))
+    )
+    last = len(text) if end is None else len(raw[:end].decode(errors="ignore"))
+    return Location(filename, max(line, 1), first + 1, max(last - first, 1), text)
+
+
+def frame_at(frame: FrameType, instruction: int | None = None, line: int | None = None) -> Frame:
+    code, line = frame.f_code, line or frame.f_lineno or 1
+    start = end = None
+    if hasattr(code, "co_positions"):
+        index = max(frame.f_lasti if instruction is None else instruction, 0) // 2
+        first, last, start, end = next(itertools.islice(code.co_positions(), index, None))
+        start, end = start if first == line else None, end if first == last == line else None
+    return Frame(
+        place(code.co_filename, line, start, end), getattr(code, "co_qualname", code.co_name)
+    )
+
+
+def python_stack(frame: FrameType | None) -> tuple[Frame, ...]:
+    frames = []
+    while frame is not None:
+        frames.append(frame_at(frame))
+        frame = frame.f_back
+    return tuple(frames)
+
+
+def cpp_stack() -> tuple[Frame, ...]:
+    """The native frames of this thread. A frame's path is its library."""
+    import torch
+
+    capture = getattr(torch._C, "_get_cpp_backtrace", None)
+    if capture is None:
+        raise FakegenError(f"torch {torch.__version__} cannot give a C++ stack")
+    frames = []
+    for line in capture(0, 32).splitlines():
+        found = re.match(r"frame #\d+: (.*?)(?: \(0x\w+ in (.*)\))?$", line)
+        if found or line.strip():
+            function, library = found.groups() if found else (line.strip(), None)
+            frames.append(Frame(Location(library or "unknown"), function))
+    return tuple(frames)

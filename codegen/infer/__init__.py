@@ -1,0 +1,1 @@
+"""Plans probes and finds rules. It works on metadata, never on tensors."""

@@ -1,0 +1,274 @@
+"""From observed calls to a rule: probe, fit, try to refute, and state the domain."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from codegen.infer import terms
+from codegen.infer.domain import state_domain
+from codegen.infer.explorer import Explorer, Run
+from codegen.infer.fitting import Findings, Fitter, Unexplained
+from codegen.infer.judge import Judge, Verdict
+from codegen.infer.rendering import render
+from codegen.infer.table import Mask, Table
+from codegen.observe.probes import Fill, Outcome, Probe, Status
+from codegen.spec import types
+from codegen.spec.entry import Entry
+from codegen.spec.lowering import scope_of
+from codegen.spec.metadata import TensorMeta
+from codegen.spec.schema import Schema
+
+_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Inference:
+    """`entry` has no rule if `failure` says why none was found."""
+
+    entry: Entry
+    failure: str = ""
+
+
+def infer(
+    entry: Entry,
+    observed: Sequence[tuple[Probe, Outcome]],
+    run: Run | None,
+    budget: int,
+    frozen: Collection[int] = (),
+) -> Inference:
+    """`entry` with a rule. Without `run`, the observed calls are all the evidence."""
+    schema = entry.fake_schema
+    aliased = _aliased_results(schema)
+    if len(aliased) == len(schema.returns):
+        returns = tuple(aliased.values())
+        return Inference(replace(entry.with_rule({}, [(None, returns)]), probes=len(observed)))
+    explorer = Explorer(schema, observed, run or (lambda batch: []), frozen)
+    evidence = _Evidence(entry, explorer, probed=run is not None)
+    try:
+        if run is None:
+            return Inference(evidence.fit()[0])
+        explorer.explore(budget * 7 // 10)
+        return Inference(_refined(evidence, explorer, run, budget // 8))
+    except Unexplained as error:
+        return Inference(replace(entry, probes=0), str(error))
+
+
+def _refined(evidence: _Evidence, explorer: Explorer, run: Run, step: int) -> Entry:
+    """The first rule that survives a round of probes that it was not fitted on."""
+    doubts: list[Probe] = []
+    for attempt in range(_ROUNDS + 2):
+        try:
+            # A rule that keeps failing is cut back to calls like the observed ones.
+            entry, findings = evidence.fit(cautious=attempt >= _ROUNDS)
+        except Unexplained:
+            if evidence.drop_unrepeatable(run) and attempt < _ROUNDS:
+                continue
+            entry, findings = evidence.fit(cautious=True)
+        known = len(explorer.outcomes)
+        judge = Judge(entry)
+        explorer.around(_boundaries(entry, findings), step // 2)
+        explorer.walk(step // 2, near=doubts + evidence.rare(entry))
+        explorer.walk(step // 2)
+        explorer.finish()
+        fresh = [(p, o) for p, o in list(explorer.outcomes.items())[known:] if o.ok]
+        verdicts = {probe: judge(probe, outcome) for probe, outcome in fresh}
+        doubts = [probe for probe, verdict in verdicts.items() if verdict is Verdict.WRONG]
+        open_gaps = [gap for gap in findings.gaps if len(gap) > 2 and attempt < _ROUNDS - 1]
+        if not doubts and not open_gaps:
+            return evidence.restated(entry, findings)
+    raise Unexplained("each rule that fitted was refuted by later probes")
+
+
+def _boundaries(entry: Entry, findings: Findings) -> set[int]:
+    texts = [
+        *entry.let.values(),
+        *(t for when, returns in entry.cases for t in (when or "", *returns)),
+    ]
+    constants = {
+        int(n) for text in (*texts, *findings.domain) for n in re.findall(r"\b\d+\b", text)
+    }
+    numbers = {
+        m * n + d for n in constants if 3 < n < 100_000 for m in (1, 2, 3) for d in (-1, 0, 1)
+    }
+    for gap in findings.gaps:
+        numbers |= {
+            *gap[:: max(1, len(gap) // 12)],
+            *gap[-2:],
+            *(2**n for n in range(17) if 2**n in gap),
+        }
+    return numbers
+
+
+def _aliased_results(schema: Schema) -> dict[int, str]:
+    """Results that the schema declares to be an argument."""
+    return {
+        index: name
+        for index, result in enumerate(schema.returns)
+        for name, argument in zip(schema.rule_names, schema.arguments)
+        if result.aliases and result.aliases == argument.aliases
+    }
+
+
+class _Evidence:
+    def __init__(self, entry: Entry, explorer: Explorer, probed: bool) -> None:
+        self._entry, self._explorer, self._probed = entry, explorer, probed
+        self._schema = entry.fake_schema
+        self._scope = scope_of(self._schema)
+        self._table = Table(self._scope)
+        self._probes: list[Probe] = []
+        self._dropped: set[Probe] = set()
+        self._memory: dict[str, list[str]] = {}
+
+    def _update(self) -> Mask:
+        for probe in self._explorer.accepted[len(self._probes) :]:
+            self._probes.append(probe)
+            self._table.add(dict(zip(self._schema.rule_names, probe.arguments)))
+        return np.array([probe not in self._dropped for probe in self._probes])
+
+    def fit(self, cautious: bool = False) -> tuple[Entry, Findings]:
+        live = self._update()
+        observed = np.arange(len(live)) < len(self._explorer.observed)
+        limits = list(self._like_observed(observed)) if cautious else []
+        for text in limits:
+            live &= self._table.mask(text)
+        numbers: dict[Any, int] = {}
+        groups = [numbers.setdefault(probe.arguments, len(numbers)) for probe in self._probes]
+        fitter = Fitter(self._table, live, observed, groups, {} if cautious else self._memory)
+        results = [self._explorer.outcomes[probe].results for probe in self._probes]
+        aliased = _aliased_results(self._schema)
+        rules = [
+            aliased.get(index)
+            or fitter.fit(
+                f"result {index}", types.from_schema(result.type), [r[index] for r in results], live
+            )
+            for index, result in enumerate(self._schema.returns)
+        ]
+        findings = fitter.findings
+        findings.domain[:0] = limits
+        dynamic = {name: self._dynamic(sizes) for name, sizes in findings.dynamic.items()}
+        entry = render(self._with_domain(self._entry, findings), self._scope, rules, dynamic)
+        judge = Judge(entry)
+        if judge.problem:
+            raise Unexplained(f"the rule that fits is outside the language: {judge.problem}")
+        for probe in self._explorer.observed:
+            if judge(probe, self._explorer.outcomes[probe]) is not Verdict.AGREES:
+                raise Unexplained("no rule covers the observed calls")
+        return entry, findings
+
+    def restated(self, entry: Entry, findings: Findings) -> Entry:
+        """`entry` with the domain of all probes so far, if it holds there, and its count."""
+        self._update()
+        for candidate in (self._with_domain(entry, findings), entry):
+            judge = Judge(candidate)
+            if not judge.problem:
+                live = (p for p in self._probes if p not in self._dropped)
+                verdicts = [judge(probe, self._explorer.outcomes[probe]) for probe in live]
+                if Verdict.WRONG not in verdicts:
+                    return replace(candidate, probes=verdicts.count(Verdict.AGREES))
+        raise Unexplained("the rule that fits its parts does not fit the whole")
+
+    def _with_domain(self, entry: Entry, findings: Findings) -> Entry:
+        live = self._update()
+        raised = [
+            p
+            for p, o in self._explorer.outcomes.items()
+            if not o.ok and o.status is not Status.HUNG
+        ]
+        rejected = [
+            dict(zip(self._schema.rule_names, p.arguments))
+            for p in raised
+            if p.fill is Fill.OBSERVED
+        ]
+        requires, domain = state_domain(self._table, live, rejected[:600], self._probed)
+        extra = [
+            text for text in dict.fromkeys(findings.domain) if text not in (*requires, *domain)
+        ]
+        return replace(
+            entry, requires=tuple(requires), domain=(*domain, *extra), probes=int(live.sum())
+        )
+
+    def _like_observed(self, observed: Mask) -> Iterator[str]:
+        table, candidates = self._table, list[str]()
+        for name, type in table.arguments.items():
+            present = f"{name} is None or " * (type.kind == "optional")
+            candidates += [f"{name} is None", f"{name} is not None"] * bool(present)
+            values = [
+                row[name]
+                for row, keep in zip(table.rows, observed)
+                if keep and row[name] is not None
+            ]
+            if values and isinstance(values[0], TensorMeta):
+                ranks = sorted({value.ndim for value in values})
+                rank = f"== {ranks[0]}" if len(ranks) == 1 else f"in {tuple(ranks)}"
+                tests = (
+                    f"{name}.ndim {rank}",
+                    f"{name}.numel() > 0",
+                    f"{name}.is_contiguous()",
+                    f"{name}.dtype == torch.{values[0].dtype}",
+                )
+                candidates += [present + test for test in tests]
+            elif values and type.base in ("bool", "str") and type.kind != "list":
+                candidates.append(f"{present}{name} == {values[0]!r}")
+            elif values and str(type).rstrip("?") == "int":
+                candidates.append(f"{present}{name} > 0")
+        return (
+            text
+            for text in candidates
+            if table.mask(text)[observed].all() and not table.mask(text).all()
+        )
+
+    def _dynamic(self, sizes: Mapping[int, int]) -> str:
+        """A bound is safe for a filter over floats. Integer data can make a size as large as it likes."""
+        table, rows, values = self._table, list(sizes), np.array(list(sizes.values()))
+        dtypes = (table.column(f"{tensor}.dtype")[0] for tensor in table.tensors())
+        if self._probed and len(values) >= 50 and not any("int" in str(dtype) for dtype in dtypes):
+            every = [
+                size for t in table.tensors() for size in (*terms.sizes(table, t), f"{t}.numel()")
+            ]
+            for text in every:
+                bound = table.ints(text)[rows]
+                optional = table.arguments[table.names(text)[0]].kind == "optional"
+                if (
+                    not optional
+                    and (values <= bound).all()
+                    and len(np.unique(bound[values == bound])) >= 6
+                ):
+                    return f"dynamic(max={text})"
+        return "dynamic()"
+
+    def rare(self, entry: Entry) -> list[Probe]:
+        """Probes of each case, so that the rarest is tested as hard as the commonest."""
+        texts = [*entry.let.values(), *(t for when, returns in entry.cases for t in returns)]
+        tests = [when for when, _ in entry.cases if when]
+        tests += [test for text in texts for test in re.findall(r" if (.+?) else ", text)]
+        found: list[Probe] = []
+        for test in tests:
+            if test.count("(") == test.count(")") and not set(self._table.names(test)) - set(
+                self._table.arguments
+            ):
+                for side in (self._table.mask(test), ~self._table.mask(test)):
+                    rows = np.flatnonzero(side)
+                    found += [self._probes[row] for row in rows[:: max(1, len(rows) // 10)]]
+        return found
+
+    def drop_unrepeatable(self, run: Run) -> bool:
+        """A probe may have returned nonsense after an earlier one corrupted the worker."""
+        if not any(o.status is Status.CRASHED for o in self._explorer.outcomes.values()):
+            return False
+        before = len(self._dropped)
+        pending = [
+            p for p in self._probes[len(self._explorer.observed) :] if p not in self._dropped
+        ][::-1]
+        for _ in range(10):
+            outcomes = run(pending) if pending else []
+            pairs = zip(pending, outcomes)
+            self._dropped |= {
+                p for p, o in pairs if o.results != self._explorer.outcomes[p].results
+            }
+            pending = pending[len(outcomes) :]
+        return len(self._dropped) > before

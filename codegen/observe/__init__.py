@@ -1,0 +1,1 @@
+"""Everything that touches torch: watching a program, the probe worker, tracing."""

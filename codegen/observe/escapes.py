@@ -1,0 +1,248 @@
+"""Finds functions in which tensors leave torch, or are read on the way to an op.
+
+No torch mode sees these, so Python's profiling hook follows the calls.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import functools
+import importlib.machinery
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import FrameType, ModuleType
+from typing import Any
+
+import torch
+
+from codegen.observe import private, references, stacks, values
+
+_LEAVES = {"numpy": "NumPy", "data_ptr": "a raw pointer", "__dlpack__": "DLPack"}
+_READS = ("item", "tolist", "__int__", "__float__", "__bool__", "__index__")
+
+
+@dataclass(eq=False)
+class Visit:
+    """One call of a Python or pybind function."""
+
+    function: Any
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    frame: FrameType | None = None
+    #: Copies of the arguments from before anything outside torch could write to them.
+    before: Any = None
+    escape: str = ""
+    op: str = ""
+    has_read: bool = False
+    #: Why a function that this one called could not be made an op, and where.
+    refusals: list[tuple[str, str, Any]] = field(default_factory=list)
+
+
+#: Is given a finished visit, the rule that it may break, and its result. Returns why not, if so.
+Report = Callable[[Visit, str, Any], str]
+
+
+class Escapes:
+    def __init__(
+        self, report: Report, refuse: Callable[[str, str, Any], None], is_paused: Callable[[], bool]
+    ) -> None:
+        self._report, self._refuse, self._is_paused = report, refuse, is_paused
+        self._visits: list[Visit] = []
+        self._names: dict[Any, tuple[Any, str]] = {}
+        self._thread, self._busy = threading.get_ident(), False
+
+    @property
+    def enclosing(self) -> tuple[str, ...]:
+        return tuple(visit.name for visit in self._visits)
+
+    def note_op(self, name: str) -> None:
+        reader = next((v for v in reversed(self._visits) if v.has_read), None)
+        if reader is not None and self._is_active():
+            reader.op = reader.op or name
+
+    def _is_active(self) -> bool:
+        return not self._busy and threading.get_ident() == self._thread and not self._is_paused()
+
+    @contextlib.contextmanager
+    def following(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for method, where in _LEAVES.items():
+                stack.enter_context(
+                    private.patch(torch.Tensor, method, functools.partial(self._hook, where))
+                )
+            for method in _READS:
+                stack.enter_context(
+                    private.patch(torch.Tensor, method, functools.partial(self._hook, ""))
+                )
+            loader = importlib.machinery.ExtensionFileLoader
+
+            def on_load(original: Any) -> Any:
+                def exec_module(loader: Any, module: ModuleType) -> None:
+                    original(loader, module)
+                    self._shim_extension(module, stack)
+
+                return exec_module
+
+            stack.enter_context(private.patch(loader, "exec_module", on_load))
+            for module in list(sys.modules.values()):
+                if isinstance(getattr(module, "__dict__", {}).get("__loader__"), loader):
+                    self._shim_extension(module, stack)
+            stack.callback(sys.setprofile, sys.getprofile())
+            sys.setprofile(self._profile)
+            yield
+
+    def _hook(self, where: str, original: Any) -> Any:
+        @functools.wraps(original)
+        def method(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+            if self._is_active() and _comes_from_user_code():
+                if where:
+                    self._leave(where)
+                elif self._visits:
+                    self._visits[-1].has_read = True
+            return original(tensor, *args, **kwargs)
+
+        return method
+
+    def _shim_extension(self, module: ModuleType, stack: contextlib.ExitStack) -> None:
+        """The profiling hook is not told a pybind function's arguments."""
+        if module.__name__.partition(".")[0] in ("torch", "functorch", "numpy", "triton"):
+            return
+        for name in list(vars(module)):
+            function = vars(module)[name]
+            if (
+                inspect.isbuiltin(function)
+                and "Tensor"
+                in (function.__doc__ or "").partition("->")[0]
+                + (function.__doc__ or "").partition("Overloaded")[2]
+            ):
+                shim = functools.partial(self._shim, f"{module.__name__}.{name}")
+                stack.enter_context(references.replaced(function, shim))
+
+    def _shim(self, name: str, function: Any) -> Any:
+        held = (function,)
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if not self._is_active():
+                return held[0](*args, **kwargs)
+            visit = Visit(held[0], name, args, kwargs)
+            self._visits.append(visit)
+            try:
+                self._leave(f"the extension function {name}")
+                result = held[0](*args, **kwargs)
+            finally:
+                self._visits.remove(visit)
+            self._finish(visit, result)
+            return result
+
+        return call
+
+    def _leave(self, where: str) -> None:
+        """An autograd.Function is made opaque whole, because it holds the backward."""
+        whole = [visit for visit in self._visits if isinstance(visit.function, type)]
+        owner = next(reversed(whole or self._visits), None)
+        with self._working():
+            if owner is None:
+                return
+            owner.escape = owner.escape or where
+            for visit in self._visits:
+                if visit.before is None and visit.function is not None:
+                    visit.before = values.copy_of([*visit.args, *visit.kwargs.values()])
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
+        self._busy = True
+        try:
+            yield
+        finally:
+            self._busy = False
+
+    def _profile(self, frame: FrameType, event: str, argument: Any) -> None:
+        if event == "call":
+            if not stacks.is_machinery(frame.f_code.co_filename) and self._is_active():
+                self._enter(frame)
+        elif event == "return" and self._visits and self._visits[-1].frame is frame:
+            visit = self._visits.pop()
+            # The hook is told of an exception as a return of None.
+            if argument is not None or frame.f_code.co_code[frame.f_lasti] in _RETURNS:
+                self._finish(visit, argument)
+
+    def _enter(self, frame: FrameType) -> None:
+        code = frame.f_code
+        if not code.co_argcount + code.co_kwonlyargcount and not code.co_flags & inspect.CO_VARARGS:
+            return
+        if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE) or code.co_name.startswith(
+            "<"
+        ):
+            return
+        given, names = frame.f_locals, code.co_varnames
+        count, keywords = code.co_argcount, code.co_kwonlyargcount
+        args = [given.get(name) for name in names[:count]]
+        args += given.get(names[count + keywords], ()) if code.co_flags & inspect.CO_VARARGS else ()
+        kwargs = {name: given.get(name) for name in names[count : count + keywords]}
+        if values.tensors_in([*args, *kwargs.values()]):
+            function, name = self._names.get(code) or self._names.setdefault(code, _named(frame))
+            has_context = isinstance(function, type) and isinstance(
+                args[0], torch.autograd.function.FunctionCtx
+            )
+            self._visits.append(Visit(function, name, tuple(args[has_context:]), kwargs, frame))
+
+    def _finish(self, visit: Visit, result: Any) -> None:
+        outer = self._visits[-1] if self._visits else None
+        if outer is not None and visit.has_read and not visit.op:
+            outer.has_read = True
+        if not visit.escape and not visit.op:
+            return
+        with self._working():
+            reason = self._report(
+                visit, "not-an-op" if visit.escape else "wrapper-reads-data", result
+            )
+            if not reason or not visit.escape:
+                return
+            visit.refusals.append((visit.name, reason, stacks.capture()))
+            is_method = visit.args and isinstance(visit.args[0], torch.nn.Module)
+            if outer is None or is_method:
+                if is_method:
+                    self._refuse(*visit.refusals[0])
+            else:
+                # The caller may have a signature that a schema can hold.
+                outer.escape, outer.refusals = (
+                    outer.escape or visit.escape,
+                    outer.refusals + visit.refusals,
+                )
+
+
+_RETURNS = {code for name, code in dis.opmap.items() if name.startswith("RETURN_")}
+
+
+def _comes_from_user_code() -> bool:
+    """Not from torch's own Python, such as printing. NumPy converts through `__array__`."""
+    frame = sys._getframe(2)
+    return frame.f_code.co_name in ("__array__", "from_dlpack") or not stacks.is_machinery(
+        frame.f_code.co_filename
+    )
+
+
+def _named(frame: FrameType) -> tuple[Any, str]:
+    """The module-level function or autograd.Function that runs in `frame`, and its dotted name."""
+    code, module = frame.f_code, frame.f_globals.get("__name__", "")
+
+    def runs_here(function: Any) -> bool:
+        return getattr(inspect.unwrap(function), "__code__", None) is code
+
+    function = frame.f_globals.get(code.co_name)
+    if inspect.isfunction(function) and runs_here(function):
+        return inspect.unwrap(function), f"{module}.{code.co_name}"
+    for name, value in list(frame.f_globals.items()) if code.co_name == "forward" else ():
+        if (
+            issubclass(type(value), type)
+            and issubclass(value, torch.autograd.Function)
+            and runs_here(value.forward)
+        ):
+            return value, f"{module}.{name}"
+    return None, getattr(code, "co_qualname", code.co_name)

@@ -1,0 +1,43 @@
+"""Calls that must not be repeated or varied: addresses, handles and collectives."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+
+from codegen.observe import probes
+from codegen.observe.probes import Arguments, Opaque
+from codegen.spec.schema import Schema
+
+_HANDLE = re.compile(r"(^|_)(handle|ptrs?|pointers?|addr|address|stream|comm|communicator|fd)($|_)")
+_GROUP = re.compile(r"(^|_)(group_name|process_group|pg)($|_)")
+_COLLECTIVE = re.compile(
+    r"all_?(reduce|gather|to_?all|2all)|reduce_?scatter|barrier|(^|_)(send|recv)($|_)"
+)
+
+
+def addresses(arguments: Arguments) -> tuple[int, ...]:
+    """The positions of int arguments that point into this process's memory."""
+    large = [(at, v) for at, _, v in probes.leaves(arguments) if type(v) is int and v >= 2**32]
+    if not large:
+        return ()
+    spans = [range(2**40, 2**48)]
+    with contextlib.suppress(OSError), open("/proc/self/maps") as file:
+        bounds = (line.split()[0].split("-") for line in file)
+        spans = [range(int(start, 16), int(end, 16)) for start, end in bounds]
+    return tuple(dict.fromkeys(at for at, value in large if any(value in span for span in spans)))
+
+
+def hazard(schema: Schema, arguments: Arguments) -> str:
+    if _COLLECTIVE.search(schema.name.lower()) or "c10d" in schema.namespace:
+        return "it looks like a collective"
+    found = addresses(arguments)
+    for position, (argument, value) in enumerate(zip(schema.arguments, arguments)):
+        name, is_int = argument.name.lower(), argument.type.base in ("int", "SymInt")
+        if position in found or (is_int and _HANDLE.search(name)):
+            return f"`{argument.name}` looks like an address or a handle"
+        if _GROUP.search(name) or (
+            isinstance(value, Opaque) and value.kind in ("ProcessGroup", "ScriptObject")
+        ):
+            return f"`{argument.name}` holds state outside its tensors"
+    return ""

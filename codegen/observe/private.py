@@ -1,0 +1,449 @@
+"""Every use of torch's private API, so that a new torch breaks one module, with one message."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import io
+import logging
+import re
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+
+from codegen.files.errors import FakegenError
+from codegen.spec.schema import Schema
+from codegen.spec.schema_parser import parse_schema
+
+TESTED = "2.13 and 2.14"
+
+
+def _find(path: str) -> Any:
+    module, _, names = path.partition(":")
+    try:
+        found = importlib.import_module(module)
+        for name in filter(None, names.split(".")):
+            found = getattr(found, name)
+    except (ImportError, AttributeError):
+        raise FakegenError(
+            f"torch {torch.__version__} has no {path.replace(':', '.')}. torch-fakegen uses "
+            f"private APIs of torch {TESTED}: install one of those, or upgrade torch-fakegen"
+        ) from None
+    return found
+
+
+pytree = _find("torch.utils._pytree")
+_OpOverload = _find("torch._ops:OpOverload")
+_Packet = _find("torch._ops:OpOverloadPacket")
+_FakeTensor = _find("torch._subclasses.fake_tensor:FakeTensor")
+_FakeMode = _find("torch._subclasses.fake_tensor:FakeTensorMode")
+_DispatchMode = _find("torch.utils._python_dispatch:TorchDispatchMode")
+_has_kernel = _find("torch._C:_dispatch_has_kernel_for_dispatch_key")
+_resolve_packet = _find("torch._C:_jit_resolve_packet")
+_SHAPES = "torch.fx.experimental.symbolic_shapes"
+_BUILT_IN = {
+    *("aten", "prim", "prims", "profiler", "higher_order", "export", "inductor", "rngprims"),
+    *("mkldnn", "mkl", "onednn", "quantized", "_quantized", "debugprims", "fakegen"),
+}
+
+
+def preload() -> None:
+    """Imports what every child would otherwise import for itself, at a second or two each."""
+    for module in (_SHAPES, "torch._dynamo"):
+        _find(module)
+    with fake_mode():
+        torch.empty(2).new_empty(2)
+
+
+def patch(
+    owner: Any, name: str, make: Callable[[Any], Any]
+) -> contextlib.AbstractContextManager[Any]:
+    """Replaces `owner.name` by `make(the original)`. `owner` may be a path for `_find`."""
+    if isinstance(owner, str):
+        _find(f"{owner}.{name}" if ":" in owner else f"{owner}:{name}")
+        owner = _find(owner)
+    return mock.patch.object(owner, name, make(getattr(owner, name)))
+
+
+# Ops
+
+
+def find_op(name: str) -> Any:
+    namespace, _, rest = name.partition("::")
+    base, _, overload = rest.partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace), base, None), overload or "default", None)
+
+
+def schema_text(op: Any) -> str:
+    return str(op._schema)
+
+
+def name_of(op: Any) -> str:
+    return str(op._name)
+
+
+def is_catch_all(name: str) -> bool:
+    return bool(_has_kernel(name, "CompositeImplicitAutograd"))
+
+
+def has_fake(name: str) -> bool:
+    kernels = _find("torch._library.simple_registry:singleton").find(name).fake_impl.kernels
+    custom_op = _find("torch._library.custom_ops:OPDEFS").get(name)
+    # Every `custom_op` has a fake, if only one that raises.
+    if custom_op is not None and len(kernels) == 1:
+        return custom_op._abstract_fn is not None
+    return bool(kernels or _has_kernel(name, "Meta"))
+
+
+def has_twin(name: str) -> bool:
+    """Whether a generated package has wrapped this op or function."""
+    return name in getattr(sys.modules.get("_fakegen"), "originals", ())
+
+
+def twin_schema(name: str) -> Schema | None:
+    twin = getattr(sys.modules.get("_fakegen"), "twins", {}).get(name)
+    return twin and parse_schema(schema_text(twin))
+
+
+def may_run_on_meta(name: str) -> bool:
+    """Whether a kernel for all backends could stand in for a fake."""
+    keys = (
+        "CompositeExplicitAutograd",
+        "CompositeExplicitAutogradNonFunctional",
+        "CompositeImplicitAutograd",
+    )
+    return any(_has_kernel(name, key) for key in keys)
+
+
+def has_python_kernel(name: str) -> bool:
+    kernels = r"^(CPU|CUDA|Composite\w+)(\[alias\])?: registered at (.*\.py|/dev/null|<.*>):"
+    return bool(re.search(kernels, _find("torch._C:_dispatch_dump")(name), re.MULTILINE))
+
+
+def replace_fake(name: str, fake: Callable[..., Any]) -> Any:
+    """Lasts as long as the returned Library."""
+    library = _find("torch.library:Library")(name.partition("::")[0], "FRAGMENT")
+    holder = _find("torch._library.simple_registry:singleton").find(name).fake_impl
+    holder.register(fake, __name__, library)
+    return library
+
+
+def defining_file(name: str) -> str:
+    custom_op = _find("torch._library.custom_ops:OPDEFS").get(name)
+    if custom_op is not None:
+        return str(getattr(getattr(custom_op._init_fn, "__code__", None), "co_filename", ""))
+    found = re.search(r"debug: registered at (.*):\d+", _find("torch._C:_dispatch_dump")(name))
+    return found[1] if found else ""
+
+
+Handler = Callable[[Any, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+
+
+@contextlib.contextmanager
+def intercepting(handler: Handler) -> Iterator[None]:
+    """Sends each Python call of a custom op to `handler(op, call, args, kwargs)`.
+
+    Unlike a torch mode this sees catch-all ops, every thread, and the arguments before the
+    dispatcher has pinned them; and it leaves ATen's ops alone.
+    """
+
+    def overload_of(packet: Any, args: Any, kwargs: Any) -> Any:
+        names = packet.overloads()
+        if len(names) > 1:
+            args, kwargs = pytree.tree_map_only(torch.SymInt, lambda _: 1, (args, kwargs))
+            with contextlib.suppress(RuntimeError):
+                return getattr(packet, _resolve_packet(packet._qualified_op_name, *args, **kwargs))
+            return None
+        return getattr(packet, names[0])
+
+    def through(original: Any) -> Any:
+        def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            is_packet = isinstance(self, _Packet)
+            name = self._qualified_op_name if is_packet else self._name
+            if name.partition("::")[0] not in _BUILT_IN:
+                op = overload_of(self, args, kwargs) if is_packet else self
+                if op is not None:
+                    return handler(op, original.__get__(self), args, kwargs)
+            return original(self, *args, **kwargs)
+
+        return call
+
+    with patch(_Packet, "__call__", through), patch(_OpOverload, "__call__", through):
+        yield
+
+
+def surfacing() -> Any:
+    """A mode under which ops that C++ or TorchScript calls pass through Python."""
+
+    def dispatch(self: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return op(*args, **(kwargs or {}))
+
+    return type("Surfacing", (_DispatchMode,), {"__torch_dispatch__": dispatch})()
+
+
+@contextlib.contextmanager
+def before_undefining(callback: Callable[[set[str]], None]) -> Iterator[None]:
+    """Tells `callback` which ops a Library is about to take with it."""
+
+    def on_destroy(original: Any) -> Any:
+        def destroy(library: Any) -> Any:
+            callback({*library._op_defs})
+            return original(library)
+
+        return destroy
+
+    def on_collect(original: Any) -> Any:
+        def collect(*args: Any) -> Any:
+            callback({*args[3]})
+            return original(*args)
+
+        return collect
+
+    with (
+        patch("torch.library:Library", "_destroy", on_destroy),
+        patch("torch.library", "_del_library", on_collect),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def eager_control_flow(on_cond: Callable[..., Any]) -> Iterator[None]:
+    """Eager `torch.cond` and `torch.compile` trace, and would stop at an op with no fake."""
+
+    def through(original: Any) -> Any:
+        return lambda self, *args: on_cond(*args)
+
+    stance: Any = torch.compiler.set_stance
+    with stance("force_eager"), patch("torch._higher_order_ops.cond:CondOp", "__call__", through):
+        yield
+
+
+# Tensors
+
+
+def is_traced(tensor: torch.Tensor) -> bool:
+    wrapped = _find("torch._C:_functorch").is_functorch_wrapped_tensor(tensor)
+    plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
+    return not plain or tensor.is_meta or wrapped or bool(torch._is_functional_tensor(tensor))
+
+
+def storage_of(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def real_value(value: Any) -> Any:
+    """What a traced value is for the example, or None if tracing has lost track of it."""
+    if isinstance(value, _FakeTensor):
+        return value.real_tensor
+    if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+        env = value.node.shape_env
+        number = value.node.expr.xreplace(env.backed_var_to_val).xreplace(
+            env.real_tensor_prop_unbacked_vals
+        )
+        return None if number.free_symbols else value.node.pytype(number)
+    return value
+
+
+def outside_modes() -> Any:
+    stack = contextlib.ExitStack()
+    stack.enter_context(_find("torch.utils._python_dispatch:_disable_current_modes")())
+    stack.enter_context(_find("torch._C:DisableTorchFunction")())
+    return stack
+
+
+# Symbolic sizes
+
+
+def fake_mode() -> Any:
+    env = _find(f"{_SHAPES}:ShapeEnv")(duck_shape=False)
+    return _FakeMode(shape_env=env, allow_fallback_kernels=False, allow_non_fake_inputs=True)
+
+
+def is_missing_kernel(error: BaseException) -> bool:
+    unsupported = _find("torch._subclasses.fake_tensor:UnsupportedOperatorException")
+    return isinstance(error, unsupported) or "There was no fake impl" in str(error)
+
+
+def is_data_dependent(error: BaseException) -> bool:
+    kinds = (
+        f"{_SHAPES}:GuardOnDataDependentSymNode",
+        "torch._subclasses.fake_tensor:DataDependentOutputException",
+    )
+    return isinstance(
+        error, tuple(map(_find, kinds))
+    ) or "Could not guard on data-dependent" in str(error)
+
+
+def expression_of(value: Any) -> Any:
+    """The sympy expression of a symbolic number, else None."""
+    is_symbolic = isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool))
+    return value.node.expr if is_symbolic and value.node.expr.free_symbols else None
+
+
+def evaluated(value: Any, unbacked: dict[Any, int]) -> Any:
+    """A symbolic number at the example's sizes, or None if it still has an unbacked part."""
+    if not isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+        return value
+    number = value.node.expr.xreplace(unbacked)
+    number = (
+        number.xreplace(value.node.shape_env.backed_var_to_val)
+        if hasattr(number, "xreplace")
+        else number
+    )
+    return None if getattr(number, "free_symbols", None) else value.node.pytype(number)
+
+
+def unbacked_range(value: Any) -> tuple[Any, Any, Any] | None:
+    """(symbol, least, most), if `value` is a bare unbacked size."""
+    symbol = expression_of(value)
+    if (
+        symbol is None
+        or not symbol.is_Symbol
+        or not value.node.shape_env.is_unbacked_symint(symbol)
+    ):
+        return None
+    bounds = value.node.shape_env.var_to_range[symbol]
+    return symbol, bounds.lower, bounds.upper
+
+
+def on_pin(callback: Callable[[Any], None]) -> contextlib.AbstractContextManager[Any]:
+    """Calls back with each expression that `int()` or C++ turns into a number."""
+
+    def through(original: Any) -> Any:
+        def guard_int(node: Any, *args: Any) -> Any:
+            if node.expr.free_symbols:
+                callback(node.expr)
+            return original(node, *args)
+
+        return guard_int
+
+    return patch("torch.fx.experimental.sym_node:SymNode", "guard_int", through)
+
+
+def python_text(expression: Any, names: dict[Any, str]) -> str:
+    symbol = _find("sympy:Symbol")
+    renamed = {
+        s: symbol(names[s], integer=s.is_integer) for s in expression.free_symbols if s in names
+    }
+    printer = _find("torch.utils._sympy.printers:PythonPrinter")()
+    return str(printer.doprint(expression.xreplace(renamed)))
+
+
+def stated(expression: Any, value: Any) -> Any:
+    """The condition that `expression` has `value`."""
+    sympy = _find("sympy")
+    if value in (sympy.true, sympy.false):
+        return expression if value is sympy.true else sympy.Not(expression)
+    return sympy.Eq(expression, value, evaluate=False)
+
+
+# Tracing
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """torch logs a failed trace at length, and prints the partial graph."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)
+
+
+@contextlib.contextmanager
+def listening(
+    on_symbol: Callable[[Any], None],
+    on_assumption: Callable[[Any, Any], None],
+    on_guard: Callable[[Any, dict[Any, str]], None],
+) -> Iterator[None]:
+    """Hears of unbacked symbols, assumed values and guards from ShapeEnv itself.
+
+    Draft export reads them from a logger, which any logging configuration can turn off.
+    """
+
+    def guard(env: Any, prefix: str, expression: Any, *args: Any, **kwargs: Any) -> None:
+        sources = {s: env.var_to_sources.get(s) for s in expression.free_symbols}
+        if all(sources.values()):
+            on_guard(expression, {symbol: str(found[0].name) for symbol, found in sources.items()})
+
+    env = f"{_SHAPES}:ShapeEnv"
+    with (
+        patch(
+            env,
+            "_log_create_unbacked_symbol",
+            lambda _: lambda env, prefix, symbol, *a, **k: on_symbol(symbol),
+        ),
+        patch(
+            env, "_log_real_tensor_propagation", lambda _: lambda env, *args: on_assumption(*args)
+        ),
+        patch(env, "_log_guard", lambda _: guard),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def drafting() -> Iterator[None]:
+    """Draft export's way of tracing: real tensors run beside the fakes, and settle each branch.
+
+    Its checks of kernels are left out, because they crash on what they find.
+    """
+    utils, mode = "torch._library.utils", "torch._subclasses.fake_tensor:FakeTensorMode"
+    with (
+        _find("torch._functorch.config").patch(fake_tensor_propagate_real_tensors=True),
+        patch(mode, "_maybe_infer_fake_kernel_from_pytree_out", lambda _: lambda *a: a[4]),
+        patch(utils, "check_aliasing_constraint", lambda _: lambda *a, **k: None),
+        patch(utils, "MutationChecker", lambda _: mock.Mock),
+    ):
+        yield
+
+
+def is_drafting() -> bool:
+    return bool(_find("torch._functorch.config").fake_tensor_propagate_real_tensors)
+
+
+def is_constraint_violation(error: BaseException) -> bool:
+    return "Constraints violated" in str(error) or "user-specified ranges" in str(error)
+
+
+def refined_shapes(message: str, dynamic_shapes: Any) -> Any:
+    refine = _find("torch.export.dynamic_shapes:refine_dynamic_shapes_from_suggested_fixes")
+    return refine(message, dynamic_shapes)
+
+
+def map_dims(
+    model: Any, args: Any, kwargs: Any, shapes: Any, change: Callable[[str, Any], Any]
+) -> Any:
+    """`shapes` by argument name, with `change(input's path and dim, spec)` for each dim's spec."""
+    module = _find("torch.export.dynamic_shapes")
+    inputs = module._combine_args(model, args, kwargs)
+    if isinstance(shapes, (tuple, list)):
+        shapes = dict(zip(inputs, shapes))
+
+    def leaf(path: Any, tensor: Any, spec: Any) -> Any:
+        if not isinstance(spec, (dict, tuple, list)):
+            return spec
+        dims = spec.items() if isinstance(spec, dict) else enumerate(spec)
+        return {d: change(f"{pytree.keystr(path)}.shape[{d}]", each) for d, each in dims}
+
+    return module._tree_map_with_path(leaf, inputs, shapes, tree_name="inputs")
+
+
+def draft_failures(program: Any) -> list[tuple[str, dict[str, Any]]] | None:
+    report = getattr(program, "_report", None)
+    return report and [(failure.failure_type.name, failure.data) for failure in report.failures]
+
+
+def interned_files() -> dict[int, str]:
+    """A report's own table of file names is empty on the second run in a process."""
+    return {
+        number: name for name, number in _find("torch._logging.structured:INTERN_TABLE").items()
+    }
+
+
+def allow_in_graph(function: Any) -> None:
+    _find("torch._dynamo:allow_in_graph")(function)

@@ -1,0 +1,129 @@
+"""A call and its outcome as metadata, which is all that leaves the worker."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from codegen.spec.metadata import TensorMeta, dense_strides
+
+#: One value per argument: lists are tuples, tensors TensorMeta, and dtypes and devices names.
+Arguments = tuple[Any, ...]
+
+
+class Opaque(NamedTuple):
+    """A value that a rule cannot describe. As an argument it is passed on as it was seen."""
+
+    kind: str
+
+
+class Fill(enum.IntEnum):
+    """What a probe's tensors hold. All but the last keep what the observed values imply."""
+
+    OBSERVED, RANDOM, CONSTANT, NEGATIVE, LARGE, NON_FINITE, SPREAD, PADDED = range(8)
+
+
+class Probe(NamedTuple):
+    """`origin` is the observed call whose data fills the tensors."""
+
+    arguments: Arguments
+    origin: int = 0
+    fill: Fill = Fill.OBSERVED
+
+
+class Status(enum.Enum):
+    RETURNED, RAISED, CRASHED, HUNG = "returned", "raised", "crashed", "hung"
+
+
+class Outcome(NamedTuple):
+    status: Status
+    results: tuple[Any, ...] = ()
+    message: str = ""
+    #: (result, argument, whether it is that very tensor); the argument is -1 for another result.
+    aliases: tuple[tuple[int, int, bool], ...] = ()
+    written: tuple[int, ...] = ()
+    random: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return self.status is Status.RETURNED
+
+
+class Slot(NamedTuple):
+    """Where an integer is: `item` in a list argument and `dim` in a tensor, or -1 for neither."""
+
+    argument: int
+    item: int
+    dim: int
+
+
+def is_list(value: object) -> bool:
+    return type(value) is tuple
+
+
+def leaves(arguments: Arguments) -> Iterator[tuple[int, int, Any]]:
+    """(argument, item, value) of every value, looking one level into lists."""
+    for position, value in enumerate(arguments):
+        if is_list(value):
+            yield from ((position, item, each) for item, each in enumerate(value))
+        else:
+            yield position, -1, value
+
+
+def tensors(arguments: Arguments) -> dict[tuple[int, int], TensorMeta]:
+    return {(a, i): value for a, i, value in leaves(arguments) if type(value) is TensorMeta}
+
+
+def slots(arguments: Arguments) -> dict[Slot, int]:
+    found = {}
+    for position, item, value in leaves(arguments):
+        if type(value) is TensorMeta:
+            for dim, size in enumerate(value.shape):
+                found[Slot(position, item, dim)] = size
+        elif type(value) is int:
+            found[Slot(position, item, -1)] = value
+    return found
+
+
+def with_leaves(arguments: Arguments, changes: Mapping[tuple[int, int], Any]) -> Arguments:
+    result = list(arguments)
+    for (position, item), value in changes.items():
+        old = result[position]
+        result[position] = value if item < 0 else (*old[:item], value, *old[item + 1 :])
+    return tuple(result)
+
+
+def with_slots(arguments: Arguments, changes: Mapping[Slot, int]) -> Arguments:
+    new: dict[tuple[int, int], Any] = {}
+    for (position, item, dim), value in changes.items():
+        if dim < 0:
+            new[position, item] = value
+            continue
+        old = new.get((position, item)) or (
+            arguments[position] if item < 0 else arguments[position][item]
+        )
+        new[position, item] = reshaped(
+            old, (*old.shape[:dim], max(value, 0), *old.shape[dim + 1 :])
+        )
+    return with_leaves(arguments, new)
+
+
+def reshaped(tensor: TensorMeta, shape: tuple[int, ...]) -> TensorMeta:
+    """`tensor` at other sizes, in the same order in memory if the rank is the same."""
+    keeps_order = len(shape) == tensor.ndim and tensor.strides != dense_strides(tensor.shape)
+    strides = dense_strides(shape, tensor.dim_order() if keeps_order else None)
+    return TensorMeta(shape, strides, tensor.dtype, tensor.device)
+
+
+def elements(values: tuple[Any, ...]) -> int:
+    """How much memory the tensors among `values` take, in elements."""
+    return sum(tensor.numel for tensor in tensors(values).values())
+
+
+def show(value: Any) -> str:
+    if is_list(value):
+        return f"[{', '.join(map(show, value))}]"
+    if isinstance(value, Opaque):
+        return f"<{value.kind}>"
+    return str(value) if isinstance(value, TensorMeta) else repr(value)

@@ -1,0 +1,77 @@
+"""Runs a script or a module as Python itself would."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import runpy
+import signal
+import sys
+import time
+import traceback
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from codegen.files.errors import FakegenError
+from codegen.observe import stacks
+
+
+@dataclass(frozen=True)
+class Program:
+    script: str | None
+    module: str | None
+    args: tuple[str, ...]
+
+    def run(self) -> str:
+        """How it failed, if it did. It becomes `__main__`, and its objects stay alive."""
+        last = 0.0
+
+        def interrupt(*_: Any) -> None:
+            # Ctrl-C arrives twice: from the terminal, and from the parent.
+            nonlocal last
+            is_new, last = time.monotonic() - last > 0.5, time.monotonic()
+            if is_new:
+                raise KeyboardInterrupt
+
+        signal.signal(signal.SIGINT, interrupt)
+        try:
+            stacks.run_users_code(self._start)
+        except KeyboardInterrupt:
+            return "the program was interrupted"
+        except SystemExit as stop:
+            return f"the program exited with status {stop.code}" if stop.code else ""
+        except _NotFound as error:
+            raise FakegenError(str(error)) from None
+        except Exception as error:
+            entry = error.__traceback__
+            while entry and stacks.is_machinery(entry.tb_frame.f_code.co_filename):
+                entry = entry.tb_next
+            traceback.print_exception(type(error), error, entry)
+            return f"the program raised {stacks.first_line(error)}"
+        finally:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+        return ""
+
+    def _start(self) -> None:
+        main = sys.modules["__main__"] = ModuleType("__main__")
+        sys.argv = [self.script or "-m", *self.args]
+        if self.module:
+            sys.path.insert(0, os.getcwd())
+            if importlib.util.find_spec(self.module.partition(".")[0]) is None:
+                raise _NotFound(f"there is no module {self.module}")
+            # `run_module` would clear the globals afterwards, and with them a Library's ops.
+            vars(runpy)["_run_module_as_main"](self.module)
+        elif self.script and os.path.isdir(self.script):
+            sys.path.insert(0, self.script)
+            vars(runpy)["_run_module_as_main"]("__main__", alter_argv=False)
+        elif self.script:
+            main.__file__ = os.path.abspath(self.script)
+            sys.path.insert(0, os.path.dirname(os.path.realpath(self.script)))
+            with open(self.script, "rb") as file:
+                code = compile(file.read(), main.__file__, "exec", dont_inherit=True)
+            exec(code, vars(main))
+
+
+class _NotFound(Exception):
+    pass

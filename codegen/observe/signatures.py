@@ -1,0 +1,150 @@
+"""A schema for a Python or pybind function, from its signature and the calls that were seen."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from codegen.spec.dtypes import DTYPES
+from codegen.spec.schema import Argument, Default, Schema, SchemaType
+
+Parameter = inspect.Parameter
+
+_KINDS: Mapping[type, str] = {
+    **{bool: "bool", int: "SymInt", float: "float", str: "str"},
+    **{torch.Tensor: "Tensor", torch.dtype: "ScalarType", torch.device: "Device"},
+}
+_ANNOTATED = (
+    ("Tensor", "Tensor"),
+    ("dtype", "ScalarType"),
+    ("bool", "bool"),
+    ("float", "float"),
+    ("Float", "float"),
+    ("int", "SymInt"),
+    ("Int", "SymInt"),
+    ("str", "str"),
+)
+
+
+class Unrepresentable(Exception):
+    """The message names the argument or result that no schema can hold."""
+
+
+def parameters_of(function: Callable[..., Any], count: int) -> list[Parameter]:
+    """With `count` positional arguments in place of any `*args`."""
+    if isinstance(function, type):
+        forward = list(inspect.signature(function.forward).parameters.values())  # type: ignore[attr-defined]
+        has_context = function.setup_context is torch.autograd.Function.setup_context  # type: ignore[attr-defined]
+        found = forward[has_context and forward[0].kind is not Parameter.VAR_POSITIONAL :]
+    elif inspect.isbuiltin(function):
+        found = _from_docstring(function.__doc__ or "")
+    else:
+        found = list(inspect.signature(function).parameters.values())
+    result: list[Parameter] = []
+    for parameter in found:
+        if parameter.kind is Parameter.VAR_POSITIONAL:
+            extra = range(len(result), count)
+            result += [Parameter(f"arg{i}", Parameter.POSITIONAL_OR_KEYWORD) for i in extra]
+        elif parameter.kind is not Parameter.VAR_KEYWORD:
+            result.append(parameter)
+    return result
+
+
+def _from_docstring(text: str) -> list[Parameter]:
+    """pybind writes `name(x: torch.Tensor, k: int = 2) -> torch.Tensor`."""
+    line = text.partition("\n")[0].rpartition(") ->")[0].partition("(")[2]
+    found, kind = [], Parameter.POSITIONAL_OR_KEYWORD
+    for part in filter(None, re.split(r", (?=\*|/|\w+: )", line)):
+        name, _, rest = part.partition(": ")
+        annotation, _, default = rest.partition(" = ")
+        if name.isidentifier():
+            found.append(Parameter(name, kind, annotation=annotation, default=_literal(default)))
+        elif name.startswith("*") and not name.startswith("**"):
+            found += [Parameter("args", Parameter.VAR_POSITIONAL)] * (name != "*")
+            kind = Parameter.KEYWORD_ONLY  # type: ignore[assignment]
+    return found
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return Parameter.empty
+
+
+def bound(
+    parameters: Sequence[Parameter], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[Any]:
+    unknown = kwargs.keys() - {parameter.name for parameter in parameters}
+    if unknown:
+        raise Unrepresentable(f"it takes `{min(unknown)}` through `**`")
+    return [*args, *(kwargs.get(p.name, p.default) for p in parameters[len(args) :])]
+
+
+def derive(
+    name: str, parameters: Sequence[Parameter], calls: Sequence[tuple[Sequence[Any], Any]]
+) -> Schema:
+    """`name` is `namespace::op`. Each call is its arguments, one per parameter, and its result."""
+    arguments = []
+    for position, parameter in enumerate(parameters):
+        has_default = parameter.default is not Parameter.empty
+        seen = [values[position] for values, _ in calls] + [parameter.default] * has_default
+        type = _type_of(seen, f"the argument `{parameter.name}`", str(parameter.annotation))
+        default = _default(parameter.default, type) if has_default else None
+        keyword_only = parameter.kind is Parameter.KEYWORD_ONLY
+        arguments.append(
+            Argument(parameter.name, type, (), None, has_default, default, keyword_only)
+        )
+    results = [result for _, result in calls]
+    if all(result is None for result in results):
+        columns = []
+    elif all(isinstance(r, tuple) and len(r) == len(results[0]) > 1 for r in results):
+        columns = [list(column) for column in zip(*results)]
+    else:
+        columns = [results]
+    returns = (Argument("", _type_of(seen, f"result {i}", "")) for i, seen in enumerate(columns))
+    namespace, _, rest = name.partition("::")
+    base, _, overload = rest.partition(".")
+    return Schema(namespace, base, overload, tuple(arguments), tuple(returns))
+
+
+def _type_of(seen: Sequence[Any], what: str, annotation: str) -> SchemaType:
+    present = [value for value in seen if value is not None]
+    if len(present) < len(seen):
+        return SchemaType("optional", (_type_of(present, what, annotation),))
+    is_list = bool(re.search(r"(?i)list|sequence|tuple", annotation))
+    if all(isinstance(value, (list, tuple)) for value in present) and (present or is_list):
+        items = [item for value in present for item in value]
+        return SchemaType(
+            "list", (_type_of(items, what, re.sub(r"(?i)list|sequence|tuple", "", annotation)),)
+        )
+    hinted = next((kind for word, kind in _ANNOTATED if word in annotation), "Tensor")
+    kinds = {
+        next((k for t, k in _KINDS.items() if isinstance(v, t)), f"a {type(v).__name__}")
+        for v in present
+    }
+    if "float" in (*kinds, hinted) and kinds <= {"SymInt", "float"}:
+        return SchemaType("float")
+    if len(kinds) > 1 or not kinds <= set(_KINDS.values()):
+        raise Unrepresentable(
+            f"{what} is {' or '.join(sorted(kinds)).replace('SymInt', 'int')}, which no schema can hold"
+        )
+    return SchemaType(kinds.pop() if kinds else hinted)
+
+
+def _default(value: Any, type: SchemaType) -> Default:
+    if isinstance(value, (list, tuple)):
+        return tuple(_default(item, type) for item in value)
+    if isinstance(value, torch.dtype):
+        return DTYPES[str(value).removeprefix("torch.")].code
+    if isinstance(value, torch.Tensor) or value in (float("inf"), -float("inf")):
+        raise Unrepresentable(f"a schema cannot have the default `{value}`")
+    if isinstance(value, torch.device):
+        return str(value)
+    result: Default = float(value) if type.base == "float" and value is not None else value
+    return result

@@ -1,0 +1,94 @@
+"""Which lines of a stack are the user's own."""
+
+from __future__ import annotations
+
+import functools
+import os
+import site
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Collection, Iterable
+from types import FrameType
+from typing import Any
+
+from codegen.diagnostics.model import Frame
+from codegen.diagnostics.stacks import frame_at, place
+from codegen.files.resources import PACKAGE
+from codegen.files.source import Location
+
+_STANDARD = os.path.join(sysconfig.get_path("stdlib"), "")
+_INSTALLED = tuple(
+    os.path.join(p, "") for p in (*site.getsitepackages(), site.getusersitepackages())
+)
+_TORCH = tuple(
+    f"{folder}{name}{os.sep}"
+    for folder in _INSTALLED
+    for name in ("torch", "functorch", "numpy", "_pytest", "pluggy", "sympy")
+)
+_EXAMPLES = (f"{os.sep}db{os.sep}examples{os.sep}", f"{os.sep}gallery{os.sep}examples{os.sep}")
+
+
+@functools.cache
+def is_machinery(filename: str) -> bool:
+    """Python, torch, this tool or its generated code: nothing that a finding should point at."""
+    if any(part in filename for part in _EXAMPLES):
+        return False
+    if filename.startswith(("<frozen", "<eval_with_key", *_TORCH, os.path.join(PACKAGE, ""))):
+        return True
+    is_generated = os.path.exists(
+        os.path.join(os.path.dirname(filename), "_registration.py")
+    ) and os.path.basename(filename).startswith("_")
+    return is_generated or (filename.startswith(_STANDARD) and not filename.startswith(_INSTALLED))
+
+
+def is_users(filename: str) -> bool:
+    is_example = any(part in filename for part in _EXAMPLES)
+    return not is_machinery(filename) and (is_example or not filename.startswith(_INSTALLED))
+
+
+def live_frames() -> list[FrameType]:
+    """Innermost first, down to where this tool called the user's code."""
+    frames: list[FrameType] = []
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "run_users_code":
+            break
+        if not is_machinery(frame.f_code.co_filename):
+            frames.append(frame)
+    return frames
+
+
+def run_users_code(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Marks the bottom of the stacks that findings show."""
+    return function(*args, **kwargs)
+
+
+def capture() -> tuple[Frame, ...]:
+    return tuple(frame_at(frame) for frame in live_frames()[:30])
+
+
+def of_error(error: BaseException) -> tuple[Frame, ...]:
+    found: list[Frame] = []
+    entry = error.__traceback__
+    while entry is not None:
+        if not is_machinery(entry.tb_frame.f_code.co_filename):
+            found.insert(0, frame_at(entry.tb_frame, entry.tb_lasti, entry.tb_lineno))
+        entry = entry.tb_next
+    return tuple(found) or from_summaries(getattr(error, "real_stack", None) or ())
+
+
+def from_summaries(summaries: Iterable[traceback.FrameSummary]) -> tuple[Frame, ...]:
+    kept = [s for s in summaries if not is_machinery(s.filename)]
+    return tuple(Frame(place(s.filename, s.lineno or 1), s.name) for s in reversed(kept))
+
+
+def blamed(stack: Collection[Frame], in_forward: bool = True) -> Location | None:
+    """The user's innermost line; for an op, the one in a `forward` that leads to it."""
+    own = [frame for frame in stack if is_users(frame.location.path)]
+    forwards = [frame for frame in own if "forward" in frame.function.split(".") and in_forward]
+    return next((frame.location for frame in (*forwards, *own, *stack)), None)
+
+
+def first_line(error: BaseException) -> str:
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:400]}" if lines else type(error).__name__

@@ -1,0 +1,1 @@
+"""scan, record, verify and fix: the loops that join the stages below."""

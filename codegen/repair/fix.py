@@ -1,0 +1,170 @@
+"""`fix`: scan, infer, merge, generate, and prove that plain export works."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from codegen.diagnostics.catalog import rule
+from codegen.diagnostics.model import Finding
+from codegen.diagnostics.policy import load_policy
+from codegen.diagnostics.text import render_text
+from codegen.emit.generate import PathLike, Paths, as_paths, check_package_name, generate
+from codegen.files.errors import FakegenError
+from codegen.infer.explorer import DEFAULT_BUDGET
+from codegen.observe import isolation
+from codegen.observe.cases import Subject
+from codegen.observe.isolation import Died
+from codegen.observe.packages import hide_package, import_package
+from codegen.observe.proof import prove
+from codegen.repair import reporting
+from codegen.repair.examine import Options
+from codegen.repair.reconcile import Change
+from codegen.repair.subjects import loader
+from codegen.repair.survey import DEFAULT_TIMEOUT, Progress, Settings, survey
+from codegen.spec.merge import merge_into, open_spec
+
+
+@dataclass(frozen=True)
+class Job:
+    out: Path
+    install_dir: Path
+    name: str = "fakes"
+    rules: Sequence[Path] = ()
+    assume: bool = False
+    budget: int = DEFAULT_BUDGET
+    timeout: float = DEFAULT_TIMEOUT
+
+
+@dataclass
+class Repair:
+    """`found` is all that the scan found; `remaining` what a person must still decide."""
+
+    found: list[Finding]
+    remaining: list[Finding]
+    changes: list[Change]
+    python_ops: list[str]
+    spec_changed: bool
+    files_changed: int
+    #: The exported graph's text, if export succeeded.
+    graph: str = ""
+    program: Any = field(default=None, repr=False)
+
+    @property
+    def failed(self) -> bool:
+        return any(finding.fails for finding in self.remaining)
+
+
+class NotRepaired(FakegenError):
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        super().__init__(findings)
+        self.findings = tuple(findings)
+
+    def __str__(self) -> str:
+        return f"the model does not export yet:\n{render_text(self.findings).rstrip()}"
+
+
+def repair(load: Callable[[], Subject], job: Job, progress: Progress, here: bool = False) -> Repair:
+    """With `here`, the proof runs in this process and leaves the package imported."""
+    check_package_name(job.name)
+    policy = load_policy(job.rules)
+    source, spec = open_spec(job.out)
+
+    def load_alone() -> Subject:
+        if not here:
+            hide_package(job.name)
+        return load()
+
+    settings = Settings(
+        Options(job.budget), job.timeout, spec, source, repairs=True, assume=job.assume
+    )
+    result = survey(load_alone, settings, progress)
+    changes = [change for change in result.changes.values() if change.flagged]
+    spec_changed = merge_into(job.out, [c.entry for c in changes if c.entry], result.imports)
+    generated = generate(job.install_dir, job.out, rules=job.rules, name=job.name)
+    # An op that got no rule has a finding that says so, in place of its faults.
+    handled = {
+        (c.op, name) for c in changes for name in c.flagged if name != "data-dependent-expression"
+    }
+    handled -= {(c.op, "size-passed-as-int") for c in changes if c.finding}
+    remaining = [f for f in result.findings if (f.op, f.rule.name) not in handled]
+    remaining += [change.finding for change in changes if change.finding]
+    found = policy.apply(reporting.tidy(result.findings))
+    outcome = Repair(found, [], changes, result.python_ops, spec_changed, len(generated.changed))
+    if all(finding.rule.name == "baked-address" for finding in remaining):
+        progress("proving the repair")
+        remaining += _proof(load_alone, job, outcome, here)
+    outcome.remaining = [
+        f for f in policy.apply(reporting.tidy(remaining)) if f.rule.name != "unused-xfail"
+    ]
+    return outcome
+
+
+def _proof(load: Callable[[], Subject], job: Job, outcome: Repair, here: bool) -> list[Finding]:
+    def work() -> Iterator[tuple[Any, str, Finding | None]]:
+        if not here:
+            os.dup2(2, 1)
+        program, finding = prove(load(), lambda: import_package(job.install_dir, job.name))
+        graph = program.graph_module.print_readable(print_output=False) if program else ""
+        yield program if here else None, graph, finding
+
+    try:
+        results = list(work() if here else isolation.isolated(work, lambda: 20 * job.timeout))
+    except Died as death:
+        return [rule("export-failed").finding(detail=f"its process {death}")]
+    outcome.program, outcome.graph, finding = results[0]
+    return [finding] if finding else []
+
+
+def fix(
+    model: Any,
+    args: tuple[Any, ...] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    strict: bool = False,
+    preserve_module_call_signature: tuple[str, ...] = (),
+    out: PathLike | None = None,
+    install_dir: PathLike | None = None,
+    name: str = "fakes",
+    rules: Paths = (),
+    assume: bool = False,
+    budget: int = DEFAULT_BUDGET,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Any:
+    """Repair a model's custom ops in this process, and return its exported program with guards.
+
+    The spec goes to `out` and the code to `install_dir`; without them they last only as long as
+    the process. Raises FakegenError, with `findings`, if a person must decide something.
+    """
+    subject = loader(model, args, kwargs, dynamic_shapes, strict, preserve_module_call_signature)()
+    return fix_subject(
+        subject,
+        out,
+        install_dir,
+        name=name,
+        rules=as_paths(rules),
+        assume=assume,
+        budget=budget,
+        timeout=timeout,
+    )
+
+
+def fix_subject(
+    subject: Subject, out: PathLike | None, install_dir: PathLike | None, **options: Any
+) -> Any:
+    if out is None or install_dir is None:
+        scratch = Path(tempfile.mkdtemp(prefix="fakegen-"))
+        atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+        out, install_dir = out or scratch / "ops.yaml", install_dir or scratch / "gen"
+    job = Job(Path(out), Path(install_dir), **options)
+    outcome = repair(lambda: subject, job, lambda _: None, here=True)
+    if outcome.failed or outcome.program is None:
+        raise NotRepaired(outcome.remaining)
+    return outcome.program

@@ -1,0 +1,187 @@
+"""`record`: run any program, and infer a rule for each op whose fake is missing or wrong."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from codegen.diagnostics.catalog import rule
+from codegen.diagnostics.model import Finding
+from codegen.emit.generate import PathLike
+from codegen.files.errors import FakegenError
+from codegen.infer.explorer import DEFAULT_BUDGET
+from codegen.observe import isolation, modules, private, programs, stacks
+from codegen.observe.isolation import Died
+from codegen.observe.targets import Target
+from codegen.observe.watcher import Watcher
+from codegen.repair import reporting
+from codegen.repair.examine import SIZES_AND_FLAGS, Examination, Options, from_observed_calls
+from codegen.repair.reconcile import Change, reconcile
+from codegen.repair.survey import Progress, examine_all
+from codegen.spec.merge import merge_into, open_spec
+from codegen.spec.model import Spec
+
+NO_CALLS = (
+    "the program called no custom op. Ops that run in child processes are not seen, as under "
+    "pytest -n, torchrun or a DataLoader's workers; nor are ATen's own, or calls on fake tensors"
+)
+
+
+@dataclass(frozen=True)
+class Recording:
+    """`outcomes` says in words what became of each op; `failure` how the program ended, if badly."""
+
+    outcomes: dict[str, str] = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+    failure: str = ""
+
+    def successful(self) -> bool:
+        """Whether the program ran to its end and every op that needs a rule has one."""
+        return not self.failure and not any(finding.fails for finding in self.findings)
+
+
+@dataclass(frozen=True)
+class _Result:
+    change: Change
+    imports: list[str]
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class _Ended:
+    failure: str
+    findings: list[Finding]
+
+
+def record(
+    out: PathLike,
+    script: PathLike | None = None,
+    args: Sequence[str] = (),
+    *,
+    module: str | None = None,
+    budget: int = DEFAULT_BUDGET,
+    progress: Progress | None = None,
+) -> Recording:
+    """Run `script`, or `module` as `python -m` would, and merge what is learned into `out`.
+
+    `budget` is the number of probes per op; with 0, kernels get no inputs but the program's.
+    """
+    if (script is None) == (module is None):
+        raise FakegenError("give a script or a module to record")
+    if script is not None and not os.path.exists(script):
+        raise FakegenError(f"there is no file {script}")
+    _, spec = open_spec(Path(out))
+    private.preload()
+    program = programs.Program(None if script is None else os.fspath(script), module, tuple(args))
+    child = isolation.start(lambda: _watch(program, spec, Options(budget, SIZES_AND_FLAGS)))
+    seen, results, ended, failure = dict[str, Target](), dict[str, _Result](), None, ""
+    try:
+        with contextlib.ExitStack() as running:
+            running.enter_context(_forwarding_interrupts(child.pid))
+            for event in isolation.items_of(child):
+                if isinstance(event, Target):
+                    seen[event.name] = event
+                elif isinstance(event, _Ended):
+                    ended, failure = event, event.failure
+                    running.close()
+                else:
+                    results[event.change.op] = event
+                    (progress or str)(
+                        f"[{len(results)}/{len(seen)}] {event.change.op}: {event.change.outcome}"
+                    )
+    except Died as death:
+        failure = f"the program {death}"
+        for name in seen.keys() - results.keys():
+            results[name] = _Result(
+                reconcile(from_observed_calls(seen[name]), spec.find(name)), [], []
+            )
+    except KeyboardInterrupt:
+        failure = "it was interrupted before every op was examined"
+    ordered = [results[name] for name in seen if name in results]
+    if not seen:
+        return Recording(
+            {}, tuple(ended.findings if ended else ()), "; ".join(filter(None, [failure, NO_CALLS]))
+        )
+    imports = list(dict.fromkeys(name for result in ordered for name in result.imports))
+    merge_into(Path(out), [r.change.entry for r in ordered if r.change.entry], imports)
+    findings = [f for r in ordered for f in (*r.findings, *filter(None, [r.change.finding]))]
+    outcomes = {
+        r.change.op: r.change.outcome + f" ({', '.join(r.change.flagged)})" * bool(r.change.flagged)
+        for r in ordered
+    }
+    return Recording(
+        outcomes, tuple(reporting.tidy([*findings, *(ended.findings if ended else ())])), failure
+    )
+
+
+@contextlib.contextmanager
+def _forwarding_interrupts(pid: int) -> Iterator[None]:
+    """The first Ctrl-C stops the program but not the inference; the third stops everything."""
+    count = 0
+
+    def forward(*_: Any) -> None:
+        nonlocal count
+        count += 1
+        os.kill(pid, signal.SIGINT if count < 3 else signal.SIGKILL)
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGINT, forward)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def _watch(program: programs.Program, spec: Spec, options: Options) -> Iterator[_Result | _Ended]:
+    watcher = Watcher(on_call=lambda target: isolation.tell_parent(target.without_data()))
+    opaque: list[str] = []
+
+    def results(targets: dict[str, Target]) -> Iterator[_Result]:
+        for examination in examine_all(
+            {n: t for n, t in targets.items() if t.calls}, options, spec, opaque
+        ):
+            yield _result(examination, spec, program)
+
+    def before_undefined(names: set[str]) -> None:
+        """An op that a test defines for itself must be probed while it still exists."""
+        going = {name: watcher.targets.pop(name) for name in names if name in watcher.targets}
+        if going and os.getpid() == own:
+            with watcher.paused():
+                for result in results(going):
+                    isolation.tell_parent(result)
+
+    own = os.getpid()
+    with private.before_undefining(before_undefined), watcher.watching():
+        failure = program.run()
+    if os.getpid() != own:  # the program forked, and this is its child
+        os._exit(0)
+    refusals = [
+        replace(
+            rule("unsupported-argument").finding(
+                stacks.blamed(stack), function=name, detail=reason
+            ),
+            stack=stack,
+        )
+        for name, reason, stack in watcher.refusals
+    ]
+    yield _Ended(failure, refusals)
+    remaining = dict(watcher.targets)
+    watcher.targets.clear()
+    yield from results(remaining)
+
+
+def _result(examination: Examination, spec: Spec, program: programs.Program) -> _Result:
+    target = examination.target
+    change = reconcile(examination, spec.find(target.name))
+    faults = [fault for fault in examination.faults if not rule(fault.difference.rule).generate]
+    findings = [finding for fault in faults for finding in reporting.fault_findings(target, fault)]
+    imports = modules.defining(target, [program.module or ""]) if change.flagged else []
+    return _Result(change, imports, findings)

@@ -1,0 +1,101 @@
+"""`scan`: everything that stops or endangers export, in one report."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from codegen.diagnostics.formats import FORMATS, format_of, save
+from codegen.diagnostics.model import Finding
+from codegen.diagnostics.policy import load_policy
+from codegen.emit.generate import PathLike, Paths, as_paths
+from codegen.files.errors import FakegenError
+from codegen.infer.explorer import DEFAULT_BUDGET
+from codegen.observe.cases import Subject
+from codegen.observe.draft_report import findings_of
+from codegen.repair import reporting
+from codegen.repair.examine import Options
+from codegen.repair.fix import fix_subject
+from codegen.repair.subjects import is_program, loader, subject_from
+from codegen.repair.survey import DEFAULT_TIMEOUT, Progress, Settings, survey
+from codegen.spec.reader import load_spec
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `scan` found. `str` gives it as text."""
+
+    findings: tuple[Finding, ...]
+    title: str
+    _load: Callable[[], Subject] = field(repr=False)
+    _rules: tuple[Path, ...] = field(default=(), repr=False)
+
+    def successful(self) -> bool:
+        """Whether there is no error but those that are expected."""
+        return not any(finding.fails for finding in self.findings)
+
+    def render(self, format: str = "text") -> str:
+        """The report as `text`, `sarif`, `html` or `json`."""
+        if format not in FORMATS:
+            raise FakegenError(f"`{format}` is not a format; choose from {', '.join(FORMATS)}")
+        return FORMATS[format](self.findings, self.title)
+
+    def save(self, path: PathLike, format: str | None = None) -> None:
+        """Write the report, by default in the format that the file's name suggests."""
+        save(self.render(format or format_of(Path(path))), Path(path))
+
+    def apply_suggested_fixes(
+        self,
+        out: PathLike | None = None,
+        install_dir: PathLike | None = None,
+        *,
+        assume: bool = False,
+    ) -> Any:
+        """Do what `fix` does, and return the exported program with its guards in."""
+        return fix_subject(self._load(), out, install_dir, assume=assume, rules=self._rules)
+
+    def __str__(self) -> str:
+        return self.render().rstrip()
+
+
+def scan(
+    model: Any,
+    args: tuple[Any, ...] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    strict: bool = False,
+    preserve_module_call_signature: tuple[str, ...] = (),
+    probe: bool = True,
+    rules: Paths = (),
+    spec: Paths = (),
+    timeout: float = DEFAULT_TIMEOUT,
+    progress: Progress | None = None,
+) -> Report:
+    """Report what is wrong with a model's custom ops, and what else stops its export.
+
+    `model` and its arguments are as for `torch.export.export`. It may also be an ExportCase, a
+    case file, or a program from `torch.export.draft_export`. With `probe`, kernels are also
+    called on inputs that you never gave, as far as the `probe` keys of `spec` allow.
+    """
+    paths = as_paths(rules)
+    policy = load_policy(paths)
+    if is_program(model):
+        findings = policy.apply(reporting.tidy(findings_of(model)))
+        return Report(tuple(findings), "draft export", lambda: subject_from(model), tuple(paths))
+    load = loader(model, args, kwargs, dynamic_shapes, strict, preserve_module_call_signature)
+    settings = Settings(
+        Options(DEFAULT_BUDGET * probe, infers=probe), timeout, load_spec(as_paths(spec))
+    )
+    findings = policy.apply(
+        reporting.tidy(survey(load, settings, progress or (lambda _: None)).findings)
+    )
+    title = (
+        os.fspath(model)
+        if isinstance(model, (str, os.PathLike))
+        else getattr(model, "name", type(model).__name__)
+    )
+    return Report(tuple(findings), str(title), load, tuple(paths))

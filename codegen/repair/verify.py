@@ -1,0 +1,256 @@
+"""`verify`: holds fakes to their real kernels on varied inputs."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from codegen.diagnostics.model import Finding
+from codegen.diagnostics.text import render_text
+from codegen.emit.generate import Paths, as_paths, generate
+from codegen.files.errors import FakegenError
+from codegen.files.resources import library_specs
+from codegen.infer.explorer import Explorer
+from codegen.observe import isolation, modules, private, probes, stacks
+from codegen.observe.cases import Subject
+from codegen.observe.eager import run_eagerly
+from codegen.observe.fakes import Difference
+from codegen.observe.isolation import Died
+from codegen.observe.packages import import_package
+from codegen.observe.probes import Outcome, Probe
+from codegen.observe.targets import Target
+from codegen.observe.watcher import Watcher
+from codegen.observe.worker import Worker
+from codegen.repair import reporting
+from codegen.repair.examine import Fault, differences, frozen_positions
+from codegen.repair.subjects import loader
+from codegen.repair.survey import DEFAULT_TIMEOUT
+from codegen.spec.model import Op
+from codegen.spec.reader import load_spec
+
+DEFAULT_BUDGET = 600
+
+_PACKAGE = "fakegen_verified"
+_SYMBOLIC = 25
+#: A fake that raises one of these has a bug; any other error may be its way of refusing.
+_BUGS = ("TypeError", "AttributeError", "NameError", "KeyError", "it was killed")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Of the calls that the kernel accepted, how many the fake agreed on and refused."""
+
+    op: str
+    agreed: int = 0
+    refused: int = 0
+    finding: Finding | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Check:
+    spec: Sequence[Path] = ()
+    library: Sequence[str] = ()
+    budget: int = DEFAULT_BUDGET
+    timeout: float = DEFAULT_TIMEOUT
+
+
+def verify(
+    model: Any,
+    args: tuple[Any, ...] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    spec: Paths = (),
+    library: str | Iterable[str] = (),
+    budget: int = DEFAULT_BUDGET,
+) -> None:
+    """Raise AssertionError, with a program that shows it, if a fake differs from its kernel.
+
+    `model` is an op, a module or any function that calls ops, or a case. With `spec` or
+    `library` their rules are checked; without, the fakes that are registered.
+    """
+    __tracebackhide__ = True
+    check = Check(as_paths(spec), [library] if isinstance(library, str) else list(library), budget)
+    findings = [v.finding for v in verdicts(loader(model, args, kwargs), check) if v.finding]
+    if findings:
+        raise AssertionError(f"\n{render_text(reporting.tidy(findings))}")
+
+
+def verdicts(load: Callable[[], Subject], check: Check) -> Iterator[Verdict]:
+    load_spec(check.spec, library_specs(check.library))
+    private.preload()
+    is_running = True
+    try:
+        for verdict in isolation.isolated(
+            lambda: _work(load, check), lambda: 10 * check.timeout if is_running else None
+        ):
+            is_running = False
+            yield from [verdict] if verdict else ()
+    except Died as death:
+        raise FakegenError(f"the model {death}; `fakegen scan` says where") from None
+
+
+def _work(load: Callable[[], Subject], check: Check) -> Iterator[Verdict | None]:
+    if isolation.is_child():
+        os.dup2(2, 1)
+    subject, watcher = load(), Watcher()
+    if error := run_eagerly(subject, watcher):
+        where = stacks.blamed(stacks.of_error(error), in_forward=False) or "the model"
+        raise FakegenError(f"{where}: the model raises {stacks.first_line(error)}")
+    yield None
+    spec = load_spec(check.spec, library_specs(check.library))
+    targets = [target for target in watcher.targets.values() if target.calls]
+    with tempfile.TemporaryDirectory(prefix="fakegen-") as folder:
+        setup: list[str] = []
+        if check.spec or check.library:
+            generate(
+                folder, check.spec, library=check.library, name=_PACKAGE, shards=1, format=False
+            )
+            import_package(Path(folder), _PACKAGE)
+            targets = [target for target in targets if spec.find(target.name)]
+            given = f"{[str(path) for path in check.spec]}, library={list(check.library)}"
+            setup = [
+                "import codegen, sys, tempfile",
+                f"codegen.generate(folder := tempfile.mkdtemp(), {given})",
+                'sys.path.insert(0, folder + "/python"); import fakes',
+            ]
+        else:
+            opaque = [
+                s
+                for t in targets
+                if t.function and private.has_twin(t.function)
+                for s in t.spellings
+            ]
+            targets = [
+                t
+                for t in targets
+                if (private.has_twin(t.function) if t.function else reporting.sites(t, opaque))
+            ]
+        if not targets:
+            raise FakegenError(
+                f"the model calls no custom op{' of the spec' * bool(setup)}, so there is nothing to verify"
+            )
+        yield from isolation.in_parallel(
+            lambda t: _verdict(t, spec.find(t.name), check.budget, [*_imports(t, subject), *setup]),
+            targets,
+        )
+
+
+def _imports(target: Target, subject: Subject) -> list[str]:
+    """The case comes in too: it may be where the op or its fake is registered."""
+    names = modules.defining(target) + (
+        [target.function.rpartition(".")[0]] if target.function else []
+    )
+    file = getattr(sys.modules.get(subject.module), "__file__", None)
+    path = [f"import sys; sys.path.insert(0, {os.path.dirname(file)!r})"] if file else []
+    case = (
+        [
+            (
+                f"__import__({subject.module!r})"
+                if not subject.module.isidentifier()
+                else f"import {subject.module}"
+            )
+        ]
+        if file
+        else []
+    )
+    return [
+        *path,
+        *dict.fromkeys([*case, *(f"import {name}" for name in names if name != subject.module)]),
+    ]
+
+
+def _verdict(target: Target, known: Op | None, budget: int, imports: Sequence[str]) -> Verdict:
+    has_twin = private.has_twin(target.function or target.name)
+    unprobed = target.hazard or (
+        "its entry says `probe: false`" if known and known.probe is False else ""
+    )
+    with Worker(target, copies_aliases=has_twin) as worker:
+        observed = target.observed
+        if not unprobed:
+            observed = [(p, o) for p, _ in observed if (o := worker.inspect(p)).ok] or observed
+            worker.limit_time()
+        explorer = Explorer(target.schema, observed, worker.run, frozen_positions(target, known))
+        faults = list(differences(worker, observed, symbolic=True))
+        is_broken = any(
+            f.difference.rule in ("missing-fake-kernel", "fake-kernel-raises") for f in faults
+        )
+        if budget and not unprobed and not is_broken:
+            explorer.explore(budget)
+        calls = [(probe, outcome) for probe, outcome in explorer.outcomes.items() if outcome.ok]
+        found = list(differences(worker, calls[len(explorer.observed) :], symbolic=False))
+        found += differences(worker, calls[:: len(calls) // _SYMBOLIC + 1], symbolic=True)
+        refused = {fault.probe for fault in found if not _is_wrong(fault.difference)}
+        faults += [fault for fault in found if _is_wrong(fault.difference)]
+        agreed = len(calls) - len(refused | {fault.probe for fault in faults})
+        if not faults:
+            return Verdict(
+                target.name, agreed, len(refused), note=unprobed and f"not probed: {unprobed}"
+            )
+        fault = _smallest(
+            worker, explorer, faults, shrinks=bool(budget) and not unprobed and not is_broken
+        )
+        source = worker.ask(
+            "program", [(fault.probe, imports, fault.difference.rule == "fake-pins-size")]
+        )[0]
+    finding = next(reporting.fault_findings(target, fault))
+    details = finding.details + (
+        (("to reproduce", f"\n{source}"),) if isinstance(source, str) else ()
+    )
+    return Verdict(
+        target.name, agreed, len(refused), replace(finding, details=details, count=1, stack=())
+    )
+
+
+def _is_wrong(difference: Difference) -> bool:
+    return difference.rule != "fake-kernel-raises" or difference.detail.startswith(_BUGS)
+
+
+def _smallest(worker: Worker, explorer: Explorer, faults: list[Fault], shrinks: bool) -> Fault:
+    """Of the calls that differ, the smallest among those most like an observed one."""
+
+    def outline(probe: Probe) -> list[Any]:
+        tensors = probes.tensors(probe.arguments).values()
+        return [
+            trait for t in tensors for trait in (t.ndim, t.dtype, t.numel > 0, t.is_contiguous())
+        ]
+
+    def size(fault: Fault) -> tuple[int, int, int]:
+        assert fault.probe is not None
+        mine = outline(fault.probe)
+        distance = min(
+            sum(a != b for a, b in zip(mine, outline(seen))) for seen in explorer.observed
+        )
+        return (
+            fault.difference.rule == "fake-pins-size",
+            distance,
+            probes.elements(fault.probe.arguments),
+        )
+
+    best = min(faults, key=size)
+    for _ in range(4 * shrinks):
+        assert best.probe is not None
+        known = len(explorer.outcomes)
+        explorer.walk(60, near=[best.probe])
+        fresh: list[tuple[Probe, Outcome]] = [
+            c for c in list(explorer.outcomes.items())[known:] if c[1].ok
+        ]
+        smaller = [call for call in fresh if size(replace(best, probe=call[0])) < size(best)]
+        same = differences(worker, smaller, symbolic=best.difference.rule == "fake-pins-size")
+        best = min(
+            [
+                best,
+                *(
+                    f
+                    for f in same
+                    if f.difference.rule == best.difference.rule and _is_wrong(f.difference)
+                ),
+            ],
+            key=size,
+        )
+    return best

@@ -1,0 +1,111 @@
+"""A spec entry that the tool writes, and its YAML."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from codegen.diagnostics.model import Finding
+from codegen.files.source import Source
+from codegen.spec.model import Op, Wrap
+from codegen.spec.reader import read_specs
+from codegen.spec.schema import Schema
+
+_WIDTH = 96
+
+Cases = Sequence[tuple["str | None", tuple[str, ...]]]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Expressions are text. `probes` counts the calls that agree with the rule."""
+
+    schema: Schema
+    flagged: tuple[str, ...] = ()
+    wrap: Wrap | None = None
+    probe: tuple[str, ...] | bool = ()
+    probes: int = 0
+    device: str = "cpu"
+    requires: tuple[str, ...] = ()
+    domain: tuple[str, ...] = ()
+    let: Mapping[str, str] = field(default_factory=dict)
+    assume: tuple[str, ...] = ()
+    cases: Cases = ()
+
+    @property
+    def fake_schema(self) -> Schema:
+        return self.wrap.schema if self.wrap else self.schema
+
+    def with_rule(self, let: Mapping[str, str], cases: Cases) -> Entry:
+        return replace(self, let=dict(let), cases=tuple(cases))
+
+    def check(self) -> tuple[Op | None, list[Finding]]:
+        """The entry as the generator will read it."""
+        spec, findings = read_specs([Source(self.schema.op, spec_text([self]))])
+        return spec.find(self.schema.op), findings
+
+    def lines(self) -> Iterator[str]:
+        """One item of `ops`, not yet indented."""
+        yield f"- func: {scalar(self.schema.definition)}"
+        yield from (f"  {line}" for line in self._body())
+
+    def _body(self) -> Iterator[str]:
+        yield from sequence("flagged", self.flagged)
+        yield f"inferred: {{probes: {self.probes}, device: {self.device}}}"
+        yield from ["probe: false"] if self.probe is False else ()
+        yield from sequence("probe", self.probe) if isinstance(self.probe, tuple) else ()
+        if self.wrap:
+            options = list(self._wrap(self.wrap))
+            yield "wrap:" if options else "wrap: true"
+            yield from (f"  {line}" for line in options)
+        yield from sequence("requires", self.requires)
+        yield from sequence("domain", self.domain)
+        yield from ["let:"] * bool(self.let)
+        yield from (f"  {name}: {scalar(text)}" for name, text in self.let.items())
+        yield from sequence("assume", self.assume)
+        if len(self.cases) == 1 and self.cases[0][0] is None:
+            yield from _returns(self.cases[0][1])
+        elif self.cases:
+            yield "cases:"
+            for when, returns in self.cases:
+                first, *rest = [*[f"when: {scalar(when or '')}"] * bool(when), *_returns(returns)]
+                yield from (f"  - {first}", *(f"    {line}" for line in rest))
+
+    def _wrap(self, wrap: Wrap) -> Iterator[str]:
+        if wrap.function:
+            yield f"function: {scalar(wrap.function)}"
+        if wrap.schema != self.schema:
+            yield f"schema: {scalar(wrap.schema.definition.removeprefix(self.schema.op))}"
+        yield from sequence("differentiable", wrap.differentiable)
+        yield from ["random: true"] * wrap.random
+
+
+def spec_text(entries: Sequence[Entry], imports: Sequence[str] = ()) -> str:
+    head = ["version: 1", *sequence("imports", imports), "ops:" if entries else "ops: []"]
+    blocks = ("\n".join(f"  {line}" for line in entry.lines()) for entry in entries)
+    return "\n".join([*head, "\n\n".join(blocks)]).rstrip() + "\n"
+
+
+def scalar(text: str) -> str:
+    """`text` as YAML, in quotes only where it needs them."""
+    is_plain = re.fullmatch(r"[\w(][ -~]*", text) and not re.search(r": | #|[: ]$", text)
+    if is_plain and text.lower() not in ("null", "true", "false", "yes", "no", "on", "off"):
+        return text
+    return f"'{text}'" if re.fullmatch(r"[ -&(-~]*", text) and '"' in text else json.dumps(text)
+
+
+def sequence(key: str, items: Sequence[str]) -> Iterator[str]:
+    flow = f"{key}: [{', '.join(map(scalar, items))}]"
+    if items and len(flow) <= _WIDTH and not re.search(r"[\[\]{},?:\"']", "".join(items)):
+        yield flow
+    elif items:
+        yield from (f"{key}:", *(f"  - {scalar(item)}" for item in items))
+
+
+def _returns(returns: Sequence[str]) -> Iterator[str]:
+    if len(returns) > 1:
+        yield from ("returns:", *(f"  - {scalar(text)}" for text in returns))
+    else:
+        yield f"returns: {scalar(returns[0]) if returns else '[]'}"

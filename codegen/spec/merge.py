@@ -1,0 +1,194 @@
+"""Puts entries into a spec's text, and leaves every other character where it was."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from codegen.diagnostics.errors import SpecError
+from codegen.files import disk, yaml_nodes
+from codegen.files.errors import FakegenError
+from codegen.files.source import Source
+from codegen.files.yaml_nodes import Node
+from codegen.spec.entry import Entry, scalar, sequence, spec_text
+from codegen.spec.model import Spec
+from codegen.spec.reader import read_specs
+
+#: The user's own keys in an inferred entry.
+_KEPT = ("define", "dispatch", "python", "cpp")
+
+
+def open_spec(path: Path) -> tuple[Source, Spec]:
+    """The spec to merge into. A file that is absent or has only comments is an empty one."""
+    source = Source.read(path) if path.exists() else Source(str(path), "")
+    if _is_blank(source.text):
+        return source, Spec()
+    spec, findings = read_specs([source])
+    if findings:
+        raise SpecError(findings)
+    root = yaml_nodes.parse(source)
+    ops = root.get("ops")
+    if root.flow or (ops and ops.items and (ops.flow or ops.kind != "sequence")):
+        where = (ops or root).locate(source)
+        raise FakegenError(f"{where}: to merge into this spec, write `ops` with one `- func:` each")
+    return source, spec
+
+
+def merge_into(path: Path, entries: Sequence[Entry], imports: Sequence[str]) -> bool:
+    """Whether the file changed. It is read again under a lock, so no other run's entry is lost."""
+    with disk.locked(path.resolve().parent):
+        source, spec = open_spec(path)
+        text = merged(source, spec, entries, imports)
+        disk.remove_partials(path.resolve().parent)
+        if text != source.text:
+            disk.write_users_file(path, source.encode(text))
+        return text != source.text
+
+
+def merged(source: Source, spec: Spec, entries: Sequence[Entry], imports: Sequence[str]) -> str:
+    """An entry replaces one that has `inferred`, and never one that lacks it."""
+    text = source.text if source.text.endswith("\n") or not source.text else source.text + "\n"
+    if _is_blank(text):
+        return text + spec_text(entries, imports)
+    root = yaml_nodes.parse(Source(source.path, text))
+    ops = root.get("ops")
+    nodes = dict(zip((op.name for op in spec.ops), ops.items if ops else ()))
+    indent = _indent(text, ops.items[0]) if ops and ops.items else _indent(text, root) + "  "
+    edits = [
+        _replacement(text, nodes[entry.schema.op], entry, indent)
+        for entry in entries
+        if entry.schema.op in nodes and nodes[entry.schema.op].get("inferred")
+    ]
+    blocks = [
+        "".join(f"{indent}{line}\n" for line in e.lines())
+        for e in entries
+        if e.schema.op not in nodes
+    ]
+    edits += _addition(text, root, "\n".join(blocks)) if blocks else []
+    edits += _imports(text, root, [name for name in imports if name not in spec.imports])
+    for start, end, new in sorted(edits, reverse=True):
+        text = text[:start] + new + text[end:]
+    result, findings = read_specs([Source(source.path, text)])
+    if findings or len(result.ops) != len(spec.ops) + len(blocks):
+        cause = f" ({findings[0].message})" if findings else ""
+        raise FakegenError(f"cannot merge into {source.path}{cause}; give another --out")
+    return text if edits else source.text
+
+
+Edit = tuple[int, int, str]
+
+
+def _is_blank(text: str) -> bool:
+    return all(line.lstrip()[:1] in ("", "#") for line in text.splitlines())
+
+
+def _line_start(text: str, at: int) -> int:
+    return text.rfind("\n", 0, at) + 1
+
+
+def _line_end(text: str, node: Node) -> int:
+    return text.index("\n", len(text[: node.end].rstrip()) - 1) + 1
+
+
+def _indent(text: str, node: Node) -> str:
+    line = text[_line_start(text, _dash(text, node)) :]
+    return line[: len(line) - len(line.lstrip(" "))]
+
+
+def _dash(text: str, node: Node) -> int:
+    """Where a list item starts: its dash may be on a line of its own."""
+    found = re.search(r"-\s*(#.*\s*)*$", text[max(node.start - 200, 0) : node.start])
+    is_item = found and not text[_line_start(text, at := node.start - len(found[0])) : at].strip()
+    return at if is_item else node.start
+
+
+def _addition(text: str, root: Node, blocks: str) -> list[Edit]:
+    ops = root.get("ops")
+    if ops is None:
+        end = _line_end(text, root)
+        return [(end, end, f"{_indent(text, root)}ops:\n{blocks}")]
+    end = _line_end(text, ops)
+    if ops.items:
+        return [(end, end, f"\n{blocks}")]
+    return [(len(text[: ops.start].rstrip(" ")), ops.end, ""), (end, end, blocks)]
+
+
+def _imports(text: str, root: Node, names: Sequence[str]) -> list[Edit]:
+    node, version = root.get("imports"), root.get("version")
+    if not names or version is None:
+        return []
+    if node is None:
+        end = _line_end(text, version)
+        return [
+            (
+                end,
+                end,
+                "".join(f"{_indent(text, root)}{line}\n" for line in sequence("imports", names)),
+            )
+        ]
+    if node.kind == "sequence" and not node.flow:
+        end = _line_end(text, node)
+        return [
+            (end, end, "".join(f"{_indent(text, node.items[0])}- {scalar(n)}\n" for n in names))
+        ]
+    if node.items:
+        return [(node.items[-1].end, node.items[-1].end, "".join(f", {scalar(n)}" for n in names))]
+    old = [node.text] * (node.kind == "scalar" and not node.is_null)
+    return [
+        (
+            node.start,
+            node.end,
+            " " * (node.start == node.end) + f"[{', '.join(map(scalar, [*old, *names]))}]",
+        )
+    ]
+
+
+def _replacement(text: str, node: Node, entry: Entry, indent: str) -> Edit:
+    """A comment stays with its line if that survives, and else goes above the entry."""
+    start, end = _line_start(text, _dash(text, node)), _line_end(text, node)
+    lines = [indent + line for line in entry.lines()]
+    for name, value in node.pairs():
+        if name.text in _KEPT:
+            column = name.start - _line_start(text, name.start)
+            first, *rest = text[name.start : value.end].rstrip().split("\n")
+            lines += [f"{indent}  {line}" for line in (first, *(line[column:] for line in rest))]
+    above, orphans = list[str](), list[str]()
+    for code, comment in _commented(text, node, start, end):
+        key = code.strip().lstrip("- ").partition(":")[0]
+        places = [
+            i for i, line in enumerate(lines) if code.strip() and line.strip() == code.strip()
+        ]
+        places += [
+            i
+            for i, line in enumerate(lines)
+            if ":" in code and line.strip().lstrip("- ").startswith(f"{key}:")
+        ]
+        if not code.strip():
+            above += [comment] * bool(comment and not any(comment in line for line in lines))
+        elif places:
+            line = lines[places[0]]
+            margin = line[: len(line) - len(line.lstrip())]
+            trailing = f"{code[len(code.rstrip()):]}{comment}" * bool(
+                comment and comment not in line
+            )
+            lines[places[0] : places[0] + 1] = [*(margin + c for c in above), line + trailing]
+            above = []
+        else:
+            orphans, above = [*orphans, *above, *filter(None, [comment])], []
+    lines[:0] = [indent + comment for comment in (*orphans, *above)]
+    return start, end, "".join(f"{line}\n" for line in lines)
+
+
+def _commented(text: str, node: Node, start: int, end: int) -> Iterator[tuple[str, str]]:
+    """Each line's code and comment. A `#` inside a scalar is code."""
+    scalars, pending = [], [node]
+    while pending:
+        each = pending.pop()
+        pending += each.items
+        scalars += [range(each.start, each.end)] * (each.kind == "scalar")
+    for line in text[start:end].splitlines(keepends=True):
+        marks = (m.end() - 1 for m in re.finditer(r"(^|\s)#", line))
+        at = next((m for m in marks if not any(start + m in span for span in scalars)), len(line))
+        yield line[:at].rstrip("\n"), line[at:].rstrip("\n")
+        start += len(line)
