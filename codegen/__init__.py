@@ -14,12 +14,8 @@ if TYPE_CHECKING:
     from codegen.files.hashing import stable_hash
     from codegen.files.manager import FileManager
     from codegen.files.namespaces import NamespaceHelper
-    from codegen.observe.export_case import (
-        ExportCase,
-        SupportLevel,
-        export_case,
-        export_rewrite_case,
-    )
+    from codegen.observe.export_case import ExportCase, export_case, export_rewrite_case
+    from codegen.observe.support import SupportLevel
     from codegen.repair.fix import fix
     from codegen.repair.record import record
     from codegen.repair.scan import scan
@@ -54,9 +50,8 @@ _HOMES = {
     "generate": "emit.generate",
     "DiagnosticEngine": "diagnostics.engine",
     **dict.fromkeys(("Finding", "Level", "Rule"), "diagnostics.model"),
-    **dict.fromkeys(
-        ("ExportCase", "SupportLevel", "export_case", "export_rewrite_case"), "observe.export_case"
-    ),
+    **dict.fromkeys(("ExportCase", "export_case", "export_rewrite_case"), "observe.export_case"),
+    "SupportLevel": "observe.support",
     **{name: f"repair.{name}" for name in ("fix", "record", "scan", "verify")},
     "stable_hash": "files.hashing",
 }

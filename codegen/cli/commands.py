@@ -1,7 +1,10 @@
 """The commands, and the options that several of them share."""
 
 import argparse
+import functools
 from pathlib import Path
+
+from codegen.observe.support import SupportLevel
 
 #: Each is the module of this name, with a `run(arguments) -> int`.
 COMMANDS = {
@@ -11,6 +14,8 @@ COMMANDS = {
     "verify": "hold fakes to their real kernels on varied inputs",
     "fix": "repair a model's ops, and prove that it exports",
     "explain": "print a rule's help, with an example",
+    "examples": "list the bundled examples, or a folder of your own cases",
+    "docs": "write the example gallery, the rule reference and a page per op, for Sphinx",
 }
 
 
@@ -90,3 +95,18 @@ def add_timeout(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="for the eager run; loading and tracing get ten times this (default: %(default)s)",
     )
+
+
+def add_bank_options(parser: argparse.ArgumentParser) -> None:
+    levels = [level.name.lower().replace("_", "-") for level in SupportLevel]
+
+    def level(text: str) -> SupportLevel:
+        name = text.upper().replace("-", "_").replace(" ", "_")
+        if name not in SupportLevel.__members__:
+            raise argparse.ArgumentTypeError(f"choose from {', '.join(levels)}")
+        return SupportLevel[name]
+
+    add = functools.partial(parser.add_argument, action="append", default=[])
+    add("--cases", type=Path, metavar="DIR", help="your own cases, in place of the bundled ones")
+    add("--tag", help="only cases with this tag, or one below it")
+    add("--level", type=level, help=f"only cases at this level: {', '.join(levels)}")

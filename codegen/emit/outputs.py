@@ -1,7 +1,7 @@
 """A spec in, every output named to a FileManager."""
 
 from codegen.diagnostics.policy import Policy
-from codegen.emit import cpp, python
+from codegen.emit import cpp, deploy, python
 from codegen.emit.plan import make_plans
 from codegen.files.manager import FileManager
 from codegen.spec.model import Spec
@@ -10,5 +10,6 @@ from codegen.spec.model import Spec
 def write_all(files: FileManager, spec: Spec, policy: Policy, name: str, shards: int) -> None:
     plans = make_plans(spec, policy)
     cpp.write_sources(files, plans, name, shards)
+    deploy.write_sources(files, plans, name, shards)
     python.write_package(files, spec, plans, name, shards)
     files.write_outputs(f"{name.upper()}_OUTPUTS", "outputs.cmake")

@@ -11,7 +11,7 @@ from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.policy import Policy
 from codegen.files.hashing import digest
 from codegen.spec.model import Op, Spec, Wrap
-from codegen.spec.schema import Argument
+from codegen.spec.schema import Argument, SchemaType
 from codegen.spec.types import from_schema
 
 _RUN_TIME_RULES = {
@@ -95,8 +95,13 @@ class Plan:
 
     @property
     def guard_results(self) -> str:
-        results = enumerate(self._results)
-        return _declared(replace(result, name=f"fakegen_result{i}") for i, result in results)
+        """A program keeps no node for a number that tracing knew, so a guard may not get one."""
+        declared = []
+        for index, result in enumerate(self._results):
+            is_number = result.type.name not in ("Tensor", "list", "optional")
+            type = SchemaType("optional", (result.type,)) if is_number else result.type
+            declared.append(Argument(f"fakegen_result{index}", type))
+        return _declared(declared)
 
     @property
     def checks_results(self) -> bool:

@@ -45,7 +45,21 @@ def rst_text(text: str) -> str:
     return re.sub(r"[\\`*_|<>\[\]:#=~^+]|^\W|(?<=^\w)[.)]", r"\\\g<0>", one_line(text))
 
 
+def rst_block(text: str) -> str:
+    """The body of a reST directive. docutils also ends a line at characters such as form feed."""
+    lines = printable(text.expandtabs(4)).strip("\n").split("\n")
+    return "\n".join(f"   {line}".rstrip() for line in lines)
+
+
 FILTERS: Mapping[str, Callable[[str], str]] = {
     escape.__name__: escape
-    for escape in (one_line, python_string, cpp_string, cpp_comment, cmake_text, rst_text)
+    for escape in (
+        one_line,
+        python_string,
+        cpp_string,
+        cpp_comment,
+        cmake_text,
+        rst_text,
+        rst_block,
+    )
 }

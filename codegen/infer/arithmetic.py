@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
@@ -34,7 +36,9 @@ def find_formula(
         if len(rows) < rows_needed:
             break
         for formula in step:
-            if np.array_equal(formula.values[rows], wanted):
+            # A flag that scales a size is a case in disguise.
+            is_natural = not re.search(r"[*/%,] int\(|int\(\w+\)( [*/%]|,)", formula.text)
+            if is_natural and np.array_equal(formula.values[rows], wanted):
                 return formula
     return None
 
@@ -49,6 +53,7 @@ class _Search:
         self.screen = rows[firsts[spread]]
 
     def steps(self) -> Iterator[tuple[int, Iterator[Formula]]]:
+        """Each way to search, shortest formulas first, with the rows that it needs."""
         yield 2, iter(self.variables)
         yield 4, self.affine(self.variables)
         yield 6, iter(self.pairs)
@@ -57,11 +62,12 @@ class _Search:
         yield 8, self.clamped()
         yield 12, self.quotients(self.pairs)
         yield 12, self.polynomial()
-        yield 16, self.nested(self.variables)
+        if self.depth < 2:
+            yield 16, self.nested(self.variables)
         if self.depth == 0:
             yield 20, self.with_blocks()
             yield 20, self.factored()
-            yield 30, self.nested(self.pairs[:150])
+            yield 30, self.nested(self.pairs[:60] if len(self.variables) <= 4 else ())
 
     @cached_property
     def pairs(self) -> list[Formula]:
@@ -106,6 +112,15 @@ class _Search:
         constant = int(self.target[low]) - scale * int(formula.values[low])
         if rest == 0 and (scale > 0 or constant >= 0):
             yield formula.affine(scale, constant)
+        elif rest and self.target[high] > 0 < formula.values[high]:
+            ratio = Fraction(int(self.target[high]), int(formula.values[high]))
+            if (
+                ratio.numerator < 8
+                and not (formula.values[self.rows] * ratio.numerator % ratio.denominator).any()
+            ):
+                yield combine(
+                    "//", formula.affine(ratio.numerator, 0), number(ratio.denominator, formula)
+                )
 
     def quotients(self, numerators: Sequence[Formula]) -> Iterator[Formula]:
         """`scale * ((numerator + offset) // divisor) + constant`, with the constants solved for."""

@@ -15,7 +15,7 @@ from codegen.infer.table import MISSING, Mask, Table
 #: What each part of a result may depend on.
 SHAPE = ("flag", "rank", "empty", "int", "size")
 DTYPE = ("flag", "dtype", "int", "scalar", "empty")
-STRIDES = ("flag", "layout", "rank", "int", "empty", "size", "dtype")
+LAYOUT = ("flag", "layout", "rank", "int", "empty")
 
 
 class Condition(NamedTuple):
@@ -53,9 +53,16 @@ def _flags(table: Table) -> Iterator[Condition]:
             yield _compare("flag", name, "is", None)
     for kind in ("str", "memory_format"):
         for name in table.of_type(kind):
-            yield from (
-                _compare("flag", name, "==", literal(kind, v)) for v in values_of(table, name)
-            )
+            values = [literal(kind, value) for value in values_of(table, name)]
+            yield from (_compare("flag", name, "==", value) for value in values)
+            for pair in itertools.combinations(values, 2) if 3 < len(values) < 7 else ():
+                yield Condition(
+                    "flag", *(f"{name} {test} ({', '.join(pair)})" for test in ("in", "not in"))
+                )
+    for name in table.of_type("Tensor?[]"):
+        yield Condition(
+            "flag", f"any(t is None for t in {name})", f"all(t is not None for t in {name})"
+        )
     for name in table.of_type("bool[]"):
         yield from (_holds("flag", item) for item in terms.items(table, name))
 
@@ -82,6 +89,8 @@ def _ranks(table: Table) -> Iterator[Condition]:
         for rank in sorted(table.ranks(tensor))[:-1]:
             yield _compare("rank", f"{tensor}.ndim", "==", rank)
             yield _compare("rank", f"{tensor}.ndim", "<=", rank)
+    for name in table.of_type("Tensor[]"):
+        yield _holds("rank", f"all(t.ndim == {name}[0].ndim for t in {name})")
     for a, b in itertools.combinations(table.tensors()[:4], 2):
         yield from (
             _compare("rank", f"{a}.ndim", operator, f"{b}.ndim") for operator in ("==", "<", ">")
@@ -110,6 +119,7 @@ def _sizes(table: Table) -> Iterator[Condition]:
             _compare("size", f"{tensor}.shape[-2]", op, f"{tensor}.shape[-1]") for op in "<>"
         )
         yield _compare("size", f"{tensor}.numel()", "==", 1)
+        yield from (_compare("size", f"{tensor}.shape[{dim}]", "==", 1) for dim in table.dims())
         yield _compare("size", f"min({tensor}.shape, default=2)", "<=", 1)
         for size in terms.sizes(table, tensor):
             yield from (_compare("size", size, "==", n) for n in (0, 1))
@@ -191,7 +201,22 @@ def thresholds(table: Table, inside: Mask, outside: Mask) -> Iterator[tuple[Cond
         if len(below) >= 3 and below.max() >= 4:
             bound = _compare("bound", text, ">", int(below.max()))
             yield guarded(table, bound), range(below.max(), mine.min() + 1)
-        for step in (2, 4, 8, 16, 32, 64, 128):
+        for step in (256, 128, 64, 32, 16, 8, 4, 2):
             aligned = _compare("bound", f"{text} % {step}", "==", 0)
             if np.ptp(np.sign(mine % step)) == 0 and len(np.unique(mine)) >= 4:
                 yield guarded(table, aligned.negated() if mine[0] % step else aligned), range(0)
+
+
+def usual_rows(table: Table, observed: Mask) -> Mask:
+    """The calls that a model might make: not empty, in order, and with dtypes tied as observed."""
+    tests = [
+        f"{t}.dtype in (torch.float32, torch.float64, torch.bfloat16, torch.int64)"
+        for t in table.tensors()
+    ]
+    tests += [f"{t}.numel() > 0 and is_row_major({t})" for t in table.tensors()]
+    tests += [f"{a}.dtype == {b}.dtype" for a, b in itertools.combinations(table.tensors()[:4], 2)]
+    masks = [table.ints(text) != 0 for text in tests]
+    result: Mask = np.all(
+        [observed | True, *(mask for mask in masks if mask[observed].all())], axis=0
+    )
+    return result

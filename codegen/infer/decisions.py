@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codegen.infer.conditions import Condition, conditions, thresholds
+from codegen.infer.conditions import Condition, conditions, thresholds, usual_rows
 from codegen.infer.table import MISSING, Mask, Table
 
 MAX_CASES = 4
@@ -58,6 +58,7 @@ class Decider:
     def __init__(self, table: Table, kinds: tuple[str, ...], observed: Mask) -> None:
         self._table, self._kinds, self._observed = table, kinds, _bits(observed)
         self._conditions: list[Condition] | None = None
+        self._usual = _bits(usual_rows(table, observed))
 
     def decide(self, answers: Sequence[Answer], rows: Mask) -> Decision | None:
         """None if the observed calls themselves cannot be kept in the domain."""
@@ -65,6 +66,8 @@ class Decider:
         live, domain, gaps = _bits(rows), list[str](), list[range]()
         if not options:
             return None
+        if not live:
+            return Decision([(None, options[0][0])])
         unexplained = live
         for _, bits in options:
             unexplained &= ~bits
@@ -161,19 +164,15 @@ class Decider:
     def _exclusion(self, unexplained: int, live: int) -> _Test | None:
         """The condition that covers most of `unexplained` for the fewest good rows lost."""
         best: tuple[float, _Test] | None = None
-        total = unexplained.bit_count()
+        total, usual = unexplained.bit_count(), live & self._usual
         for test in self._with_pairs(unexplained, live):
-            covered = (test.bits & unexplained).bit_count()
+            covered, lost = (test.bits & unexplained).bit_count(), test.bits & ~unexplained
             if covered and not test.bits & self._observed:
-                lost = (test.bits & ~unexplained).bit_count() / live.bit_count()
+                cost = 0.05 + 0.3 * lost.bit_count() / live.bit_count()
+                cost += (lost & usual).bit_count() / max(usual.bit_count(), 1)
                 # A narrow condition around a few odd probes says little about the next one.
-                is_pair = len(test.parts) > 1
-                cost = (
-                    0.05
-                    + lost
-                    + is_pair * (0.04 + 1 / covered)
-                    + 0.03 * sum(p.kind in ("bound", "size") for p in test.parts)
-                )
+                cost += (len(test.parts) > 1) * (0.04 + 1 / covered)
+                cost += 0.05 * sum(part.kind in ("bound", "size") for part in test.parts)
                 score = (covered / total) ** 2 / cost
                 if best is None or score > best[0]:
                     best = (score, test)

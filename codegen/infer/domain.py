@@ -7,6 +7,7 @@ broke only that fact, and in `domain` otherwise.
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -22,29 +23,47 @@ _FEW = 3
 
 
 def state_domain(
-    table: Table, live: Mask, rejected: Sequence[Row], probed: bool
+    table: Table, accepted: Mask, limits: Sequence[str], rejected: Sequence[Row], probed: bool
 ) -> tuple[list[str], list[str]]:
-    """(`requires`, `domain`)."""
-    facts = _Facts(table, live, probed)
-    texts = list(dict.fromkeys(facts.all()))
-    functions = [table.function(text) for text in texts]
+    """(`requires`, `domain`). `limits` are conditions outside which the rule has no answer."""
+    live = np.all([accepted, *map(table.mask, limits)], axis=0)
+    texts = list(dict.fromkeys(_Facts(table, live, probed).all()))
+    true = [text for text in texts if table.mask(text)[accepted].all()]
+    functions = [table.function(text) for text in true]
     blamed = set[str]()
     for row in rejected:
         values = [function(row) for function in functions]
-        broken = [text for text, value in zip(texts, values) if value is False]
-        # A wrong rank or dtype breaks the facts that tie arguments together as well.
-        blamed.update(
-            broken[:1]
-            if len(broken) == 1 or UNDEFINED in values or (broken and "ndim" in broken[0])
-            else ()
+        broken = [text for text, value in zip(true, values) if value is False]
+        # A wrong rank breaks the facts that tie arguments together as well.
+        if len(broken) == 1 or (broken and "ndim" in broken[0]):
+            blamed.add(broken[0])
+    # A fact about a size or an optional needs the facts that make it defined to come first.
+    for text in texts:
+        is_premise = text.endswith(" is not None") or ".ndim" in text or text.startswith("len(")
+        if is_premise and text not in blamed:
+            later = texts[texts.index(text) + 1 :]
+            blamed -= {
+                t
+                for t in later
+                if set(table.names(t)) & set(table.names(text)) and ("[" in t or "None" in text)
+            }
+    stated = np.all([accepted, *map(table.mask, texts)], axis=0)
+    # A limit on one rank, dtype or flag has become one of the facts.
+    is_plain = re.compile(
+        r"(not )?\w+(\.ndim|\.dtype|\.numel\(\))?( \S+ [\w.]+| is not None)?"
+    ).fullmatch
+    needed = [
+        t
+        for t in limits
+        if not (
+            is_plain(t)
+            and table.mask(t)[stated].all()
+            and any(table.names(f) == table.names(t) for f in texts if f not in true)
         )
-    always = [text for text in texts if text.endswith(" is not None")]
-    requires = [text for text in texts if text in blamed]
-    if any(
-        name in table.names(text) for text in requires for name in (a.split()[0] for a in always)
-    ):
-        requires = [*always, *(text for text in requires if text not in always)]
-    return requires, [text for text in texts if text not in requires]
+    ]
+    return [t for t in texts if t in blamed], list(
+        dict.fromkeys([*(t for t in texts if t not in blamed), *needed])
+    )
 
 
 class _Facts:
@@ -129,7 +148,7 @@ class _Facts:
             if tie and len(seen) > 1:
                 yield tie
             elif seen and not set(PROBED_DTYPES) <= set(seen):
-                yield form.format(_one_of(f"{tensor}.dtype", "dtype", seen))
+                yield from map(form.format, _dtype_facts(f"{tensor}.dtype", seen))
             stated += [tensor] * (form == "{}" and not self.absent.get(tensor, np.zeros(1)).any())
 
     def values(self) -> Iterator[str]:
@@ -168,7 +187,9 @@ class _Facts:
 
     def sizes(self) -> Iterator[str]:
         tensors = [tensor for tensor, form in self.tensors() if form == "{}"]
-        distinct: list[str] = []
+        distinct = [
+            n for n in self.table.of_type("int") if n not in self.absent or not self.absent[n].any()
+        ]
         for tensor in tensors:
             whole = (
                 f"{tensor}.shape == {other}.shape"
@@ -212,6 +233,16 @@ class _Facts:
             ranks = self.across(f"{tensor}.ndim", form)
             if limit and ranks != [0] and (limit == tests[0] or set(ranks) - {0, 1}):
                 yield form.format(limit)
+
+
+def _dtype_facts(text: str, seen: Sequence[object]) -> list[str]:
+    """By what is left out, where that is shorter."""
+    missing = [dtype for dtype in PROBED_DTYPES if dtype not in seen]
+    no_complex = missing[-2:] == ["complex64", "complex128"]
+    rest = missing[: -2 if no_complex else None]
+    if len(rest) > 2:
+        return [_one_of(text, "dtype", seen)]
+    return [f"not {text}.is_complex"] * no_complex + [f"{text} != torch.{dtype}" for dtype in rest]
 
 
 def _one_of(text: str, kind: str, values: Sequence[object]) -> str:

@@ -12,9 +12,18 @@ from typing import Any
 
 from codegen.infer.mutations import MUTATIONS, PROBED_DTYPES, Site
 from codegen.observe import probes
-from codegen.observe.probes import Arguments, Fill, Outcome, Probe, Slot, Status, with_slots
+from codegen.observe.probes import (
+    Arguments,
+    Fill,
+    Outcome,
+    Probe,
+    Slot,
+    Status,
+    reshaped,
+    with_slots,
+)
 from codegen.spec import types
-from codegen.spec.metadata import TensorMeta
+from codegen.spec.metadata import TensorMeta, dense_strides
 from codegen.spec.schema import Schema
 
 Run = Callable[[Sequence[Probe]], Sequence[Outcome]]
@@ -77,6 +86,8 @@ class Explorer:
         if self._varies_ints:
             self._try_each_value(budget // 5)
         self.walk(budget // 3)
+        if self._varies_ints:
+            self._try_each_tensor(budget // 10)
         self._climb(budget // 4)
         self.walk(end - len(self.outcomes))
 
@@ -100,11 +111,11 @@ class Explorer:
                 if batch[probe] >= 0 and outcome.status in (Status.CRASHED, Status.HUNG):
                     self._weights[batch[probe]] *= 0.8
 
-    def around(self, numbers: Collection[int], count: int) -> None:
+    def around(self, numbers: Collection[int], count: int, near: Sequence[Probe] = ()) -> None:
         """Sets each size and int to each of `numbers`, where a rule may change its mind."""
         batch = [
             base._replace(arguments=with_slots(base.arguments, dict.fromkeys(group, value)))
-            for base in self._bases()
+            for base in (*self._bases(), *self._rng.sample(near, min(len(near), 6)))
             for group in self._groups(base.arguments)
             for value in sorted({n + d for n in numbers for d in (0, -n % self._step(group))})
         ]
@@ -142,6 +153,7 @@ class Explorer:
             self._failures[outcome.status] += 1
             for fact in _facts(probe) - self._accepted_facts:
                 self._fatal_facts[fact] += 3 if outcome.status is Status.HUNG else 1
+                self._fatal_facts[fact[:2]] += outcome.status is Status.HUNG
         if not outcome.ok:
             return
         arguments = probe.arguments
@@ -158,12 +170,14 @@ class Explorer:
                 self._pools[not plain].setdefault(_outline(arguments), []).append(probe)
 
     def _is_fatal(self, probe: Probe) -> bool:
-        """Whether it has a trait that has only ever killed the worker."""
+        """Whether it has a trait that has only ever killed the worker, or is of a kind that hangs it."""
         if not self._fatal_facts:
             return False
         patience = 1 if self._failures[Status.CRASHED] > _MAX_CRASHES else 3
         unproven = _facts(probe) - self._accepted_facts
-        return any(self._fatal_facts[fact] >= patience for fact in unproven)
+        return any(
+            self._fatal_facts[f] >= patience or self._fatal_facts[f[:2]] >= 2 for f in unproven
+        )
 
     def _is_worth_running(self, probe: Probe, room: int) -> bool:
         if probe in self.outcomes or probes.elements(probe.arguments) > room:
@@ -276,6 +290,42 @@ class Explorer:
         found = {v for p in self.accepted for v in p.arguments if isinstance(v, str)}
         self._words = [word for word in self._words if word in found]
 
+    def _try_each_tensor(self, count: int) -> None:
+        """Each tensor with gaps, transposed and at higher ranks, on a call that has it."""
+        owners: dict[int, Probe] = {}
+        for probe in (*self._seeds, *(p for members in self._pools[0].values() for p in members)):
+            for (position, _), tensor in self._site(probe.arguments).tensors.items():
+                if min(tensor.shape, default=0) > 1:
+                    owners.setdefault(position, probe)
+        batch = []
+        for position, probe in owners.items():
+            tensors = self._site(probe.arguments).tensors
+            mine = {at: t for at, t in tensors.items() if at[0] == position}
+            changes = [
+                {
+                    at: t._replace(strides=tuple(2 * step for step in t.strides))
+                    for at, t in mine.items()
+                },
+                {
+                    at: t._replace(strides=dense_strides(t.shape, range(t.ndim)[::-1]))
+                    for at, t in mine.items()
+                },
+            ]
+            for group, ones in itertools.product((mine, tensors), ((1,), (1, 1), (1, 1, 1))):
+                changes.append({at: reshaped(t, (*ones, *t.shape)) for at, t in group.items()})
+                changes.append({at: reshaped(t, (*t.shape, *ones)) for at, t in group.items()})
+            like = next(iter(mine.values())).dtype
+            alike = {at: t for at, t in tensors.items() if t.dtype == like}
+            changes += [{at: t._replace(dtype=d) for at, t in alike.items()} for d in PROBED_DTYPES]
+            batch += [
+                probe._replace(arguments=probes.with_leaves(probe.arguments, c)) for c in changes
+            ]
+        self.run(
+            [probe for probe in dict.fromkeys(batch) if self._is_worth_running(probe, self._limit)][
+                :count
+            ]
+        )
+
     def _bases(self) -> list[Probe]:
         """Small calls with distinct sizes above 1: one per observed outline, then other flags."""
 
@@ -331,18 +381,19 @@ def _outline(arguments: Arguments) -> tuple[Any, ...]:
 
 
 def _facts(probe: Probe) -> set[tuple[Any, ...]]:
-    facts: set[tuple[Any, ...]] = {("fill", probe.fill)}
-    for position, _, value in probes.leaves(probe.arguments):
+    """A call's traits, each as (where, which kind, value)."""
+    facts: set[tuple[Any, ...]] = {(-1, "fill", probe.fill)}
+    for at, _, value in probes.leaves(probe.arguments):
         if type(value) is TensorMeta:
             shape = value.shape
             facts |= {
-                (position, "rank", len(shape)),
-                (position, value.dtype),
-                (position, "empty", 0 in shape),
+                (at, "rank", len(shape)),
+                (at, "dtype", value.dtype),
+                (at, "empty", 0 in shape),
             }
-            facts |= {(position, dim, "odd", size % 2) for dim, size in enumerate(shape)}
+            facts |= {(at, dim, math.gcd(size, 64)) for dim, size in enumerate(shape)}
         elif type(value) is int:
-            facts.add((position, "sign", (value > 0) - (value < 0)))
+            facts.add((at, "sign", (value > 0) - (value < 0)))
         elif type(value) is not float:
-            facts.add((position, "is", value))
+            facts.add((at, "value", value))
     return facts

@@ -206,14 +206,23 @@ class Fitter:
             answers.append(Answer(text, holds))
             if holds[rows].all():
                 return Choice([(None, text)])
-        for tensor in self.table.tensors()[:2]:
-            pairs = zip(metas, self.table.column(f"{tensor}.stride()"))
+        given = [f"{tensor}.stride()" for tensor in self.table.tensors()[:2]]
+        for text in (*given, *self.table.of_type("int[]")):
+            pairs = zip(metas, self.table.column(text))
             holds = _mask(is_list(s) and len(s) == m.ndim and m.has_strides(s) for m, s in pairs)
-            answers.append(Answer(f"{tensor}.stride()", holds))
+            answers.append(Answer(text, holds))
         gapped = rows & ~np.any([answer.holds for answer in answers], axis=0)
         if (gapped & self.observed).any():
             answers += self._computed_strides(metas, rows, int(np.argmax(gapped & self.observed)))
-        return self._decide(part, _undominated(answers, rows), rows, conditions.STRIDES)
+        answers = _undominated(answers, rows)
+        # A branch on a size guards every call. It is not worth that if only odd layouts need it.
+        in_order = [self.table.ints(f"is_row_major({t})") != 0 for t in self.table.tensors()]
+        ordinary = rows & (np.all([rows, *in_order], axis=0) | self.observed)
+        plain = Decider(self.table, conditions.LAYOUT, self.observed).decide(answers, ordinary)
+        is_enough = plain is not None and not plain.domain
+        return self._decide(
+            part, answers, rows, conditions.LAYOUT + ("size", "dtype") * (not is_enough)
+        )
 
     def _orders(
         self, metas: Sequence[TensorMeta], odd: Mask

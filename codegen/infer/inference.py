@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from codegen.infer import terms
+from codegen.infer.conditions import literal
 from codegen.infer.domain import state_domain
 from codegen.infer.explorer import Explorer, Run
 from codegen.infer.fitting import Findings, Fitter, Unexplained
 from codegen.infer.judge import Judge, Verdict
+from codegen.infer.mutations import FLOATS
 from codegen.infer.rendering import render
 from codegen.infer.table import Mask, Table
 from codegen.observe.probes import Fill, Outcome, Probe, Status
@@ -71,8 +73,9 @@ def _refined(evidence: _Evidence, explorer: Explorer, run: Run, step: int) -> En
             entry, findings = evidence.fit(cautious=True)
         known = len(explorer.outcomes)
         judge = Judge(entry)
-        explorer.around(_boundaries(entry, findings), step // 2)
-        explorer.walk(step // 2, near=doubts + evidence.rare(entry))
+        near = doubts + evidence.rare(entry)
+        explorer.around(_boundaries(entry, findings), step // 2, near)
+        explorer.walk(step // 2, near)
         explorer.walk(step // 2)
         explorer.finish()
         fresh = [(p, o) for p, o in list(explorer.outcomes.items())[known:] if o.ok]
@@ -95,6 +98,7 @@ def _boundaries(entry: Entry, findings: Findings) -> set[int]:
     numbers = {
         m * n + d for n in constants if 3 < n < 100_000 for m in (1, 2, 3) for d in (-1, 0, 1)
     }
+    numbers |= {n // 2 for n in constants if n > 7}
     for gap in findings.gaps:
         numbers |= {
             *gap[:: max(1, len(gap) // 12)],
@@ -184,12 +188,11 @@ class _Evidence:
             for p in raised
             if p.fill is Fill.OBSERVED
         ]
-        requires, domain = state_domain(self._table, live, rejected[:600], self._probed)
-        extra = [
-            text for text in dict.fromkeys(findings.domain) if text not in (*requires, *domain)
-        ]
+        requires, domain = state_domain(
+            self._table, live, findings.domain, rejected[:600], self._probed
+        )
         return replace(
-            entry, requires=tuple(requires), domain=(*domain, *extra), probes=int(live.sum())
+            entry, requires=tuple(requires), domain=tuple(domain), probes=int(live.sum())
         )
 
     def _like_observed(self, observed: Mask) -> Iterator[str]:
@@ -208,12 +211,17 @@ class _Evidence:
                 tests = (
                     f"{name}.ndim {rank}",
                     f"{name}.numel() > 0",
-                    f"{name}.is_contiguous()",
-                    f"{name}.dtype == torch.{values[0].dtype}",
+                    f"is_row_major({name})",
+                    f"{name}.dtype in ({', '.join(f'torch.{d}' for d in dict.fromkeys((values[0].dtype, *FLOATS * (values[0].dtype in FLOATS))))},)",
                 )
                 candidates += [present + test for test in tests]
             elif values and type.base in ("bool", "str") and type.kind != "list":
-                candidates.append(f"{present}{name} == {values[0]!r}")
+                test = (
+                    f"{name} == {literal('str', values[0])}"
+                    if type.base == "str"
+                    else "not " * (not values[0]) + name
+                )
+                candidates.append(present + test)
             elif values and str(type).rstrip("?") == "int":
                 candidates.append(f"{present}{name} > 0")
         return (

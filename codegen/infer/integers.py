@@ -9,10 +9,11 @@ import numpy as np
 
 from codegen.infer import terms
 from codegen.infer.arithmetic import find_formula
-from codegen.infer.formula import Formula, combine, compute
+from codegen.infer.formula import ATOM, Formula, combine, compute
 from codegen.infer.table import MISSING, Ints, Table
 
 _MAX_VARIABLES = 9
+_MAX_FAILURES = 24
 
 
 class Integers:
@@ -20,6 +21,8 @@ class Integers:
         self._table = table
         self._basic, self._composite = list(terms.basic(table)), list(terms.composite(table))
         self._answers: dict[bytes, str | None] = {}
+        #: Sizes that were found before. One result's size is often made from another's.
+        self._learned: list[str] = []
 
     def find(self, rows: Ints, target: Ints, deep: bool) -> str | None:
         """Text that equals `target` on `rows`. Only if `deep` may it be more than a term."""
@@ -32,8 +35,12 @@ class Integers:
             return None
         key = rows.tobytes() + target.tobytes()
         if key not in self._answers:
-            formula = self._search(rows, target)
+            # Failures are the slow searches, and an op that has had many will have more.
+            is_hopeless = sum(answer is None for answer in self._answers.values()) >= _MAX_FAILURES
+            formula = None if is_hopeless else self._search(rows, target)
             self._answers[key] = formula.text if formula else None
+            if formula and len(set(self._table.names(formula.text))) > 1:
+                self._learned.append(formula.at(ATOM))
         return self._answers[key]
 
     def _defined(self, texts: Iterable[str], rows: Ints) -> list[Formula]:
@@ -46,28 +53,43 @@ class Integers:
 
     def _search(self, rows: Ints, target: Ints) -> Formula | None:
         every = self._defined([*self._basic, *self._composite], rows)
+        if not every:
+            return None
+        _, unlike = np.unique(_keys([target, *(v.values for v in every)]), return_index=True)
         if not _determines(every, target):
             scaled = self._defined(terms.scaled(self._table), rows)
-            return find_formula(scaled, target, depth=2) if 0 < len(scaled) < 40 else None
+            found = find_formula(scaled, target, depth=2) if 0 < len(scaled) < 40 else None
+            return found or self._special(rows[unlike], target[unlike])
         needed = list(every)
         for variable in reversed(every):
             rest = [v for v in needed if v is not variable]
             needed = rest if _determines(rest, target) else needed
+        if len(needed) > 2 and (special := self._special(rows[unlike], target[unlike])):
+            return special
         # A term that the needed ones decide, such as their product, may make a shorter rule.
-        implied = [
-            v for v in every if not any(v is n for n in needed) and _determines(needed, v.values)
-        ]
-        named = [v for v in implied if v.text in self._table.named]
-        variables = [*named, *needed, *(v for v in implied if v.text not in self._table.named)]
+        others = [v for v in every if not any(v is n for n in needed)]
+        implied = [v for v in others if _determines(needed, v.values)]
+        known = [v for v in self._defined(self._learned, rows) if _determines(needed, v.values)]
+        known += [v for v in implied if v.text in self._table.named]
+        variables = [*known, *needed, *(v for v in implied if v.text not in self._table.named)]
         variables = variables[:_MAX_VARIABLES]
         _, firsts = np.unique(_keys([v.values for v in (*variables, *needed)]), return_index=True)
         distinct = [v._replace(values=v.values[firsts]) for v in variables]
-        if len(needed) > 2 and (window := self._window(rows[firsts], target[firsts])):
-            return window
-        if found := find_formula(distinct, target[firsts]):
+        if found := find_formula(distinct, target[firsts], depth=int(len(needed) > 5)):
             return found
         scaled = self._defined(terms.scaled(self._table), rows)
         return next((v for v in scaled if np.array_equal(v.values, target)), None)
+
+    def _special(self, rows: Ints, target: Ints) -> Formula | None:
+        """Formulas of too many variables to enumerate."""
+        for text in terms.sliced(self._table):
+            function = self._table.function(text)
+            if all(
+                function(self._table.rows[row]) == n
+                for row, n in zip(rows.tolist(), target.tolist())
+            ):
+                return Formula(text, target)
+        return self._window(rows, target)
 
     def _window(self, rows: Ints, target: Ints) -> Formula | None:
         """A count of window positions, or the product of two."""
@@ -93,7 +115,7 @@ class Integers:
             sources = [*lists, *(f"({b} or {a})" for a, b in zip(lists, lists[1:2]))]
             texts = [f"{source}[{index.format(source.strip('()'))}]" for source in sources] + ints
             texts += [f"{t}.shape[{d}]" for t in others[:1] for d in ((2, -1) if index else (-1,))]
-            options = self._defined(texts, rows)[:7]
+            options = self._defined(texts, rows)[:6]
             for count, size, flag in itertools.product((2, 3, 4), sizes, (None, *flags)):
                 for chosen in itertools.permutations(options, count):
                     parts = [size, *chosen]
@@ -109,7 +131,7 @@ class Integers:
 def _positions(parts: Sequence[Formula], flag: Formula | None, rows: Ints | slice) -> Ints:
     """The `windows` built-in on whole columns, with a large prime where it is not positive."""
     size, kernel, stride, *rest = (part.values[rows] for part in parts)
-    padding, dilation = [*rest, *(size * 0, size * 0 + 1)[len(rest) :]]
+    padding, dilation = rest[0] if rest else 0, rest[1] if rest[1:] else 1
     room, stride = size + 2 * padding - dilation * (kernel - 1) - 1, np.maximum(stride, 1)
     count = room // stride + 1
     if flag is not None:

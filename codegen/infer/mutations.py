@@ -211,18 +211,15 @@ def _rank(site: Site) -> Arguments:
 
 
 def _scalars(site: Site) -> Arguments:
-    shape = site.rng.choice(((), (), (1,), (3,), (0,)))
+    """The least calls: scalars and single elements, with the only dims that those have."""
+    rng = site.rng
+    shapes = rng.choice((((),), ((),), ((), (1,)), ((), (1,)), ((1,),), ((3,),), ((0,),)))
+    chosen = site.tensors if len(shapes) > 1 else site.some_tensors()
     changes: dict[tuple[int, int], Any] = {
-        at: reshaped(site.tensors[at], shape) for at in site.some_tensors()
+        at: reshaped(site.tensors[at], rng.choice(shapes)) for at in chosen
     }
-    for position in site.of_type("int", "int[]"):
-        options: Any = (
-            (0, -1, 1)
-            if site.types[position].base == str(site.types[position]).rstrip("?")
-            else ((), (0,), (-1,))
-        )
-        if site.rng.random() < 0.7:
-            changes[position, -1] = site.rng.choice(options)
+    for name, options in (("int", (0, 0, -1, 1)), ("int[]", ((), (0,), (-1,)))):
+        changes |= {(i, -1): rng.choice(options) for i in site.of_type(name) if rng.random() < 0.6}
     return with_leaves(site.arguments, changes)
 
 
@@ -266,7 +263,7 @@ def _any_list(site: Site, old: tuple[int, ...]) -> tuple[int, ...]:
         (
             *(tuple(dims), tuple(dims[: rng.randint(1, max(rank, 1))]), (), small),
             *(old[:1], old[1:], (*old, rng.randint(1, 4)), old * rng.randint(2, 3)),
-            *(small[:1] * len(old), _borrowed_shape(site)),
+            *(small[:1] * len(old), _borrowed_shape(site), (*old, *old[-2:]), old[:-2]),
         )
     )[:8]
 
@@ -344,6 +341,11 @@ def _value_of(*names: str) -> Callable[[Site], Arguments]:
 def _optional(site: Site) -> Arguments:
     types = enumerate(site.types)
     optionals = [i for i, type in types if type.kind == "optional" and i not in site.frozen]
+    items = [
+        (a, i) for a, i, _ in probes.leaves(site.arguments) if str(site.types[a]) == "Tensor?[]"
+    ]
+    if items and (not optionals or site.rng.random() < 0.5):
+        return with_leaves(site.arguments, {site.rng.choice(items): None})
     first = site.rng.choice(optionals)
     absent = site.arguments[first] is None
     value = _any_value(site, site.types[first], None) if absent else None
@@ -412,7 +414,7 @@ MUTATIONS = (
     Mutation("edge", 1, _degenerate(1)),
     Mutation("edge", 1.5, _degenerate(0)),
     Mutation("rank", 4, _rank),
-    Mutation("rank", 1, _scalars),
+    Mutation("rank", 1.5, _scalars),
     Mutation("rank", 1, _other_shape),
     Mutation("int", 4, _ints),
     Mutation("int", 2.5, _int_list),

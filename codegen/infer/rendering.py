@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -26,16 +28,41 @@ def render(entry: Entry, scope: Scope, rules: Sequence[Any], dynamic: Mapping[st
     is_short = len(whens) == 2 and all(len(r.cases) == 1 for r in _tensor_parts(rules))
     if len(whens) == 1 or is_short or any(isinstance(r, ListRule) and r.loop for r in rules):
         returns = tuple(writer.value(rule, scope) for rule in rules)
-        return entry.with_rule(writer.let, [(None, returns)])
+        return _with_shared_sizes(entry.with_rule(writer.let, [(None, returns)]), scope)
     cases: list[tuple[str | None, tuple[str, ...]]] = []
     for index, when in enumerate(whens):
         picked = [_pick(rule, index) for rule in rules]
         when = _narrowed(when, repr(picked), scope)
         inner = scope.assuming(Syntax.parse(when).node, True) if when else scope
-        writer.names_parts = False
+
         cases.append((when, tuple(writer.value(rule, inner) for rule in picked)))
         scope = scope.assuming(Syntax.parse(when).node, False) if when else scope
     return entry.with_rule(writer.let, cases)
+
+
+def _with_shared_sizes(entry: Entry, scope: Scope) -> Entry:
+    """A long size that stands twice gets a name."""
+    texts = [*entry.let.values(), *entry.cases[0][1]]
+    parts = (
+        n for text in texts for n in ast.walk(Syntax.parse(text).node) if isinstance(n, ast.BinOp)
+    )
+    repeated = [text for text, count in Counter(map(ast.unparse, parts)).items() if count > 1]
+    size = max(repeated, key=len, default="")
+    known = {*scope.names, *entry.let}
+    if (
+        len(size) < _LONG
+        or "size" in known
+        or _unproven(size, scope)
+        or not set(Syntax.parse(size).names()) <= known
+    ):
+        return entry
+
+    def shortened(text: str) -> str:
+        whole = re.escape(size)
+        return re.sub(rf"((?<=\()|(?<=, ))(\({whole}\)|{whole})(?=[,)])", "size", text)
+
+    let = {"size": size, **{name: shortened(text) for name, text in entry.let.items()}}
+    return entry.with_rule(let, [(None, tuple(map(shortened, entry.cases[0][1])))])
 
 
 def _parts(rule: Any) -> Sequence[Any]:

@@ -29,6 +29,9 @@ def _wholes(table: Table) -> Iterator[str]:
     groups = [*itertools.combinations(tensors[:4], 2), *([tensors] if len(tensors) > 2 else [])]
     for group, part in itertools.product(groups, ("", "[:-2]", "[:-1]")):
         yield f"torch.broadcast_shapes({', '.join(f'{t}.shape{part}' for t in group)})"
+    for name in table.of_type("Tensor[]", "Tensor?[]"):
+        present = " if t is not None" * ("?" in str(table.arguments[name].item))
+        yield f"torch.broadcast_shapes([t.shape for t in {name}{present}])"
     for tensor in tensors[:3]:
         shape = f"{tensor}.shape"
         reduced = [*dims, *lists, *(f"{name} or range({tensor}.ndim)" for name in lists)]
@@ -40,7 +43,13 @@ def _wholes(table: Table) -> Iterator[str]:
         reduced += [f"({a}, {b})" for a, b in itertools.combinations(dims, 2)]
         for which, keep in itertools.product(reduced, ("", *(f", {f}" for f in flags), ", True")):
             yield f"reduce_dims({shape}, {which}{keep})"
-        yield from (f"permute_dims({shape}, {name})" for name in lists)
+        for name, function in itertools.product(
+            lists, ("permute_dims", "pad_sizes", "view_shape", "expand_shape")
+        ):
+            yield f"{function}({shape}, {name})"
+        yield f"[n for n in {shape} if n != 1]"
+        for name in lists:
+            yield f"reduce_dims({shape}, [d for d in {name} if size_at({shape}, d) == 1])"
         yield from (f"swap_dims({shape}, {a}, {b})" for a, b in itertools.combinations(dims, 2))
         yield from (f"swap_dims({shape}, {a}, {b})" for a, b in ((-2, -1), (0, 1), (1, 2)))
         yield from (f"{shape}[::-1]", f"(1,) * {tensor}.ndim")
@@ -72,7 +81,16 @@ def _itemwise(table: Table) -> Iterator[str]:
     for name in table.of_type("Tensor[]"):
         for size in ("t.shape[0]", "t.numel()", "t.numel() - 1"):
             yield f"[{size} for t in {name}]"
-    for tensor, name in itertools.product(table.tensors()[:1], table.of_type("int[]")):
+    lists = list(table.of_type("int[]"))
+    for (image, kernel), names in itertools.product(
+        itertools.permutations(table.tensors()[:2], 2), zip(lists, lists[1:], lists[2:])
+    ):
+        # One number in a list serves every dim.
+        sources = ", ".join(
+            [f"{image}.shape[2:]", f"{kernel}.shape[2:]", *(f"{name} * 3" for name in names)]
+        )
+        yield f"[windows(n, k, s, p, d) for n, k, s, p, d in zip({sources})]"
+    for tensor, name in itertools.product(table.tensors()[:1], lists):
         for shape in (f"pad_dims({tensor}.shape, len({name}))", f"{tensor}.shape[2:]"):
             for size in (
                 "n * k",

@@ -1,5 +1,6 @@
 """The integers that a size may be built from."""
 
+import itertools
 from collections.abc import Iterator
 
 from codegen.infer.table import Table
@@ -65,3 +66,12 @@ def scaled(table: Table) -> Iterator[str]:
         for tensor in table.tensors()[:2]:
             for size in (*sizes(table, tensor), f"{tensor}.numel()"):
                 yield from (f"math.{how}({size} * {factor})" for how in ("floor", "ceil"))
+
+
+def sliced(table: Table) -> Iterator[str]:
+    """The length of a Python slice whose bounds are consecutive arguments."""
+    ints = list(table.of_type("int"))
+    for tensor, dim in itertools.product(table.tensors()[:1], ints):
+        bounds = ints[ints.index(dim) + 1 :]
+        if len(bounds) >= 2:
+            yield f"slice_size({tensor}.shape[{dim}], {', '.join(bounds[:3])})"

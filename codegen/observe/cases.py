@@ -22,7 +22,8 @@ from codegen.files.errors import FakegenError
 from codegen.files.resources import PACKAGE
 from codegen.files.source import Location, Source
 from codegen.observe import private, stacks
-from codegen.observe.export_case import ExportCase, SupportLevel, as_module, own_docstring
+from codegen.observe.export_case import ExportCase, as_module, own_docstring
+from codegen.observe.support import SupportLevel
 
 EXAMPLES = PACKAGE / "gallery" / "examples"
 
@@ -105,7 +106,10 @@ def find_case(name: str) -> Path:
     )
 
 
-def load_subject(name: str, case_name: str | None = None) -> Subject:
+def load_subject(name: str, case_name: str | None = None, seed: int | None = None) -> Subject:
+    """The file's own case, or the one of its cases that has `case_name`."""
+    if seed is not None:
+        torch.manual_seed(seed)
     module, cases = load_cases(find_case(name), is_exhibit=False)
     return subject_of(next(c for c in cases if case_name in (None, c.name)), module)
 

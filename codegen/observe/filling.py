@@ -174,7 +174,8 @@ class Filler:
         limits = [
             n for slot, n in now.items() if slot in role.below or (moved and slot[:2] in owners)
         ]
-        return max(min(limits), 1) if limits else 0
+        has_scalar = owners - {slot[:2] for slot in now}
+        return 1 if has_scalar and moved else max(min(limits), 1) if limits else 0
 
 
 def _array_of(tensor: torch.Tensor) -> Array:

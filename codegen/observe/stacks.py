@@ -53,7 +53,8 @@ def live_frames() -> list[FrameType]:
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_code.co_name == "run_users_code":
             break
-        if not is_machinery(frame.f_code.co_filename):
+        is_sympys = (frame.f_code.co_filename, frame.f_code.co_name) == ("<string>", "<lambda>")
+        if not is_machinery(frame.f_code.co_filename) and not is_sympys:
             frames.append(frame)
     return frames
 

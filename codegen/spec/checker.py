@@ -367,6 +367,8 @@ class _Checker:
         match value.type.kind:
             case "bool":
                 return value
+            case "dtype" | "device" | "memory_format":
+                return Literal(BOOL, True)
             case "int" | "float":
                 return apply("!=", value, Literal(INT, 0))
             case "str":
@@ -394,6 +396,9 @@ class _Checker:
             test = self.truth(node, self.repeatable(node, value))
             present = apply("to value", value) if value.type.kind == "optional" else value
             branches = (result, value) if is_and else (present, result)
+            if test == Literal(BOOL, True):
+                result = branches[0]
+                continue
             result = self.bounded(node, self.conditional(node, test, *branches))
         return result
 

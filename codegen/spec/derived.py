@@ -84,6 +84,34 @@ DERIVED = (
         returns="(1,) * (ndim - len(shape)) + shape",
     ),
     Builtin(
+        "pad_sizes(shape: SymInt[], padding: SymInt[]) -> int[]",
+        "`shape` after `torch.nn.functional.pad`: a pair of amounts per dim, from the last.",
+        requires=("len(padding) % 2 == 0", "len(padding) <= 2 * len(shape)"),
+        returns="reversed([n + sum(padding[2 * d : 2 * d + 2]) for d, n in enumerate(reversed(shape))])",
+    ),
+    Builtin(
+        "view_shape(shape: SymInt[], sizes: SymInt[]) -> int[]",
+        "`sizes`, with a -1 worked out as `view` does.",
+        let={"given": "prod(abs(n) for n in sizes)"},
+        returns="[prod(shape) // given if n == -1 else n for n in sizes]",
+    ),
+    Builtin(
+        "expand_shape(shape: SymInt[], sizes: SymInt[]) -> int[]",
+        "`sizes`, with each -1 worked out as `expand` does.",
+        requires=("len(sizes) >= len(shape)",),
+        returns="[old if n == -1 else n for old, n in zip(pad_dims(shape, len(sizes)), sizes)]",
+    ),
+    Builtin(
+        "slice_size(size: SymInt, start: SymInt? = None, stop: SymInt? = None, step: SymInt = 1) -> int",
+        "The length of `[start:stop:step]` of `size` items.",
+        requires=("step > 0",),
+        let={
+            "first": "0 if start is None else max(start + size, 0) if start < 0 else start",
+            "last": "size if stop is None else stop + size if stop < 0 else min(stop, size)",
+        },
+        returns="ceil_div(max(last - first, 0), step)",
+    ),
+    Builtin(
         "dense_strides(shape: SymInt[], order: int[]) -> int[]",
         "The strides of a tensor with no gaps whose dims lie in `order`, outermost first.",
         let={"dims": "permute_dims(range(len(shape)), order)"},

@@ -107,6 +107,8 @@ def _differences(wanted: Any, found: Any) -> Iterator[str]:
             yield f"has {len(found)} items, but the rule says {len(wanted)}"
         for pair in zip(wanted, found):
             yield from _differences(*pair)
+    elif found is None and not isinstance(wanted, (Tensor, list, tuple)):
+        return  # the program has no node for a number that tracing knew
     elif describe(wanted) != describe(found):
         yield f"is {describe(found)}, but the rule says {describe(wanted)}"
     elif isinstance(found, Tensor):

@@ -70,7 +70,9 @@ GRAMMAR = {
         "tuple(x.shape); tuple(y.size()); (n, 2)",
         """(*<shape>, <positive>); tuple(reversed(<shape>)); replace_dim(<shape>, <dim>, <positive>);
         insert_dim(<shape>, <dim>, <positive>); swap_dims(<shape>, <dim>, <dim>);
-        insert_dims(<shape>, (0, -1), <positive>);
+        insert_dims(<shape>, (0, -1), <positive>); pad_sizes((2, *<shape>), (<positive>, 1));
+        view_shape((2, *<shape>), (2, -1)); expand_shape(x.shape, (<positive>, *(-1,) * x.ndim));
+        (slice_size(<positive>, <int>, <int>, <positive>), slice_size(<positive>, None, -1));
         pad_dims(<shape>, <int> % 5); reduce_dims(<shape>, (<dim>,), True); tuple(<tensor>.shape);
         permute_dims(x.shape, tuple(range(x.ndim))[::-1]); (<shape> if <flag> else <shape>);
         tuple(torch.broadcast_shapes(<shape>, (1,), (n, 1, 1, 1, 1, 1, 1)))""",

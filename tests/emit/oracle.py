@@ -62,6 +62,10 @@ def _is_row_major(x):
 
 NAMES = {
     "insert_dims": _insert_dims,
+    "pad_sizes": lambda shape, pad: tuple(torch.nn.functional.pad(_meta(shape), pad).shape),
+    "view_shape": lambda shape, sizes: tuple(_meta(shape).view(sizes).shape),
+    "expand_shape": lambda shape, sizes: tuple(_meta(shape).expand(sizes).shape),
+    "slice_size": lambda size, *bounds: len(range(size)[slice(*bounds)]),
     "is_row_major": _is_row_major,
     "is_dense": lambda x: x.permute(x.dim_order()).is_contiguous(),
     "shared_order": lambda tensors: functools.reduce(torch.mul, tensors).dim_order(),

@@ -1,0 +1,68 @@
+"""Twins and guards in C++, for a process that has no Python."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from codegen.emit import cpp
+from codegen.emit.plan import Plan
+from codegen.files.escaping import cpp_comment, cpp_string
+from codegen.files.manager import FileManager
+
+
+@dataclass(frozen=True)
+class Shim:
+    identifier: str
+    rule: str
+    registrations: Sequence[str] = ()
+
+
+def write_sources(files: FileManager, plans: Sequence[Plan], name: str, shards: int) -> None:
+    base = {"namespace": cpp.namespace(name)}
+    files.write_sharded(
+        "cpp/deploy/Shims.cpp",
+        [plan for plan in plans if plan.wrap or plan.guard],
+        key_fn=lambda plan: plan.op.name,
+        env_callable=lambda plan: {"shims": [_shim(plan)]},
+        num_shards=shards,
+        sharded_keys=("shims",),
+        base_env=base,
+        template="cpp/deploy/Shims.cpp.jinja",
+    )
+    for filename in ("Deploy.h", "Deploy.cpp"):
+        files.write_with_template(
+            f"cpp/deploy/{filename}", f"cpp/deploy/{filename}.jinja", base.copy
+        )
+
+
+def _shim(plan: Plan) -> Shim:
+    op, twin = plan.op, f"fakegen::{plan.identifier}"
+    heading = f"// {cpp_comment(str(op.schema))}"
+    if plan.wrap and plan.wrap.function:
+        return Shim(plan.identifier, f"{heading}\n// It needs Python: it is a Python function.")
+    left_out, registrations = _list(plan.returned_arguments), []
+    if plan.wrap:
+        fields = (cpp_string(twin + plan.twin_signature), cpp_string(op.name), left_out)
+        registrations.append(_struct("Twin", *fields, str(plan.replays_random).lower()))
+    if not plan.guard:
+        return Shim(plan.identifier, heading, registrations)
+    if op.python and not op.has_rule:
+        note = "// Its guard needs Python: its rule is a Python function."
+        return Shim(plan.identifier, f"{heading}\n{note}", registrations)
+    schemas = [f"{twin}__check_arguments({plan.guard_arguments}) -> ()"]
+    if plan.checks_results:
+        parameters = ", ".join(filter(None, (plan.guard_arguments, plan.guard_results)))
+        schemas.append(f"{twin}__check_results({parameters}) -> ()")
+    names = (cpp_string(op.name), cpp_string(twin if plan.wrap else op.name))
+    rest = f"{plan.identifier}, {_list(plan.guarded_positions)}, {left_out}"
+    registrations += [_struct("Guard", cpp_string(schema), *names, rest) for schema in schemas]
+    return Shim(plan.identifier, cpp.function(plan, op.body), registrations)
+
+
+def _list(numbers: Iterable[int]) -> str:
+    return f"{{{', '.join(map(str, numbers))}}}"
+
+
+def _struct(name: str, first: str, *rest: str) -> str:
+    return f"{name}{{{first},\n{' ' * (len(name) + 9)}{', '.join(rest)}}}"

@@ -1,0 +1,1 @@
+"""The bundled examples, and the docs that are made from them."""

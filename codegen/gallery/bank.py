@@ -1,0 +1,73 @@
+"""The cases in a folder. Each file is loaded in a process of its own."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from codegen.files.errors import FakegenError
+from codegen.observe import isolation, private
+from codegen.observe.cases import EXAMPLES, load_cases
+from codegen.observe.isolation import Died
+from codegen.observe.support import SupportLevel, check_tag
+
+_LOAD_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A case without its model. `error` is set if its file did not load."""
+
+    name: str
+    path: Path
+    description: str = ""
+    tags: tuple[str, ...] = ()
+    level: SupportLevel = SupportLevel.NOT_SUPPORTED_YET
+    rewrites: tuple[Listing, ...] = ()
+    error: str = ""
+
+    def has_tag(self, tag: str) -> bool:
+        """A tag takes in the tags below it."""
+        return any(f"{own}.".startswith(f"{tag}.") for own in self.tags)
+
+
+def listings(
+    folders: Sequence[Path] = (), tags: Collection[str] = (), levels: Collection[SupportLevel] = ()
+) -> list[Listing]:
+    """By name; of the bundled examples if there are no `folders`. A case must have all `tags`."""
+    for tag in tags:
+        check_tag(tag)
+    paths = []
+    for folder in folders or [EXAMPLES]:
+        found = sorted(p for p in folder.rglob("*.py") if not p.name.startswith(("_", ".")))
+        if not found:
+            raise FakegenError(f"there is no case file in {folder}")
+        paths += found
+    private.preload()
+    named: dict[str, Listing] = {}
+    cases = sorted(isolation.in_parallel(_listing, paths), key=lambda case: (case.name, case.path))
+    for case in (each for main in cases for each in (main, *main.rewrites)):
+        if (first := named.setdefault(case.name, case)) is not case:
+            raise FakegenError(
+                f"conflict: {first.path} and {case.path} both have a case `{case.name}`"
+            )
+    return [c for c in cases if all(map(c.has_tag, tags)) and (not levels or c.level in levels)]
+
+
+def _listing(path: Path) -> Listing:
+    def load() -> Iterator[Listing]:
+        os.dup2(2, 1)
+        first, *rest = (
+            Listing(case.name, path, case.description, tuple(sorted(case.tags)), case.support_level)
+            for case in load_cases(path)[1]
+        )
+        yield Listing(first.name, path, first.description, first.tags, first.level, tuple(rest))
+
+    try:
+        return list(isolation.isolated(load, lambda: _LOAD_SECONDS))[0]
+    except (FakegenError, Died) as error:
+        return Listing(
+            path.stem, path, error=f"{path}: it {error}" if isinstance(error, Died) else str(error)
+        )

@@ -1,0 +1,78 @@
+"""Runs one case through `fix`, and keeps what its page shows."""
+
+from __future__ import annotations
+
+import os
+import re
+import site
+import sysconfig
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from codegen.diagnostics.text import render_text
+from codegen.files.errors import FakegenError
+from codegen.gallery.bank import Listing
+from codegen.observe.cases import load_subject
+from codegen.observe.support import SupportLevel
+from codegen.repair.fix import Job, repair
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """`level` is what the run showed, which need not be what the case claims."""
+
+    case: Listing
+    level: SupportLevel
+    findings: str = ""
+    rules: tuple[str, ...] = ()
+    spec: str = ""
+    graph: str = ""
+    error: str = ""
+
+
+def exhibit(case: Listing, timeout: float) -> Exhibit:
+    with tempfile.TemporaryDirectory(prefix="fakegen-") as folder:
+
+        def portable(text: str) -> str:
+            return _portable(
+                text, [folder, str(case.path.parent), os.path.abspath(case.path.parent)]
+            )
+
+        job = Job(Path(folder, "ops.yaml"), Path(folder, "gen"), timeout=timeout)
+        try:
+            if case.error:
+                raise FakegenError(case.error)
+            result = repair(
+                lambda: load_subject(str(case.path), case.name, seed=0), job, lambda _: None
+            )
+        except (FakegenError, RuntimeError) as error:
+            last = str(error).strip().splitlines()[-1]
+            return Exhibit(case, SupportLevel.NOT_SUPPORTED_YET, error=portable(last))
+        # `fix` adds findings of its own, such as an op that it found no rule for.
+        seen = {(finding.rule, finding.op) for finding in result.found}
+        findings = result.found + [f for f in result.remaining if (f.rule, f.op) not in seen]
+        failure = next((finding.message for finding in result.remaining if finding.fails), "")
+        level = SupportLevel.SUPPORTED_AFTER_FIX if result.changes else SupportLevel.SUPPORTED
+        return Exhibit(
+            case,
+            SupportLevel.NOT_SUPPORTED_YET if failure else level,
+            portable(render_text(replace(finding, stack=()) for finding in findings)),
+            tuple(dict.fromkeys(finding.rule.name for finding in findings)),
+            job.out.read_text(encoding="utf-8") if result.changes else "",
+            (
+                ""
+                if failure
+                else portable(re.sub(r"(?m)^ *#.*\n|^ *\n|;  [\w =]+ = None$", "", result.graph))
+            ),
+            portable(failure.partition("\n")[0]),
+        )
+
+
+def _portable(text: str, folders: list[str]) -> str:
+    """Without the paths and addresses that differ from one machine or run to the next."""
+    roots = [*folders, *site.getsitepackages(), sysconfig.get_path("stdlib"), os.getcwd()]
+    roots += [os.path.relpath(root) for root in folders]
+    for root in sorted(set(roots) - {".", os.sep}, key=len, reverse=True):
+        text = re.sub(rf"(?<![\w/]){re.escape(os.path.join(root, ''))}", "", text)
+    return re.sub(r"\b0x[0-9a-f]{6,}\b", "0x...", text)

@@ -1,0 +1,76 @@
+"""The gallery and the reference, as reST for Sphinx."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from codegen.diagnostics.catalog import catalog
+from codegen.files.errors import FakegenError
+from codegen.files.hashing import digest
+from codegen.files.manager import FileManager
+from codegen.files.resources import resource
+from codegen.files.source import Source
+from codegen.gallery import reference
+from codegen.gallery.bank import Listing
+from codegen.gallery.exhibit import Exhibit, exhibit
+from codegen.observe import isolation
+from codegen.observe.support import TAGS, SupportLevel
+
+
+def run_examples(
+    cases: Sequence[Listing], timeout: float, progress: Callable[[str], None]
+) -> dict[str, Exhibit]:
+    every = [each for case in cases for each in (case, *case.rewrites)]
+    exhibits = {}
+    for result in isolation.in_parallel(lambda case: exhibit(case, timeout), every):
+        exhibits[result.case.name] = result
+        progress(f"[{len(exhibits)}/{len(every)}] {result.case.name}: {result.level.value}")
+    return {case.name: exhibits[case.name] for case in every}
+
+
+def slug(name: str) -> str:
+    """A file name and label that no other name has, even where case is ignored."""
+    plain = re.sub(r"[^a-z0-9_.-]+", "-", name.lower().replace("::", ".")).strip("-.")[:80]
+    return plain if plain == name.replace("::", ".") else f"{plain}-{digest(name)[:6]}".lstrip("-")
+
+
+def write_site(
+    folder: Path,
+    cases: Sequence[Listing],
+    exhibits: dict[str, Exhibit],
+    ops: Sequence[reference.OpPage],
+) -> list[Path]:
+    tags = {tag: members for tag in TAGS if (members := [c for c in cases if c.has_tag(tag)])}
+    base = {"slug": slug, "exhibits": exhibits, "cases": cases, "tags": tags, "ops": ops}
+    with FileManager(folder, resource("templates") / "docs", generator="fakegen docs") as files:
+
+        def page(filename: str, template: str, **env: Any) -> None:
+            files.write_with_template(filename, f"{template}.jinja", lambda: base | env)
+
+        page("conf.py", "conf.py")
+        page("_static/gallery.css", "gallery.css")
+        page("index.rst", "index.rst", levels=list(SupportLevel))
+        page("rules.rst", "rules.rst", rules=catalog().values())
+        page("builtins.rst", "builtins.rst", builtins=list(reference.builtins()))
+        for case in cases:
+            page(
+                f"examples/{slug(case.name)}.rst",
+                "example.rst",
+                case=case,
+                source=_source(case.path),
+            )
+        for tag, members in tags.items():
+            page(f"tags/{tag}.rst", "tag.rst", tag=tag, about=TAGS[tag], members=members)
+        for op in ops:
+            page(f"ops/{slug(op.plan.op.name)}.rst", "op.rst", page=op)
+    return files.outputs
+
+
+def _source(path: Path) -> str:
+    try:
+        return Source.read(path).text
+    except FakegenError:
+        return ""

@@ -1,0 +1,38 @@
+// Catch-all ops that read their data, as most small extensions are written.
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/zeros.h>
+#include <torch/library.h>
+
+#include <vector>
+
+namespace {
+
+at::Tensor tally(const at::Tensor& values, const at::Tensor& bins, int64_t count) {
+  TORCH_CHECK(values.dim() == 1 && bins.sizes() == values.sizes() && count >= 0);
+  const at::Tensor dense = values.contiguous(), where = bins.contiguous();
+  at::Tensor totals = at::zeros({count}, values.options());
+  for (int64_t i = 0; i < dense.numel(); ++i) {
+    const int64_t bin = where.data_ptr<int64_t>()[i];
+    TORCH_CHECK(0 <= bin && bin < count, "bin out of range");
+    totals.data_ptr<float>()[bin] += dense.data_ptr<float>()[i];
+  }
+  return totals;
+}
+
+at::Tensor positives(const at::Tensor& values) {
+  const at::Tensor dense = values.contiguous();
+  std::vector<float> kept;
+  for (int64_t i = 0; i < dense.numel(); ++i) {
+    if (dense.data_ptr<float>()[i] > 0) {
+      kept.push_back(dense.data_ptr<float>()[i]);
+    }
+  }
+  return at::from_blob(kept.data(), {static_cast<int64_t>(kept.size())}).clone();
+}
+
+} // namespace
+
+TORCH_LIBRARY(census, m) {
+  m.def("tally", &tally);
+  m.def("positives", &positives);
+}
