@@ -19,6 +19,8 @@ from codegen.spec.metadata import TensorMeta, dense_strides
 from codegen.spec.types import Type
 
 _MAX_PIVOTS = 7
+#: Work is counted, not timed, so that one program always gives one spec.
+_MAX_SEARCHES = 120
 _FRESH = re.compile(r"\bhole\d\b")
 
 
@@ -73,7 +75,7 @@ class Fitter:
         self.table, self.live, self.observed = table, live.copy(), observed
         #: Rows with the same arguments, which differ only in their data, have the same number.
         self._groups = np.array(groups)
-        self._memory = memory
+        self._memory, self._searches = memory, 0
         self.findings = Findings()
         table.named.clear()
         self._shapes = Shapes(table)
@@ -297,7 +299,9 @@ class Fitter:
             else:
                 hopeless |= subset
                 hopeless[pivot] = True
-        answers = _undominated(sorted(answers, key=lambda answer: len(answer.text)), rows)
+                if self.observed[pivot]:
+                    break
+        answers = self._unified(answers, shapes, rows, varying)
         self._memory[part] = [answer.text for answer in answers]
         choice = self._decide(
             part,
@@ -310,6 +314,20 @@ class Fitter:
             ),
         )
         return self._name_dynamic_sizes(choice, shapes, rows)
+
+    def _unified(
+        self, answers: list[Answer], shapes: Sequence[Any], rows: Mask, varying: Mask
+    ) -> list[Answer]:
+        """Two answers for two kinds of call are often one answer, seen twice."""
+        answers = _undominated(sorted(answers, key=lambda answer: len(answer.text)), rows)
+        static = [answer for answer in answers if not _FRESH.search(answer.text)]
+        static.sort(key=lambda answer: -(answer.holds & rows).sum())
+        for number, other in enumerate(static[1:4]):
+            both = rows & (static[0].holds | other.holds)
+            if text := self._find(shapes, both, number == 0, np.zeros_like(rows)):
+                static[0] = self._answer(text, shapes, rows, varying)
+                answers.append(static[0])
+        return _undominated(answers, rows)
 
     def _is_in_scope(self, text: str) -> bool:
         known = (self.table.arguments, self.table.named, HOLES)
@@ -347,7 +365,8 @@ class Fitter:
             differs = len(pairs) > len({group for group, _ in pairs})
             return f"hole{index}" if differs and varying[where].all() else None
 
-        where = np.flatnonzero(subset)
+        self._searches += 1
+        where = np.flatnonzero(subset) if self._searches <= _MAX_SEARCHES else np.arange(0)
         # A stride through the rows meets unlike calls early, so wrong templates fail fast.
         order = where[np.argsort(where * 7919 % 997, kind="stable")]
         return (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -137,7 +138,8 @@ class _Evidence:
     def fit(self, cautious: bool = False) -> tuple[Entry, Findings]:
         live = self._update()
         observed = np.arange(len(live)) < len(self._explorer.observed)
-        limits = list(self._like_observed(observed)) if cautious else []
+        limits = self._ties(live, observed, cautious)
+        limits += self._like_observed(observed) if cautious else ()
         for text in limits:
             live &= self._table.mask(text)
         numbers: dict[Any, int] = {}
@@ -194,6 +196,51 @@ class _Evidence:
         return replace(
             entry, requires=tuple(requires), domain=tuple(domain), probes=int(live.sum())
         )
+
+    def _ties(self, live: Mask, observed: Mask, cautious: bool) -> list[str]:
+        """The observed ties between lengths and sizes that the kernel needs but does not check.
+
+        Without such a tie it reads past an end, and equal calls give unequal sizes.
+        """
+        table = self._table
+        lists = [f"len({name})" for name in table.of_type("int[]", "Tensor[]", "float[]")]
+        sizes = [f"{tensor}.shape[0]" for tensor in table.tensors()]
+        pairs = [
+            (a, b, more)
+            for a, b in itertools.permutations([*lists, *sizes], 2)
+            if a in lists
+            for more in ("", " + 1")
+        ]
+        pairs += [
+            (a, b, more)
+            for a, b in itertools.combinations(sizes, 2)
+            for more in ("", " + 1", " - 1")
+        ]
+        texts = (f"{a} == {b}{more}" for a, b, more in pairs)
+        optionals = {name for name, type in table.arguments.items() if type.kind == "optional"}
+        ties = [
+            t
+            for t in texts
+            if not optionals & set(table.names(t))
+            and table.mask(t)[observed].all()
+            and not table.mask(t)[live].all()
+        ]
+
+        def is_steady(kept: Sequence[str]) -> bool:
+            seen: dict[Any, Any] = {}
+            for row in np.flatnonzero(np.all([live, *map(table.mask, kept)], axis=0)).tolist():
+                probe = self._probes[row]
+                results = self._explorer.outcomes[probe].results
+                if seen.setdefault(probe.arguments, results) != results:
+                    return False
+            return True
+
+        if not ties or is_steady([]) or not is_steady(ties):
+            return [tie for tie in ties if cautious and tie.startswith("len(")]
+        for tie in reversed(list(ties)):
+            if not tie.startswith("len(") and is_steady([other for other in ties if other != tie]):
+                ties.remove(tie)
+        return ties
 
     def _like_observed(self, observed: Mask) -> Iterator[str]:
         table, candidates = self._table, list[str]()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from codegen.infer.integers import Integers
-from codegen.infer.table import HOLES, Ints, Row, Table
+from codegen.infer.table import HOLES, Ints, Table
 
 Shape = tuple[int, ...]
 #: Names the size that a hole stands for, if the data decides it.
@@ -18,6 +18,7 @@ DataDependent = Callable[[Ints, Ints, int], "str | None"]
 
 _HOLE_OF = {value: name for name, value in HOLES.items()}
 _MAX_DEEP = 2
+_SAMPLE = 12
 
 
 def _wholes(table: Table) -> Iterator[str]:
@@ -48,7 +49,7 @@ def _wholes(table: Table) -> Iterator[str]:
         ):
             yield f"{function}({shape}, {name})"
         yield f"[n for n in {shape} if n != 1]"
-        for name in lists:
+        for name in (*lists, *(f"({dim},)" for dim in dims)):
             yield f"reduce_dims({shape}, [d for d in {name} if size_at({shape}, d) == 1])"
         yield from (f"swap_dims({shape}, {a}, {b})" for a, b in itertools.combinations(dims, 2))
         yield from (f"swap_dims({shape}, {a}, {b})" for a, b in ((-2, -1), (0, 1), (1, 2)))
@@ -90,6 +91,9 @@ def _itemwise(table: Table) -> Iterator[str]:
             [f"{image}.shape[2:]", f"{kernel}.shape[2:]", *(f"{name} * 3" for name in names)]
         )
         yield f"[windows(n, k, s, p, d) for n, k, s, p, d in zip({sources})]"
+        for extra in lists[lists.index(names[-1]) + 1 :][:1]:
+            size = "(n - 1) * s - 2 * p + d * (k - 1) + e + 1"
+            yield f"[{size} for n, k, s, p, d, e in zip({sources}, {extra} * 3)]"
     for tensor, name in itertools.product(table.tensors()[:1], lists):
         for shape in (f"pad_dims({tensor}.shape, len({name}))", f"{tensor}.shape[2:]"):
             for size in (
@@ -106,6 +110,8 @@ def _itemwise(table: Table) -> Iterator[str]:
 class Shapes:
     def __init__(self, table: Table) -> None:
         self._table, self.integers = table, Integers(table)
+        self._shapes: Sequence[Any] = ()
+        self._lengths: dict[tuple[str, bool], Ints] = {}
         wholes = [*_wholes(table), *_itemwise(table)]
         self._starts = [*wholes, *_starts(table)]
         self._ends = [text for text in (*wholes, *_ends(table)) if "hole" not in text]
@@ -114,10 +120,9 @@ class Shapes:
         self, rows: Sequence[int], shapes: Sequence[Any], deep: bool, data_dependent: DataDependent
     ) -> str | None:
         """Text that gives `shapes[row]` in each of `rows`."""
-        pairs = [(self._table.rows[row], shapes[row]) for row in rows]
-        starts = self._matching(self._starts, pairs, lambda shape, n: shape[:n])
-        ends = self._matching(self._ends, pairs, lambda shape, n: shape[len(shape) - n :])
-        ranks = np.array([len(shape) for _, shape in pairs])
+        starts = self._matching(self._starts, np.array(rows), shapes, at_end=False)
+        ends = self._matching(self._ends, np.array(rows), shapes, at_end=True)
+        ranks = np.array([len(shapes[row]) for row in rows])
         templates = []
         for (start, before), (end, after) in itertools.product(starts, ends):
             between = ranks - before - after
@@ -129,8 +134,17 @@ class Shapes:
                 text = f"({', '.join(parts)}{',' * (len(parts) == 1)})"
                 text = (start or end) if len(parts) == 1 and not between[0] else text
                 # At a single rank, sizes that are listed read better than slices.
-                sliced = sum(bool(t) and np.ptp(n) == 0 for t, n in ((start, before), (end, after)))
-                cost = text.count("hole") + (9 * sliced if len(parts) > 1 or "(" in text else 0)
+                sliced = sum(
+                    t[:1] not in ("", "[") and np.ptp(n) == 0
+                    for t, n in ((start, before), (end, after))
+                )
+                cost = text.count("hole") + (
+                    9 * sliced
+                    if len(parts) > 1
+                    or not text.endswith(".shape")
+                    and text not in self._table.arguments
+                    else 0
+                )
                 templates.append((cost, len(text), text))
         ordered = [text for *_, text in sorted(templates)]
         for attempt, chosen in ((False, ordered[:8]), (True, ordered[:_MAX_DEEP] * deep)):
@@ -140,30 +154,27 @@ class Shapes:
         return None
 
     def _matching(
-        self,
-        texts: Sequence[str],
-        pairs: Sequence[tuple[Row, Shape]],
-        part: Callable[[Shape, int], Shape],
+        self, texts: Sequence[str], rows: Ints, shapes: Sequence[Any], at_end: bool
     ) -> list[tuple[str, Ints]]:
-        """The texts that give this part of every shape, each with its lengths."""
-        found = {b"": ("", np.zeros(len(pairs), dtype=np.int64))}
+        """The texts that give the start, or the end, of every shape, each with its lengths."""
+        if shapes is not self._shapes:
+            self._shapes, self._lengths = shapes, {}
+        found = {b"": ("", np.zeros(len(rows), dtype=np.int64))}
+        sample = [(self._table.rows[row], shapes[row]) for row in rows[:_SAMPLE].tolist()]
         for text in texts:
-            function, lengths = self._table.function(text), []
-            for row, shape in pairs:
-                value = function(row)
-                if type(value) is not tuple or len(value) > len(shape):
-                    break
-                if value != part(shape, len(value)) and not (
-                    "hole" in text and agrees(value, part(shape, len(value)))
+            has_hole, function = "hole" in text, self._table.function(text)
+            if (text, at_end) not in self._lengths:
+                if any(
+                    _overlap(function(row), shape, at_end, has_hole) < 0 for row, shape in sample
                 ):
-                    break
-                lengths.append(len(value))
-            else:
-                array = np.array(lengths)
-                if array.any():
-                    found.setdefault(
-                        array.tobytes() + (text.encode() if "hole" in text else b""), (text, array)
-                    )
+                    continue
+                pairs = zip(self._table.column(text), shapes)
+                self._lengths[text, at_end] = np.array(
+                    [_overlap(*pair, at_end, has_hole) for pair in pairs]
+                )
+            lengths = self._lengths[text, at_end][rows]
+            if lengths.min() >= 0 and lengths.any():
+                found.setdefault(lengths.tobytes() + text.encode() * has_hole, (text, lengths))
         return list(found.values())
 
     def _fill(
@@ -174,10 +185,10 @@ class Shapes:
         deep: bool,
         data_dependent: DataDependent,
     ) -> str | None:
-        function = self._table.function(template)
+        column = self._table.column(template) if "hole" in template else []
         holes: dict[str, dict[int, int]] = {}
         for row in rows if "hole" in template else ():
-            for guess, size in zip(function(self._table.rows[row]), shapes[row]):
+            for guess, size in zip(column[row], shapes[row]):
                 if (
                     guess in _HOLE_OF
                     and holes.setdefault(_HOLE_OF[guess], {}).setdefault(row, size) != size
@@ -194,6 +205,14 @@ class Shapes:
                 return None
             texts[hole] = text
         return re.sub(r"\bhole\d\b", lambda match: texts.get(match[0], "1"), template)
+
+
+def _overlap(value: Any, shape: Any, at_end: bool, has_hole: bool) -> int:
+    """The length of `value` if that end of `shape` is `value`, else -1."""
+    if type(value) is not tuple or type(shape) is not tuple or len(value) > len(shape):
+        return -1
+    part = shape[len(shape) - len(value) :] if at_end else shape[: len(value)]
+    return len(value) if value == part or (has_hole and agrees(value, part)) else -1
 
 
 def agrees(guess: Any, shape: Shape) -> bool:

@@ -69,9 +69,12 @@ def scaled(table: Table) -> Iterator[str]:
 
 
 def sliced(table: Table) -> Iterator[str]:
-    """The length of a Python slice whose bounds are consecutive arguments."""
+    """The length of a slice whose bounds are consecutive arguments, or of the `i`th chunk."""
     ints = list(table.of_type("int"))
     for tensor, dim in itertools.product(table.tensors()[:1], ints):
         bounds = ints[ints.index(dim) + 1 :]
+        if "i" in table.arguments:
+            for size in (f"{tensor}.shape[{other}]" for other in (0, -1, *table.dims())):
+                yield f"min({dim}, {size} - i * {dim})"
         if len(bounds) >= 2:
             yield f"slice_size({tensor}.shape[{dim}], {', '.join(bounds[:3])})"

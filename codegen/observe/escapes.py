@@ -235,7 +235,7 @@ def _named(frame: FrameType) -> tuple[Any, str]:
     def runs_here(function: Any) -> bool:
         return getattr(inspect.unwrap(function), "__code__", None) is code
 
-    function = frame.f_globals.get(code.co_name)
+    function = private.python_source(frame.f_globals.get(code.co_name))
     if inspect.isfunction(function) and runs_here(function):
         return inspect.unwrap(function), f"{module}.{code.co_name}"
     for name, value in list(frame.f_globals.items()) if code.co_name == "forward" else ():

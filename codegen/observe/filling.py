@@ -174,7 +174,9 @@ class Filler:
         limits = [
             n for slot, n in now.items() if slot in role.below or (moved and slot[:2] in owners)
         ]
-        has_scalar = owners - {slot[:2] for slot in now}
+        has_scalar = any(
+            t.ndim == 0 for at, t in probes.tensors(probe.arguments).items() if at in owners
+        )
         return 1 if has_scalar and moved else max(min(limits), 1) if limits else 0
 
 

@@ -175,6 +175,12 @@ def intercepting(handler: Handler) -> Iterator[None]:
         yield
 
 
+def python_source(function: Any) -> Any:
+    """The Python function behind a scripted one. Anything else is returned as it is."""
+    is_scripted = isinstance(function, torch.ScriptFunction)
+    return getattr(function, "_torchdynamo_inline", function) if is_scripted else function
+
+
 def surfacing() -> Any:
     """A mode under which ops that C++ or TorchScript calls pass through Python."""
 

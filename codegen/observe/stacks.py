@@ -44,7 +44,15 @@ def is_machinery(filename: str) -> bool:
 
 def is_users(filename: str) -> bool:
     is_example = any(part in filename for part in _EXAMPLES)
-    return not is_machinery(filename) and (is_example or not filename.startswith(_INSTALLED))
+    # A library that generates code names the file for its own module, as in `package.layer_x.py`.
+    is_libraries = filename.startswith(_INSTALLED) or os.path.basename(filename).count(".") > 2
+    return not is_machinery(filename) and (is_example or not is_libraries)
+
+
+def _is_shown(frame: FrameType) -> bool:
+    """torch wraps the model in a lambda that it compiles from a string."""
+    place = (frame.f_code.co_filename, frame.f_code.co_name)
+    return not is_machinery(place[0]) and place != ("<string>", "<lambda>")
 
 
 def live_frames() -> list[FrameType]:
@@ -53,8 +61,7 @@ def live_frames() -> list[FrameType]:
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_code.co_name == "run_users_code":
             break
-        is_sympys = (frame.f_code.co_filename, frame.f_code.co_name) == ("<string>", "<lambda>")
-        if not is_machinery(frame.f_code.co_filename) and not is_sympys:
+        if _is_shown(frame):
             frames.append(frame)
     return frames
 
@@ -72,7 +79,7 @@ def of_error(error: BaseException) -> tuple[Frame, ...]:
     found: list[Frame] = []
     entry = error.__traceback__
     while entry is not None:
-        if not is_machinery(entry.tb_frame.f_code.co_filename):
+        if _is_shown(entry.tb_frame):
             found.insert(0, frame_at(entry.tb_frame, entry.tb_lasti, entry.tb_lineno))
         entry = entry.tb_next
     return tuple(found) or from_summaries(getattr(error, "real_stack", None) or ())

@@ -51,9 +51,12 @@ class Watcher:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         def surfaced(original: Any) -> Any:
-            def call(*args: Any, **kwargs: Any) -> Any:
+            def call(scripted: Any, /, *args: Any, **kwargs: Any) -> Any:
+                # Tracing runs a scripted function's Python source, so this does too.
+                if (source := private.python_source(scripted)) is not scripted:
+                    return source(*args, **kwargs)
                 with private.surfacing() if not self._ops else contextlib.nullcontext():
-                    return original(*args, **kwargs)
+                    return original(scripted, *args, **kwargs)
 
             return call
 

@@ -20,7 +20,8 @@ def replace_references(old: Any, new: Any) -> None:
         olds = [method for method in methods if method == old]
     olds += [s for s in gc.get_referrers(*olds) if type(s) is staticmethod]
     identities = set(map(id, olds))
-    own = {id(olds), id(vars(new)), *map(id, new.__closure__ or ())}
+    cells = getattr(new, "__closure__", None) or ()
+    own = {id(olds), id(getattr(new, "__dict__", None)), *map(id, cells)}
 
     def swapped(value: Any) -> Any:
         return staticmethod(new) if type(value) is staticmethod else new
