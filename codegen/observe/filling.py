@@ -139,12 +139,8 @@ class Filler:
             return (offsets if role.ends_at else np.diff(offsets)).reshape(array.shape)
         bound = self._bound(role, probe, now)
         low, high = min(int(array.min()), 0), bound or max(int(array.max()) + 1, 2)
-        if (
-            role.is_permutation
-            and (rng is None or not role.is_sorted)
-            and not bound
-            or (role.is_permutation and not role.is_sorted)
-        ):
+        keeps_order = not role.is_sorted or (rng is None and not bound)
+        if role.is_permutation and keeps_order and fill is not Fill.PADDED:
             order = np.arange(array.size)
             array = (
                 order if role.is_sorted else rng.permutation(order) if rng else order[::-1]
@@ -160,8 +156,9 @@ class Filler:
         if role.is_sorted and array.ndim:
             array = np.sort(array, axis=-1)
             array[..., 0] *= not role.starts_at_zero
-        if fill is Fill.PADDED and not role.is_sorted:
+        if fill is Fill.PADDED:
             array = np.where(np.arange(array.size).reshape(array.shape) % 3 == 0, -1, array)
+            array = np.sort(array, axis=-1) if role.is_sorted and array.ndim else array
         return array
 
     def _bound(self, role: Role, probe: Probe, now: dict[Slot, int]) -> int:
