@@ -65,6 +65,8 @@ class _Search:
         if self.depth < 2:
             yield 16, self.nested(self.variables)
         if self.depth == 0:
+            yield 20, self.divided()
+            yield 20, self.rounded()
             yield 20, self.with_blocks()
             yield 20, self.factored()
             yield 30, self.nested(self.pairs[:60] if len(self.variables) <= 4 else ())
@@ -149,9 +151,9 @@ class _Search:
             free = self.rows[self.wanted != bound]
             if self.depth < 2 and 4 <= len(free) <= len(self.rows) - 2:
                 if inner := find_formula(self.variables, self.target, self.depth + 1, free):
-                    yield combine(operator, inner, number(int(bound), inner))
+                    yield from (inner, combine(operator, inner, number(int(bound), inner)))
 
-    def polynomial(self) -> Iterator[Formula]:
+    def polynomial(self, exact: bool = True) -> Iterator[Formula]:
         variables = self.variables[:6]
         for degree in (1, 2, 3):
             products = [
@@ -160,7 +162,7 @@ class _Search:
                 for factors in itertools.combinations_with_replacement(variables, n)
             ]
             if 2 * len(products) < len(self.rows):
-                yield from _fit_polynomial(products, self.wanted, self.rows)
+                yield from _fit_polynomial(products, self.wanted, self.rows, exact)
 
     def nested(self, seconds: Sequence[Formula]) -> Iterator[Formula]:
         """A pair joined with one of `seconds`, screened before any text is made."""
@@ -178,6 +180,20 @@ class _Search:
                 rising = np.flatnonzero((np.diff(values, axis=1) > 0).all(axis=1))
                 sums += [combine(operator, self.pairs[index], second) for index in rising[:6]]
         yield from self.quotients(sums)
+
+    def divided(self) -> Iterator[Formula]:
+        """A long numerator shows itself where its divisor is 1."""
+        for divisor in self.variables[:6]:
+            whole = np.flatnonzero(divisor.values == 1)
+            if len(whole) >= 20 and divisor.values.min() >= 1 and np.ptp(self.target[whole]) > 0:
+                for found in _Search(self.variables, self.target, 1, whole).polynomial():
+                    yield from (combine(how, found, divisor) for how in ("//", "ceil_div"))
+
+    def rounded(self) -> Iterator[Formula]:
+        """A polynomial, rounded to a multiple: on large rows the rounding hardly disturbs a fit."""
+        if np.gcd.reduce(self.wanted) > 1:
+            for found in self.polynomial(exact=False):
+                yield from self.quotients([found])
 
     def with_blocks(self) -> Iterator[Formula]:
         """Finds each variable's own step, as in `round_up(m, 128)`, while the others stay put."""
@@ -231,17 +247,20 @@ def _quotient(numerator: Formula, divisor: int, starts: range, scale: int, lowes
 
 
 def _fit_polynomial(
-    products: Sequence[Sequence[Formula]], target: Ints, rows: Ints
+    products: Sequence[Sequence[Formula]], target: Ints, rows: Ints, exact: bool
 ) -> Iterator[Formula]:
     columns = [
         np.prod([f.values[rows].astype(float) for f in factors], axis=0) for factors in products
     ]
     matrix = np.array([*columns, np.ones(len(target))]).T
-    weights = 1 / np.abs(matrix).max(axis=1)
+    weights = np.abs(matrix).max(axis=1) ** (-1.0 if exact else 0.0)
     solution = np.linalg.lstsq(matrix * weights[:, None], target * weights, rcond=None)[0]
     for denominator in (1, 2):
         coefficients = np.round(solution * denominator)
-        if np.abs(coefficients - solution * denominator).max() > 1e-4:
+        coefficients[-1] *= exact
+        if np.abs(coefficients - solution * denominator)[: None if exact else -1].max() > (
+            1e-4 if exact else 0.2
+        ):
             continue
         terms = [(int(c), factors) for c, factors in zip(coefficients, products) if c]
         terms.sort(key=lambda term: (term[0] < 0, -len(term[1])))

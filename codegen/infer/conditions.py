@@ -192,7 +192,8 @@ def thresholds(table: Table, inside: Mask, outside: Mask) -> Iterator[tuple[Cond
     for text in (*(t for t in terms.basic(table) if t not in table.named), *numels):
         values = table.ints(text)
         mine, others = values[inside], values[outside]
-        if mine.min() == MISSING:
+        # A few probes always lie on one side of some bound.
+        if mine.min() == MISSING or len(mine) < 8 or len(np.unique(mine)) < 3:
             continue
         above, below = others[others > mine.max()], others[others < mine.min()]
         if mine.max() >= 4 and len(above) >= 3:

@@ -52,10 +52,24 @@ def _bits(mask: Mask) -> int:
     return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
 
 
+def _belong_together(a: Condition, b: Condition) -> bool:
+    """Two conditions on unrelated things fit a few probes by accident far more often than by design."""
+    kinds = {a.kind, b.kind}
+    return (
+        "flag" in kinds
+        or len(kinds) == 1
+        or kinds in ({"rank", "layout"}, {"rank", "int"}, {"rank", "empty"}, {"rank", "size"})
+    )
+
+
 class Decider:
     """Sets of rows are the bits of an int, so that pairs of conditions are cheap to try."""
 
-    def __init__(self, table: Table, kinds: tuple[str, ...], observed: Mask) -> None:
+    def __init__(
+        self, table: Table, kinds: tuple[str, ...], observed: Mask, cautious: bool = False
+    ) -> None:
+        kinds = tuple(kind for kind in kinds if not (cautious and kind in ("size", "int", "empty")))
+        self._cautious = cautious
         self._table, self._kinds, self._observed = table, kinds, _bits(observed)
         self._conditions: list[Condition] | None = None
         self._usual = _bits(usual_rows(table, observed))
@@ -109,8 +123,9 @@ class Decider:
         yield from tests
         strong = sorted(tests, key=lambda test: -(test.bits & inside).bit_count())[:70]
         strong.sort(key=tests.index)
-        for a, b in itertools.combinations(strong, 2):
-            yield _Test(a.parts + b.parts, a.bits & b.bits, a.gap or b.gap)
+        for a, b in () if self._cautious else itertools.combinations(strong, 2):
+            if _belong_together(a.parts[0], b.parts[0]):
+                yield _Test(a.parts + b.parts, a.bits & b.bits, a.gap or b.gap)
 
     def _cases(self, options: Sequence[tuple[str, int]], live: int) -> tuple[Decision, int]:
         """The best list of cases, and the rows that it gets wrong."""
@@ -172,7 +187,9 @@ class Decider:
                 cost += (lost & usual).bit_count() / max(usual.bit_count(), 1)
                 # A narrow condition around a few odd probes says little about the next one.
                 cost += (len(test.parts) > 1) * (0.04 + 1 / covered)
-                cost += 0.05 * sum(part.kind in ("bound", "size") for part in test.parts)
+                cost += 0.05 * sum(
+                    p.kind in ("bound", "size") or "contiguous" in p.text for p in test.parts
+                )
                 score = (covered / total) ** 2 / cost
                 if best is None or score > best[0]:
                     best = (score, test)

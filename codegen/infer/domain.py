@@ -50,7 +50,7 @@ def state_domain(
     stated = np.all([accepted, *map(table.mask, texts)], axis=0)
     # A limit on one rank, dtype or flag has become one of the facts.
     is_plain = re.compile(
-        r"(not )?\w+(\.ndim|\.dtype|\.numel\(\))?( \S+ [\w.]+| is not None)?"
+        r"(not )?\w+(\.ndim|\.dtype|\.numel\(\))?( \S+ [\w.]+| is not None| in \(.*\))?"
     ).fullmatch
     needed = [
         t

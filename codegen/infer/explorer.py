@@ -272,9 +272,11 @@ class Explorer:
         for position in site.of_type("str"):
             nonsense = Probe(site.set(position, NONSENSE), seed.origin)
             for _, outcome in self.run([nonsense]):
+                # A kernel that takes any string gives no sign of which ones it knows.
+                self._words += () if outcome.ok else _COMMON_MODES
                 listed = re.findall(r"[A-Za-z_][\w-]*", outcome.message)
                 self._words += [word for word in listed[:40] if word != NONSENSE]
-            self._words = list(dict.fromkeys([*self._words, *_COMMON_MODES]))
+            self._words = list(dict.fromkeys(self._words))
             batch += [site.set(position, word) for word in self._words]
         batch += [site.set(i, dtype) for i in site.of_type("dtype") for dtype in PROBED_DTYPES]
         alike = (
@@ -301,7 +303,7 @@ class Explorer:
         for position, probe in owners.items():
             tensors = self._site(probe.arguments).tensors
             mine = {at: t for at, t in tensors.items() if at[0] == position}
-            changes = [
+            changes: list[dict[tuple[int, int], Any]] = [
                 {
                     at: t._replace(strides=tuple(2 * step for step in t.strides))
                     for at, t in mine.items()
@@ -314,6 +316,12 @@ class Explorer:
             for group, ones in itertools.product((mine, tensors), ((1,), (1, 1), (1, 1, 1))):
                 changes.append({at: reshaped(t, (*ones, *t.shape)) for at, t in group.items()})
                 changes.append({at: reshaped(t, (*t.shape, *ones)) for at, t in group.items()})
+            for shapes in itertools.islice(itertools.product(((), (1,)), repeat=len(tensors)), 8):
+                least = {at: reshaped(t, shape) for (at, t), shape in zip(tensors.items(), shapes)}
+                changes += [
+                    least,
+                    least | {(i, -1): 0 for i in self._site(probe.arguments).of_type("int")},
+                ]
             like = next(iter(mine.values())).dtype
             alike = {at: t for at, t in tensors.items() if t.dtype == like}
             changes += [{at: t._replace(dtype=d) for at, t in alike.items()} for d in PROBED_DTYPES]

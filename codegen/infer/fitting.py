@@ -71,7 +71,9 @@ class Fitter:
         observed: Mask,
         groups: Sequence[int],
         memory: dict[str, list[str]],
+        cautious: bool = False,
     ) -> None:
+        self._cautious = cautious
         self.table, self.live, self.observed = table, live.copy(), observed
         #: Rows with the same arguments, which differ only in their data, have the same number.
         self._groups = np.array(groups)
@@ -118,7 +120,9 @@ class Fitter:
         for answer in answers:
             if answer.holds[rows].all():
                 return Choice([(None, answer.text)])
-        decision: Decision | None = Decider(self.table, kinds, self.observed).decide(answers, rows)
+        decision: Decision | None = Decider(
+            self.table, kinds, self.observed, self._cautious
+        ).decide(answers, rows)
         if decision is None:
             raise Unexplained(f"nothing short explains {part}")
         for text in decision.domain:
@@ -214,8 +218,10 @@ class Fitter:
             holds = _mask(is_list(s) and len(s) == m.ndim and m.has_strides(s) for m, s in pairs)
             answers.append(Answer(text, holds))
         gapped = rows & ~np.any([answer.holds for answer in answers], axis=0)
-        if (gapped & self.observed).any():
-            answers += self._computed_strides(metas, rows, int(np.argmax(gapped & self.observed)))
+        gapped &= conditions.usual_rows(self.table, self.observed)
+        gapped &= _mask(min(meta.shape, default=0) > 1 for meta in metas)
+        if gapped.any():
+            answers += self._computed_strides(metas, rows, int(np.argmax(gapped)))
         answers = _undominated(answers, rows)
         # A branch on a size guards every call. It is not worth that if only odd layouts need it.
         in_order = [self.table.ints(f"is_row_major({t})") != 0 for t in self.table.tensors()]
@@ -244,6 +250,13 @@ class Fitter:
         for group in itertools.permutations(pointwise[:3], 2):
             text = f"shared_order([{', '.join(group)}])"
             yield f"dense_strides({{shape}}, {text})", self.table.column(text).__getitem__
+        # A kernel that works along some dims may move them innermost.
+        moved = [f"({dim},)" for dim in self.table.dims()]
+        for name in self.table.of_type("int[]"):
+            moved += (name, f"sorted({name})", f"(*sorted({name}[:-1]), *{name}[-1:])")
+        for tensor, which in itertools.product(self.table.tensors()[:1], moved):
+            text = f"moved_last({tensor}.dim_order(), {which})"
+            yield f"dense_strides({{shape}}, {text})", self.table.column(text).__getitem__
         yield "dense_strides({shape}, range(len({shape}))[::-1])", lambda i: dims(i)[::-1]
         clear = [metas[i] for i in np.flatnonzero(odd).tolist() if min(metas[i].shape) > 1]
         for order in list(dict.fromkeys(meta.dim_order() for meta in clear))[:3]:
@@ -255,7 +268,7 @@ class Fitter:
         """Strides with gaps, such as rows padded for alignment."""
         rank = metas[pivot].ndim
         clear = rows & _mask(meta.ndim == rank and min(meta.shape, default=0) > 1 for meta in metas)
-        for subset, _ in self._subsets(pivot, clear):
+        for subset in [subset for subset, deep in self._subsets(pivot, clear) if deep][:3]:
             where = np.flatnonzero(subset)
             columns = (
                 np.array([metas[i].strides[dim] for i in where.tolist()]) for dim in range(rank)
@@ -274,7 +287,8 @@ class Fitter:
 
     def _shape(self, part: str, shapes: Sequence[Any], rows: Mask) -> Choice:
         rows = rows & self.live
-        varying = self._varying(shapes, rows)
+        sides = self._steady_sides(shapes, rows)
+        varying = rows & ~np.any([~rows if sides is not None else rows, *(sides or ())], axis=0)
         known = [text for text in self._memory.get(part, ()) if self._is_in_scope(text)]
         answers = [self._answer(text, shapes, rows, varying) for text in known]
         hopeless = np.zeros_like(rows)
@@ -291,7 +305,8 @@ class Fitter:
                 break
             pivot = self._most_ordinary(unexplained)
             subset = rows
-            for subset, deep in self._subsets(pivot, rows):
+            # A size that the data decides is looked for only where it can.
+            for subset, deep in self._subsets(pivot, rows & (varying == varying[pivot])):
                 text = self._find(shapes, subset, deep, varying)
                 if text and (answer := self._answer(text, shapes, rows, varying)).holds[pivot]:
                     answers.append(answer)
@@ -301,6 +316,15 @@ class Fitter:
                 hopeless[pivot] = True
                 if self.observed[pivot]:
                     break
+        if sides:
+            # Where no formula fits either, the data just had no chance to change the shape.
+            explained = np.any([~rows, *(answer.holds for answer in answers)], axis=0)
+            varying = rows & ~np.any(
+                [~rows, *(s for s in sides if explained[s].mean() > 0.75)], axis=0
+            )
+            answers = [self._answer(answer.text, shapes, rows, varying) for answer in answers]
+            if (rows & ~explained).any() and (text := self._find(shapes, varying, True, varying)):
+                answers.append(self._answer(text, shapes, rows, varying))
         answers = self._unified(answers, shapes, rows, varying)
         self._memory[part] = [answer.text for answer in answers]
         choice = self._decide(
@@ -333,25 +357,18 @@ class Fitter:
         known = (self.table.arguments, self.table.named, HOLES)
         return all(any(name in names for names in known) for name in self.table.names(text))
 
-    def _varying(self, shapes: Sequence[Any], rows: Mask) -> Mask:
-        """The rows of each flag's value under which the data was seen to change the shape."""
+    def _steady_sides(self, shapes: Sequence[Any], rows: Mask) -> list[Mask] | None:
+        """The flags' values under which the data never changed the shape; None if it never did."""
         seen: dict[int, set[Any]] = {}
         for row in np.flatnonzero(rows).tolist():
             seen.setdefault(self._groups[row], set()).add(shapes[row])
         varied = _mask(len(seen.get(group, ())) > 1 for group in self._groups)
         if not varied.any():
-            return varied
-        refilled = rows & (
-            np.bincount(self._groups[rows], minlength=self._groups.max() + 1)[self._groups] > 1
-        )
-        result = rows.copy()
-        for condition in conditions.conditions(self.table, ("flag",)):
-            side = self.table.mask(condition.text)
-            if not (side & varied).any() and (side & refilled).sum() >= 12:
-                # It must also follow from the arguments there, or the data just had no chance.
-                if self._find(shapes, side & rows, True, np.zeros_like(rows)):
-                    result &= ~side
-        return result
+            return None
+        calls = np.bincount(self._groups[rows], minlength=self._groups.max() + 1)
+        refilled = rows & (calls[self._groups] > 1)
+        sides = (self.table.mask(c.text) for c in conditions.conditions(self.table, ("flag",)))
+        return [rows & s for s in sides if not (s & varied).any() and (s & refilled).sum() >= 7]
 
     def _answer(self, text: str, shapes: Sequence[Any], rows: Mask, varying: Mask) -> Answer:
         pairs = zip(self.table.column(text), shapes, rows)
@@ -515,12 +532,18 @@ class Fitter:
         every = np.ones(len(items), dtype=bool)
         groups = [int(self._groups[row]) * 12 + i for row, i in origins]
         fitter = Fitter(
-            inner, every, self.observed[[row for row, _ in origins]], groups, self._memory
+            inner,
+            every,
+            self.observed[[row for row, _ in origins]],
+            groups,
+            self._memory,
+            self._cautious,
         )
         rule = fitter.fit(f"an item of {part}", item, items, every)
         names = set(re.findall(r"\w+", repr((rule, fitter.findings.domain))))
         used = [name for name in sources if name in names]
-        if "i" not in used and not any(f"len({sources[name]})" == count for name in used):
+        lengths = (table.ints(f"len({sources[name]})") == table.ints(count) for name in used)
+        if not any(equal[rows].all() for equal in lengths):
             used.insert(0, "i")
         iterables = ", ".join(sources[name] for name in used)
         loop_text = (

@@ -26,7 +26,8 @@ from codegen.spec.lowering import scope_of
 from codegen.spec.metadata import TensorMeta
 from codegen.spec.schema import Schema
 
-_ROUNDS = 4
+_ROUNDS = 5
+_MAX_CONDITIONS = 7
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ def infer(
 def _refined(evidence: _Evidence, explorer: Explorer, run: Run, step: int) -> Entry:
     """The first rule that survives a round of probes that it was not fitted on."""
     doubts: list[Probe] = []
+    refutations: list[Probe] = []
     for attempt in range(_ROUNDS + 2):
         try:
             # A rule that keeps failing is cut back to calls like the observed ones.
@@ -82,6 +84,9 @@ def _refined(evidence: _Evidence, explorer: Explorer, run: Run, step: int) -> En
         fresh = [(p, o) for p, o in list(explorer.outcomes.items())[known:] if o.ok]
         verdicts = {probe: judge(probe, outcome) for probe, outcome in fresh}
         doubts = [probe for probe, verdict in verdicts.items() if verdict is Verdict.WRONG]
+        refutations += doubts
+        if doubts and attempt >= 1:
+            evidence.rule_out(refutations)
         open_gaps = [gap for gap in findings.gaps if len(gap) > 2 and attempt < _ROUNDS - 1]
         if not doubts and not open_gaps:
             return evidence.restated(entry, findings)
@@ -127,6 +132,7 @@ class _Evidence:
         self._table = Table(self._scope)
         self._probes: list[Probe] = []
         self._dropped: set[Probe] = set()
+        self.limits: list[str] = []
         self._memory: dict[str, list[str]] = {}
 
     def _update(self) -> Mask:
@@ -139,12 +145,14 @@ class _Evidence:
         live = self._update()
         observed = np.arange(len(live)) < len(self._explorer.observed)
         limits = self._ties(live, observed, cautious)
-        limits += self._like_observed(observed) if cautious else ()
+        limits += [*self.limits, *(self._like_observed(observed) if cautious else ())]
         for text in limits:
             live &= self._table.mask(text)
         numbers: dict[Any, int] = {}
         groups = [numbers.setdefault(probe.arguments, len(numbers)) for probe in self._probes]
-        fitter = Fitter(self._table, live, observed, groups, {} if cautious else self._memory)
+        fitter = Fitter(
+            self._table, live, observed, groups, {} if cautious else self._memory, cautious
+        )
         results = [self._explorer.outcomes[probe].results for probe in self._probes]
         aliased = _aliased_results(self._schema)
         rules = [
@@ -158,6 +166,8 @@ class _Evidence:
         findings.domain[:0] = limits
         dynamic = {name: self._dynamic(sizes) for name, sizes in findings.dynamic.items()}
         entry = render(self._with_domain(self._entry, findings), self._scope, rules, dynamic)
+        if len(set(findings.domain) - set(limits)) + len(entry.cases) > _MAX_CONDITIONS:
+            raise Unexplained("the rule that fits has too many conditions to believe")
         judge = Judge(entry)
         if judge.problem:
             raise Unexplained(f"the rule that fits is outside the language: {judge.problem}")
@@ -295,6 +305,26 @@ class _Evidence:
                 ):
                     return f"dynamic(max={text})"
         return "dynamic()"
+
+    def rule_out(self, refutations: Sequence[Probe]) -> None:
+        """If the calls that refute rule after rule are all odd in one way, that leaves the domain."""
+        self._update()
+        table, observed = self._table, len(self._explorer.observed)
+        rows = [self._probes.index(probe) for probe in refutations]
+        tensors = [t for t in table.of_type("Tensor") if table.arguments[t].kind == "Tensor"]
+        for group in (
+            [f"0 not in {t}.stride()" for t in tensors],
+            [f"{t}.numel() > 0" for t in tensors],
+            [f"is_row_major({t})" for t in tensors],
+            [f"{a}.dtype == {b}.dtype" for a, b in zip(tensors, tensors[1:])],
+            [f"{t}.ndim > 0" for t in tensors],
+        ):
+            texts = [
+                t for t in group if table.mask(t)[:observed].all() and not table.mask(t)[rows].all()
+            ]
+            if texts and np.all([table.mask(text)[rows] for text in texts], axis=0).mean() < 0.2:
+                self.limits = list(dict.fromkeys([*self.limits, *texts]))
+                return
 
     def rare(self, entry: Entry) -> list[Probe]:
         """Probes of each case, so that the rarest is tested as hard as the commonest."""

@@ -268,9 +268,21 @@ def _any_list(site: Site, old: tuple[int, ...]) -> tuple[int, ...]:
     )[:8]
 
 
+def _resummed(site: Site, changed: Arguments) -> Arguments:
+    """Half the time, a size that was a multiple of a list's sum stays one."""
+    sizes = probes.slots(changed)
+    for position in site.of_type("int[]") if site.rng.random() < 0.5 else ():
+        old, new = (sum(arguments[position] or ()) for arguments in (site.arguments, changed))
+        tied = [s for s in site.sizes if old > 1 and s in sizes and sizes[s] % old == 0]
+        if tied and new != old:
+            slot = site.rng.choice(tied)
+            return with_slots(changed, {slot: sizes[slot] // old * new})
+    return changed
+
+
 def _int_list(site: Site) -> Arguments:
     position = site.rng.choice(site.of_type("int[]"))
-    return site.set(position, _any_list(site, site.arguments[position] or ()))
+    return _resummed(site, site.set(position, _any_list(site, site.arguments[position] or ())))
 
 
 def _list_length(site: Site) -> Arguments:
@@ -295,7 +307,7 @@ def _list_length(site: Site) -> Arguments:
         (i, -1): (*changed[i], *changed[i][-1:])[:8] if grow else changed[i][:-1]
         for i in chosen_lists
     }
-    return with_leaves(changed, edits)
+    return _resummed(site, with_leaves(changed, edits))
 
 
 def _any_value(site: Site, type: Type, old: Any) -> Any:

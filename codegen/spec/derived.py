@@ -119,6 +119,12 @@ DERIVED = (
         " for d in range(len(shape)) for at, dim in enumerate(dims) if dim == d]",
     ),
     Builtin(
+        "moved_last(order: int[], dims: int[]) -> int[]",
+        "An order of dims, with `dims` taken out and put at its end.",
+        let={"last": "[wrap_dim(d, len(order)) for d in dims]"},
+        returns="(*[d for d in order if d not in last], *last)",
+    ),
+    Builtin(
         "column_major(shape: SymInt[]) -> int[]",
         "The strides of a batch of matrices that are each stored by columns.",
         let={"dims": "range(len(shape))"},

@@ -71,6 +71,7 @@ GRAMMAR = {
         """(*<shape>, <positive>); tuple(reversed(<shape>)); replace_dim(<shape>, <dim>, <positive>);
         insert_dim(<shape>, <dim>, <positive>); swap_dims(<shape>, <dim>, <dim>);
         insert_dims(<shape>, (0, -1), <positive>); pad_sizes((2, *<shape>), (<positive>, 1));
+        moved_last((2, 0, 1), (<dim>,));
         view_shape((2, *<shape>), (2, -1)); expand_shape(x.shape, (<positive>, *(-1,) * x.ndim));
         (slice_size(<positive>, <int>, <int>, <positive>), slice_size(<positive>, None, -1));
         pad_dims(<shape>, <int> % 5); reduce_dims(<shape>, (<dim>,), True); tuple(<tensor>.shape);

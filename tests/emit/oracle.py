@@ -62,6 +62,7 @@ def _is_row_major(x):
 
 NAMES = {
     "insert_dims": _insert_dims,
+    "moved_last": lambda order, dims: tuple(sorted(order, key=lambda d: d == _wrap_dim(*dims, 3))),
     "pad_sizes": lambda shape, pad: tuple(torch.nn.functional.pad(_meta(shape), pad).shape),
     "view_shape": lambda shape, sizes: tuple(_meta(shape).view(sizes).shape),
     "expand_shape": lambda shape, sizes: tuple(_meta(shape).expand(sizes).shape),
