@@ -26,7 +26,7 @@ _MODULES = {
     "._entry": ["Guard", "Twin", "kernel"],
     "._errors": ["assume", "in_domain", "no_case", "no_rule", "require"],
     "._primitives": """all_of any_of bit_length both broadcast_shapes call_own choose dim_order
-        dynamic either equal flatten max_of min_of one_of power repeat sym_float sym_int sym_max
+        dynamic either equal flatten max_of min_of one_of power repeat shared_order sym_float sym_int sym_max
         sym_min sym_not""".split(),
 }
 _USES = re.compile(

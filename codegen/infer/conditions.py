@@ -108,6 +108,8 @@ def _empties(table: Table) -> Iterator[Condition]:
             "empty", f"any(t.numel() == 0 for t in {name})", f"all(t.numel() > 0 for t in {name})"
         )
     for name in table.of_type("int[]"):
+        neighbours = f"for a, b in zip(sorted({name}), sorted({name})[1:]))"
+        yield Condition("empty", f"any(a == b {neighbours}", f"all(a != b {neighbours}")
         yield Condition("empty", f"any(n <= 0 for n in {name})", f"all(n > 0 for n in {name})")
 
 

@@ -55,6 +55,8 @@ def _bits(mask: Mask) -> int:
 def _belong_together(a: Condition, b: Condition) -> bool:
     """Two conditions on unrelated things fit a few probes by accident far more often than by design."""
     kinds = {a.kind, b.kind}
+    if kinds == {"int"}:
+        return a.text.split()[0] == b.text.split()[0]
     return (
         "flag" in kinds
         or len(kinds) == 1

@@ -247,7 +247,10 @@ class Fitter:
         pointwise = [
             t for t in self.table.of_type("Tensor") if self.table.arguments[t].kind == "Tensor"
         ]
-        for group in itertools.permutations(pointwise[:3], 2):
+        for group in (
+            *itertools.permutations(pointwise[:3], 2),
+            *itertools.permutations(pointwise[:3], 3),
+        ):
             text = f"shared_order([{', '.join(group)}])"
             yield f"dense_strides({{shape}}, {text})", self.table.column(text).__getitem__
         # A kernel that works along some dims may move them innermost.

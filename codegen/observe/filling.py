@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,10 @@ class Role:
     adds_to: frozenset[Slot] = frozenset()
 
     def __and__(self, other: Role) -> Role:
-        return Role(*(a & b for a, b in zip(vars(self).values(), vars(other).values())))
+        both = Role(*(a & b for a, b in zip(vars(self).values(), vars(other).values())))
+        # An index runs along another dim in each call, but is an index in all of them.
+        either = self.below | other.below if self.below and other.below else both.below
+        return replace(both, below=both.below or either)
 
 
 class Filler:

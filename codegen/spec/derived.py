@@ -160,15 +160,6 @@ DERIVED = (
         " in zip(x.shape, x.stride(), dense_strides(x.shape, x.dim_order())))",
     ),
     Builtin(
-        "shared_order(tensors: Tensor[]) -> int[]!",
-        "The `dim_order` of the first tensor that has the broadcast shape, else contiguous.",
-        let={
-            "shape": "torch.broadcast_shapes([t.shape for t in tensors])",
-            "orders": "[t.dim_order() for t in tensors if t.shape == shape]",
-        },
-        returns="orders[0] if orders else range(len(shape))",
-    ),
-    Builtin(
         "common_dtype(tensors: Tensor[]) -> dtype",
         "The dtype that all of `tensors` promote to.",
         let={"pairs": "[torch.promote_types(a.dtype, b.dtype) for a in tensors for b in tensors]"},

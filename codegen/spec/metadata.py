@@ -42,23 +42,37 @@ class TensorMeta(NamedTuple):
 
     def dim_order(self) -> tuple[int, ...]:
         """Dims from the outermost in memory, in the order that a pointwise op would keep."""
-        order = list(reversed(range(self.ndim)))
-        for start in range(1, self.ndim):
-            moving = start
-            for other in reversed(range(start)):
-                a, b = order[other], order[moving]
-                if self.strides[a] == 0 or self.strides[b] == 0:
-                    continue
-                if (self.strides[a], self.shape[a]) > (self.strides[b], self.shape[b]):
-                    order[other], order[moving], moving = b, a, other
-                elif self.strides[a] < self.strides[b]:
-                    break
-        return tuple(reversed(order))
+        return pointwise_order(self.shape, [self])
 
     def __str__(self) -> str:
         strides = "" if self.is_contiguous() else f" strides {list(self.strides)}"
         device = "" if self.device == "cpu" else f" on {self.device}"
         return f"{self.dtype}{list(self.shape)}{strides}{device}"
+
+
+def pointwise_order(shape: Sequence[int], tensors: Sequence[TensorMeta]) -> tuple[int, ...]:
+    """The insertion sort by which torch orders the dims of a pointwise result of this shape."""
+    operands = []
+    for tensor in tensors:
+        missing = len(shape) - tensor.ndim
+        steps = zip(tensor.shape, tensor.strides, shape[missing:])
+        operands.append([0] * missing + [step * (size == full) for size, step, full in steps])
+
+    def compare(a: int, b: int) -> int:
+        for strides in (s for s in operands if s[a] and s[b]):
+            if strides[a] != strides[b] or shape[a] > shape[b]:
+                return -1 if strides[a] < strides[b] else 1
+        return 0
+
+    order = list(reversed(range(len(shape))))
+    for start in range(1, len(shape)):
+        moving = start
+        for other in reversed(range(start)):
+            if (verdict := compare(order[other], order[moving])) < 0:
+                break
+            if verdict > 0:
+                order[other], order[moving], moving = order[moving], order[other], other
+    return tuple(reversed(order))
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:

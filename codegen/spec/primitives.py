@@ -151,6 +151,9 @@ PRIMITIVES = (
     Builtin(".dim_order(self: Tensor) -> int[]!",
             "The dims from the outermost in memory: the order that a pointwise op keeps.",
             metadata.TensorMeta.dim_order, "dim_order", cpp="dim_order"),
+    Builtin("shared_order(tensors: Tensor[]) -> int[]!",
+            "The `dim_order` of the result of a pointwise op on these tensors.",
+            lambda ts: metadata.pointwise_order(_broadcast([t.shape for t in ts]), ts)),
 
     Builtin("@itemsize(self: dtype) -> int!", "Bytes per element.", lambda d: DTYPES[d].itemsize,
             cpp="itemsize"),

@@ -137,18 +137,39 @@ def broadcast_shapes(shapes: Sequence[Sequence[int]]) -> Sequence[int]:
 
 
 def dim_order(x: Tensor) -> Sequence[int]:
+    return shared_order([x])
+
+
+def shared_order(tensors: Sequence[Tensor]) -> Sequence[int]:
     """The insertion sort by which torch orders the dims of a pointwise result."""
-    order, holds = list(reversed(range(x.ndim))), _torch.holds_or_false
-    for start in range(1, x.ndim):
+    shape, holds = broadcast_shapes([t.shape for t in tensors]), _torch.holds_or_false
+    operands = []
+    for tensor in tensors:
+        missing = len(shape) - tensor.ndim
+        steps = zip(tensor.shape, tensor.stride(), shape[missing:])
+        own = [
+            0 if holds(n == 1) and not holds(full == 1) else s for n, s, full in steps
+        ]
+        operands.append([0] * missing + own)
+
+    def compare(a: int, b: int) -> int:
+        for strides in operands:
+            if holds(strides[a] == 0) or holds(strides[b] == 0):
+                continue
+            if holds(strides[a] < strides[b]):
+                return -1
+            if holds(strides[a] > strides[b]) or holds(shape[a] > shape[b]):
+                return 1
+        return 0
+
+    order = list(reversed(range(len(shape))))
+    for start in range(1, len(shape)):
         moving = start
         for other in reversed(range(start)):
-            a, b = order[other], order[moving]
-            if holds(x.stride(a) == 0) or holds(x.stride(b) == 0):
-                continue
-            if holds(x.stride(a) < x.stride(b)):
+            if (verdict := compare(order[other], order[moving])) < 0:
                 break
-            if holds(x.stride(a) > x.stride(b)) or holds(x.size(a) > x.size(b)):
-                order[other], order[moving], moving = b, a, other
+            if verdict > 0:
+                order[other], order[moving], moving = order[moving], order[other], other
     return order[::-1]
 
 
