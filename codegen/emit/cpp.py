@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from codegen.emit.cpp_signatures import declaration, reference
@@ -26,13 +26,19 @@ class Helper:
     body: list[str]
 
 
-def write_sources(files: FileManager, plans: Sequence[Plan], name: str, shards: int) -> None:
+def write_sources(
+    files: FileManager,
+    plans: Sequence[Plan],
+    name: str,
+    shards: int,
+    rule_of: Callable[[Plan], str],
+) -> None:
     base = {"namespace": namespace(name)}
     files.write_sharded(
         "cpp/Kernels.cpp",
         [plan for plan in plans if plan.fake],
         key_fn=lambda plan: plan.op.name,
-        env_callable=lambda plan: {"kernels": [meta_kernel(plan)]},
+        env_callable=lambda plan: {"kernels": [meta_kernel(plan, rule_of)]},
         num_shards=shards,
         sharded_keys=("kernels",),
         base_env=base,
@@ -72,16 +78,20 @@ def why_no_meta_kernel(plan: Plan) -> str:
     return "its rule is a Python function" if op.python and not op.has_rule else op.python_only
 
 
-def meta_kernel(plan: Plan) -> str:
+def rule_function(plan: Plan) -> str:
+    return _function(plan, plan.op.body)
+
+
+def meta_kernel(plan: Plan, rule_of: Callable[[Plan], str] = rule_function) -> str:
     if reason := why_no_meta_kernel(plan):
         return f"// {cpp_comment(str(plan.op.schema))}\n// No Meta kernel: {reason}."
     if plan.op.cpp:
         declared = f"void own__{plan.identifier}(Call& call);"
-        return f"{declared}\n{function(plan, plan.op.checks, f'own__{plan.identifier}(call);')}"
-    return function(plan, plan.op.body)
+        return f"{declared}\n{_function(plan, plan.op.checks, f'own__{plan.identifier}(call);')}"
+    return rule_of(plan)
 
 
-def function(plan: Plan, body: Sequence[tree.Statement], last: str = "") -> str:
+def _function(plan: Plan, body: Sequence[tree.Statement], last: str = "") -> str:
     """`body` as a function that takes only the arguments that it uses off the stack."""
     schema, used = plan.op.fake_schema, tree.names_in(*body)
     lines = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -18,6 +19,8 @@ _TYPES = {
     **{"dtype": "ScalarType", "device": "Device", "memory_format": "MemoryFormat"},
     **{"nothing": "Int", "opaque": "Opaque", "None": "Opaque"},
 }
+# Any name in capitals may be a macro, and the rest of these are the compiler's.
+_UNSAFE_NAME = re.compile(r"[A-Z][A-Z0-9_]+$|_[A-Z_]|arg_")
 _KEYWORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t
     char32_t class compl concept const consteval constexpr constinit const_cast continue co_await
@@ -30,6 +33,7 @@ _KEYWORDS = """
 """.split()
 
 
+@functools.cache
 def spelling(builtin: Builtin) -> str:
     is_member = builtin.name[0] in "@." and builtin.evaluate
     return builtin.cpp or ("." if is_member else "") + builtin.identifier
@@ -43,6 +47,7 @@ RESERVED = called_names(spelling(b) for group in BUILTINS.values() for b in grou
 }
 
 
+@functools.cache
 def cpp_type(type: Type) -> str:
     if type.item is None:
         return _TYPES[type.kind]
@@ -52,8 +57,7 @@ def cpp_type(type: Type) -> str:
 
 class CppWriter(Writer):
     def name(self, name: str) -> str:
-        # Any name in capitals may be a macro, and the rest of these are the compiler's.
-        if re.match(r"[A-Z][A-Z0-9_]+$|_[A-Z_]|arg_", name):
+        if _UNSAFE_NAME.match(name):
             return f"arg_{name}"
         return avoiding(RESERVED, name)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from codegen.emit import cpp
@@ -18,13 +18,19 @@ class Shim:
     registrations: Sequence[str] = ()
 
 
-def write_sources(files: FileManager, plans: Sequence[Plan], name: str, shards: int) -> None:
+def write_sources(
+    files: FileManager,
+    plans: Sequence[Plan],
+    name: str,
+    shards: int,
+    rule_of: Callable[[Plan], str],
+) -> None:
     base = {"namespace": cpp.namespace(name)}
     files.write_sharded(
         "cpp/deploy/Shims.cpp",
         [plan for plan in plans if plan.wrap or plan.guard],
         key_fn=lambda plan: plan.op.name,
-        env_callable=lambda plan: {"shims": [_shim(plan)]},
+        env_callable=lambda plan: {"shims": [_shim(plan, rule_of)]},
         num_shards=shards,
         sharded_keys=("shims",),
         base_env=base,
@@ -36,7 +42,7 @@ def write_sources(files: FileManager, plans: Sequence[Plan], name: str, shards: 
         )
 
 
-def _shim(plan: Plan) -> Shim:
+def _shim(plan: Plan, rule_of: Callable[[Plan], str]) -> Shim:
     op, twin = plan.op, f"fakegen::{plan.identifier}"
     heading = f"// {cpp_comment(str(op.schema))}"
     if plan.wrap and plan.wrap.function:
@@ -57,7 +63,7 @@ def _shim(plan: Plan) -> Shim:
     names = (cpp_string(op.name), cpp_string(twin if plan.wrap else op.name))
     rest = f"{plan.identifier}, {_list(plan.guarded_positions)}, {left_out}"
     registrations += [_struct("Guard", cpp_string(schema), *names, rest) for schema in schemas]
-    return Shim(plan.identifier, cpp.function(plan, op.body), registrations)
+    return Shim(plan.identifier, rule_of(plan), registrations)
 
 
 def _list(numbers: Iterable[int]) -> str:

@@ -1,5 +1,7 @@
 """A spec in, every output named to a FileManager."""
 
+import functools
+
 from codegen.diagnostics.policy import Policy
 from codegen.emit import cpp, deploy, python
 from codegen.emit.plan import make_plans
@@ -9,7 +11,9 @@ from codegen.spec.model import Spec
 
 def write_all(files: FileManager, spec: Spec, policy: Policy, name: str, shards: int) -> None:
     plans = make_plans(spec, policy)
-    cpp.write_sources(files, plans, name, shards)
-    deploy.write_sources(files, plans, name, shards)
+    # A Meta kernel and a C++ guard hold the same function.
+    rule_of = functools.cache(cpp.rule_function)
+    cpp.write_sources(files, plans, name, shards, rule_of)
+    deploy.write_sources(files, plans, name, shards, rule_of)
     python.write_package(files, spec, plans, name, shards)
     files.write_outputs(f"{name.upper()}_OUTPUTS", "outputs.cmake")

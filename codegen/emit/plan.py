@@ -24,7 +24,7 @@ _RUN_TIME_RULES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     op: Op
     fake: bool
@@ -84,16 +84,16 @@ class Plan:
         signature = f"({', '.join(map(str, self._arguments))}) -> ({', '.join(results)})"
         return re.sub(r"\(\$[0-9]+! -> \)", "!", signature)
 
-    @property
+    @cached_property
     def guarded_positions(self) -> list[int]:
         """A guard takes the arguments that a rule can look at."""
         return [i for i, a in enumerate(self._arguments) if from_schema(a.type).base != "opaque"]
 
-    @property
+    @cached_property
     def guard_arguments(self) -> str:
         return _declared(self._arguments[i] for i in self.guarded_positions)
 
-    @property
+    @cached_property
     def guard_results(self) -> str:
         """A program keeps no node for a number that tracing knew, so a guard may not get one."""
         declared = []
@@ -103,14 +103,14 @@ class Plan:
             declared.append(Argument(f"fakegen_result{index}", type))
         return _declared(declared)
 
-    @property
+    @cached_property
     def checks_results(self) -> bool:
         kinds = {from_schema(result.type).base for result in self._results}
         return bool(kinds) and "opaque" not in kinds and bool(self.op.has_rule or self.op.python)
 
 
 def _declared(arguments: Iterable[Argument]) -> str:
-    return ", ".join(str(replace(argument, aliases=())) for argument in arguments)
+    return ", ".join(str(Argument(a.name, a.type, (), a.length)) for a in arguments)
 
 
 def make_plans(spec: Spec, policy: Policy) -> list[Plan]:
@@ -124,7 +124,8 @@ def make_plans(spec: Spec, policy: Policy) -> list[Plan]:
         has_body = op.has_rule or op.has_checks or bool(op.python or op.cpp)
         fake = ("fake" in outputs and (has_body or not op.fake_schema.needs_no_fake)) or bool(wrap)
         plan = Plan(op, fake, "guard" in outputs, wrap)
-        plans.append(plan if plan.checks_results or op.has_checks else replace(plan, guard=False))
+        has_nothing_to_check = plan.guard and not (op.has_checks or plan.checks_results)
+        plans.append(replace(plan, guard=False) if has_nothing_to_check else plan)
     return plans
 
 

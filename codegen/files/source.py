@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import bisect
 import codecs
+import itertools
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from codegen.files.errors import FakegenError
@@ -79,9 +82,14 @@ class Source:
         return self.mark + text.replace("\n", self.newline).encode(self.encoding)
 
     def locate(self, start: int, length: int = 1) -> Location:
-        first = self.text.rfind("\n", 0, start) + 1
-        end = self.text.find("\n", start)
-        line = self.text[first : end if end >= 0 else None]
-        column = start - first
+        lines, starts = self._lines
+        number = max(1, bisect.bisect_right(starts, start))
+        line, column = lines[number - 1], start - starts[number - 1]
         length = max(1, min(length, len(line) - column))
-        return Location(self.path, self.text.count("\n", 0, start) + 1, column + 1, length, line)
+        return Location(self.path, number, column + 1, length, line)
+
+    @cached_property
+    def _lines(self) -> tuple[list[str], list[int]]:
+        """Each line and its offset. Every op is located, so a scan per call would be quadratic."""
+        lines = self.text.split("\n")
+        return lines, list(itertools.accumulate((len(line) + 1 for line in lines[:-1]), initial=0))

@@ -60,6 +60,13 @@ def check(syntax: Syntax, scope: Scope, wanted: Type | None = None) -> Expressio
     return checker.fit(syntax.node, value, wanted) if wanted else value
 
 
+def _dotted(node: ast.expr) -> str:
+    """`ast.unparse` of a name or of its attribute, in a tenth of the time."""
+    if isinstance(node, ast.Attribute):
+        return f"{_dotted(node.value)}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else ""
+
+
 class _Checker:
     def __init__(self, syntax: Syntax) -> None:
         self.syntax = syntax
@@ -158,7 +165,7 @@ class _Checker:
         if not self.is_module(node.value, scope, node.attr):
             return self.member(node, "@", [self.expression(node.value, scope)], {})
         name = SYNONYMS.get(node.attr, node.attr)
-        if ast.unparse(node.value) == "torch" and (name in DTYPES or name in MEMORY_FORMATS):
+        if _dotted(node.value) == "torch" and (name in DTYPES or name in MEMORY_FORMATS):
             return Literal(DTYPE if name in DTYPES else MEMORY_FORMAT, name)
         hint = suggestion(node.attr, [*DTYPES, *MEMORY_FORMATS])
         detail = f"`{ast.unparse(node)}` is not a dtype or a memory format"
@@ -214,7 +221,7 @@ class _Checker:
                 receiver = [self.expression(function.value, scope)]
         elif not isinstance(function, ast.Name):
             raise self.outside(node)
-        name = "" if receiver else ast.unparse(function)
+        name = "" if receiver else _dotted(function)
         is_known = name in _FUNCTIONS or name in _COPIES or name in _SPELLINGS
         name = _SPELLINGS.get(name, name)
         if name and not is_known:
@@ -343,7 +350,7 @@ class _Checker:
             type, test, self.fit(node, then, type), self.fit(node, otherwise, type)
         )
         return (
-            replace(result, type=replace(type, symbolic=True)) if result.stays_symbolic else result
+            replace(result, type=type._replace(symbolic=True)) if result.stays_symbolic else result
         )
 
     def condition(self, node: ast.expr, scope: Scope) -> Expression:

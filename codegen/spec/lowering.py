@@ -6,7 +6,7 @@ import ast
 import functools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from codegen.spec import types
 from codegen.spec.builtin import Builtin
@@ -57,7 +57,7 @@ def scope_of(schema: Schema) -> Scope:
     names = {}
     for name, argument in zip(schema.rule_names, schema.arguments):
         type = types.from_schema(argument.type)
-        names[name] = replace(type, aliases=frozenset({name})) if type.base == "Tensor" else type
+        names[name] = type._replace(aliases=frozenset({name})) if type.base == "Tensor" else type
     return Scope(schema.op, names)
 
 

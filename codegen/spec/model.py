@@ -9,6 +9,7 @@ from codegen.files.source import Location
 from codegen.spec.schema import Schema
 from codegen.spec.tree import (
     Apply,
+    Branch,
     Check,
     Comprehension,
     Expression,
@@ -56,7 +57,7 @@ class Op:
 
     @cached_property
     def has_rule(self) -> bool:
-        return any(isinstance(node, Return) for node in walk(*self.body))
+        return _returns(self.body)
 
     @cached_property
     def checks(self) -> tuple[Statement, ...]:
@@ -88,6 +89,10 @@ class Op:
                     case _:
                         return "a result is on another device than the arguments"
         return "it reads a device" if reads else ""
+
+
+def _returns(body: tuple[Statement, ...]) -> bool:
+    return any(isinstance(s, Return) or isinstance(s, Branch) and _returns(s.body) for s in body)
 
 
 def _is_device_of_tensor(node: Expression) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from functools import lru_cache
 
 from codegen.spec import types
 from codegen.spec.builtin import Builtin, Parameter
@@ -93,29 +93,40 @@ def _fill(items: Sequence[tuple[bool, Expression]], type: Type) -> Expression | 
 def _bind(
     builtin: Builtin, arguments: Sequence[Expression], keywords: Mapping[str, Expression]
 ) -> Expression | None:
-    names = [p.name for p in builtin.parameters if not p.keyword_only]
-    given = dict(zip(names, arguments))
-    if len(arguments) > len(names) or given.keys() & keywords.keys():
+    given = [*arguments, *keywords.values()]
+    binding = _binding(builtin, tuple([value.type for value in given]), tuple(keywords))
+    if binding is None:
         return None
-    given.update(keywords)
-    parameters = [p for p in builtin.parameters if p.name in given or not p.required]
-    if len(parameters) < len(builtin.parameters) or given.keys() - {p.name for p in parameters}:
+    bound = []
+    for parameter, position, wanted in binding[1]:
+        value = _fit(None if position is None else given[position], parameter, wanted)
+        if value is None:
+            return None
+        bound.append(value)
+    result = _result_type(builtin, tuple([value.type for value in bound]), binding[0])
+    return Apply(result, builtin, tuple(bound))
+
+
+@lru_cache(maxsize=4096)
+def _binding(
+    builtin: Builtin, given: tuple[Type, ...], keywords: tuple[str, ...]
+) -> tuple[Type, list[tuple[Parameter, int | None, Type]]] | None:
+    """What `T` stands for, and each parameter with its place in `given` and the type it wants."""
+    names, count = [p.name for p in builtin.parameters if not p.keyword_only], len(given)
+    positions = {name: at for at, name in enumerate([*names[: count - len(keywords)], *keywords])}
+    parameters = [p for p in builtin.parameters if p.name in positions or not p.required]
+    unknown = positions.keys() - {p.name for p in parameters}
+    if len(positions) < count or len(parameters) < len(builtin.parameters) or unknown:
         return None
     variable: Type | None = NOTHING
     for parameter in parameters:
         if parameter.type.base == "T":
-            found = _match(parameter.type, given[parameter.name].type)
+            found = _match(parameter.type, given[positions[parameter.name]])
             variable = variable and found and types.join(variable, found)
     if variable is None or variable == NONE:
         return None
     variable = INT if variable == NOTHING else variable.plain
-    bound = []
-    for parameter in parameters:
-        value = _fit(given.get(parameter.name), parameter, _substitute(parameter.type, variable))
-        if value is None:
-            return None
-        bound.append(value)
-    return Apply(_result_type(builtin, bound, variable), builtin, tuple(bound))
+    return variable, [(p, positions.get(p.name), _substitute(p.type, variable)) for p in parameters]
 
 
 def _fit(value: Expression | None, parameter: Parameter, wanted: Type) -> Expression | None:
@@ -127,13 +138,14 @@ def _fit(value: Expression | None, parameter: Parameter, wanted: Type) -> Expres
     return convert(value, wanted)
 
 
-def _result_type(builtin: Builtin, bound: Sequence[Expression], variable: Type) -> Type:
+@lru_cache(maxsize=4096)
+def _result_type(builtin: Builtin, bound: tuple[Type, ...], variable: Type) -> Type:
     result = _substitute(builtin.result, variable)
     if builtin.view:
-        return result.like(bound[0].type)
+        return result.like(bound[0])
     if result.base == "Tensor":
-        return replace(result, aliases=frozenset({""}))
-    return result if builtin.is_concrete else result.like(result, *(value.type for value in bound))
+        return result._replace(aliases=frozenset({""}))
+    return result if builtin.is_concrete else result.like(result, *bound)
 
 
 def _match(pattern: Type, actual: Type) -> Type | None:
@@ -147,4 +159,4 @@ def _match(pattern: Type, actual: Type) -> Type | None:
 def _substitute(pattern: Type, variable: Type) -> Type:
     if pattern.base != "T":
         return pattern
-    return replace(pattern, item=_substitute(pattern.item, variable)) if pattern.item else variable
+    return pattern._replace(item=_substitute(pattern.item, variable)) if pattern.item else variable

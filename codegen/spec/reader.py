@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import keyword
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from codegen.diagnostics.catalog import catalog, rule
+from codegen.diagnostics.catalog import catalog
 from codegen.diagnostics.document import Document, suggestion
 from codegen.diagnostics.errors import SpecError
 from codegen.diagnostics.model import Finding
@@ -76,11 +77,15 @@ def _position(finding: Finding) -> tuple[int, int]:
     return (finding.location.line, finding.location.column) if finding.location else (0, 0)
 
 
+@functools.cache
+def _flags() -> tuple[str, ...]:
+    return tuple(name for name, rule in catalog().items() if rule.generate or rule.failure)
+
+
 def _op(document: Document, node: Node) -> Op | None:
     keys = document.mapping(node, "an op", OP_KEYS, required=("func",))
-    flags = [name for name in catalog() if rule(name).generate or rule(name).failure]
     flagged = [
-        document.choice(n, "a failure rule", flags) for n in document.items(keys.get("flagged"))
+        document.choice(n, "a failure rule", _flags()) for n in document.items(keys.get("flagged"))
     ]
     dispatch = [
         (key, _cpp_name(document, value) or "")

@@ -77,8 +77,10 @@ class Argument:
     @property
     def definition(self) -> str:
         """The form that torch parses. It cannot parse all that it prints."""
-        text = re.sub(r"\(\$[0-9]+! -> \)", "!", self._declaration)
-        text = re.sub(r"\?(!|\([^()]*\))\[", r"\1?[", text)
+        text = self._declaration
+        if self.aliases:
+            text = re.sub(r"\(\$[0-9]+! -> \)", "!", text)
+            text = re.sub(r"\?(!|\([^()]*\))\[", r"\1?[", text)
         if not self.has_default:
             return text
         if isinstance(self.default, complex):
@@ -94,7 +96,9 @@ class Argument:
         if inner.name == "list":
             text = str(inner.parts[0]) + "".join(str(a) for a in self.aliases if a.of_items)
             text += f"[{'' if self.length is None else self.length}]"
-        text += "".join(str(a) for a in self.aliases if not a.of_items) + "?" * optional
+        if self.aliases:
+            text += "".join(str(a) for a in self.aliases if not a.of_items)
+        text += "?" * optional
         return f"{text} {self.name}" if self.name else text
 
     def _default_text(self) -> str:
@@ -157,7 +161,7 @@ class Schema:
             returns = f"({returns})"
         return f"({', '.join(arguments)}) -> {returns}"
 
-    @property
+    @cached_property
     def definition(self) -> str:
         """The schema in a form that torch parses. It cannot parse all that it prints."""
         return self.op + self._signature(lambda argument: argument.definition)

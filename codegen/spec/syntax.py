@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import re
 import warnings
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from codegen.spec.problem import Problem
 MAX_LENGTH = 4000
 MAX_DEPTH = 48
 
+_OPENING_TOKEN = re.compile(r"\w+|[^\w\s)\]]")
 _QUOTES = str.maketrans("‘’“”−", "''\"\"-")
 
 
@@ -28,13 +30,13 @@ class Syntax:
     def parse(cls, text: str, origin: Node | None = None) -> Syntax:
         if len(text) > MAX_LENGTH:
             raise Problem("limit-exceeded", f"an expression has at most {MAX_LENGTH:,} characters")
-        too_deep = Problem("limit-exceeded", f"an expression is at most {MAX_DEPTH} levels deep")
+        node: ast.expr | None
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 # The parentheses let it span lines.
                 node = ast.parse(f"({text}\n)", mode="eval").body
-                if "(" in text and min(itertools.accumulate(map(_nesting, text))) < 0:
+                if _closes_early(text):
                     ast.parse(f"[{text}\n]", mode="eval")
         except SyntaxError as error:
             lines = text.split("\n")[: (error.lineno or 1) - 1]
@@ -45,12 +47,9 @@ class Syntax:
         except ValueError as error:
             raise Problem("invalid-expression", str(error)) from None
         except (RecursionError, MemoryError):
-            raise too_deep from None
-        level: list[ast.AST] = [node]
-        for _ in range(MAX_DEPTH if len(text) > MAX_DEPTH else 0):
-            level = [child for parent in level for child in ast.iter_child_nodes(parent)]
-        if level and len(text) > MAX_DEPTH:
-            raise too_deep
+            node = None
+        if node is None or _is_too_deep(text, node):
+            raise Problem("limit-exceeded", f"an expression is at most {MAX_DEPTH} levels deep")
         return cls(text, node, origin)
 
     def at(self, node: ast.expr) -> Syntax:
@@ -87,8 +86,20 @@ class Syntax:
         return ast.unparse(self.node)
 
 
-def _nesting(character: str) -> int:
-    return (character == "(") - (character == ")")
+def _closes_early(text: str) -> bool:
+    """`a) + (b` parses between parentheses, but is no expression."""
+    steps = [1 if mark == "(" else -1 for mark in re.findall(r"[()]", text)]
+    return min(itertools.accumulate(steps, initial=0)) < 0
+
+
+def _is_too_deep(text: str, node: ast.AST) -> bool:
+    # Each level but the last has a token of its own, and counting those is the cheaper test.
+    if len(_OPENING_TOKEN.findall(text)) < MAX_DEPTH - 2:
+        return False
+    level = [node]
+    for _ in range(MAX_DEPTH):
+        level = [child for parent in level for child in ast.iter_child_nodes(parent)]
+    return bool(level)
 
 
 def _free_names(node: ast.AST) -> list[str]:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
 
 from codegen.spec.schema import SchemaType
 
 
-@dataclass(frozen=True)
-class Type:
+class Type(NamedTuple):
     """`kind` is a base type, or `list` or `optional` of `item`.
 
     A `symbolic` value may be a SymInt, SymFloat or SymBool, so code must not branch on it.
     `aliases` names the arguments that a tensor may be, or be a view of; "" is a new tensor.
+    It is a tuple because checking a spec is mostly comparing and hashing types.
     """
 
     kind: str
@@ -33,9 +34,7 @@ class Type:
 
     def like(self, *others: Type) -> Type:
         """This type, for a value that may come from any of `others`."""
-        symbolic = any(other.symbolic for other in others) and self.base in ("int", "float", "bool")
-        aliases = [other.aliases for other in others if self.base == "Tensor"]
-        return Type(self.kind, self.item, symbolic, frozenset[str]().union(*aliases))
+        return _like(self, others)
 
     @property
     def base(self) -> str:
@@ -57,16 +56,24 @@ _SCHEMA_KINDS = {
 }
 
 
+@lru_cache(maxsize=4096)
+def _like(type: Type, others: tuple[Type, ...]) -> Type:
+    symbolic = any(other.symbolic for other in others) and type.base in ("int", "float", "bool")
+    aliases = [other.aliases for other in others if type.base == "Tensor"]
+    return Type(type.kind, type.item, symbolic, frozenset[str]().union(*aliases))
+
+
 def list_of(item: Type) -> Type:
-    return replace(item, kind="list", item=item.plain)
+    return Type("list", item.plain, item.symbolic, item.aliases)
 
 
 def optional(item: Type) -> Type:
     if item.kind in ("optional", "None"):
         return item
-    return replace(item, kind="optional", item=item.plain)
+    return Type("optional", item.plain, item.symbolic, item.aliases)
 
 
+@lru_cache(maxsize=4096)
 def from_schema(type: SchemaType) -> Type:
     """A type that rules cannot look into, such as a Generator, is `opaque`."""
     if type.name in ("list", "optional"):
@@ -85,6 +92,7 @@ def parse_type(text: str) -> Type:
     return Type(text[3:].lower() if symbolic else text, symbolic=symbolic)
 
 
+@lru_cache(maxsize=4096)
 def join(a: Type, b: Type) -> Type | None:
     """The narrowest type that holds both, if there is one."""
     if a.plain == b.plain or b == NOTHING:
