@@ -46,7 +46,7 @@ def exhibit(case: Listing, timeout: float) -> Exhibit:
             result = repair(
                 lambda: load_subject(str(case.path), case.name, seed=0), job, lambda _: None
             )
-        except (FakegenError, RuntimeError) as error:
+        except Exception as error:  # whatever goes wrong costs only this page
             last = str(error).strip().splitlines()[-1]
             return Exhibit(case, SupportLevel.NOT_SUPPORTED_YET, error=portable(last))
         # `fix` adds findings of its own, such as an op that it found no rule for.

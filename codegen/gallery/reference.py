@@ -12,7 +12,9 @@ from codegen.emit import cpp, python
 from codegen.emit.formatting import Formatter
 from codegen.emit.plan import Plan, make_plans
 from codegen.files import yaml_nodes
+from codegen.files.resources import resource
 from codegen.files.source import Source
+from codegen.files.templates import environment
 from codegen.spec.overloads import BUILTINS
 from codegen.spec.reader import load_spec
 from codegen.spec.tree import Check
@@ -40,6 +42,11 @@ def builtins() -> Iterator[tuple[str, str]]:
             rest = text.partition("(")[2].partition(f"self: {receiver}")[2].removeprefix(", ")
             text = f"{receiver}.{builtin.identifier}" + (f"({rest}" if text[0] == "." else rest[1:])
         yield text.replace("= 'contiguous_format'", "= torch.contiguous_format"), builtin.doc
+
+
+def builtins_page() -> str:
+    page = environment(resource("templates")).get_template("docs/builtins.md.jinja")
+    return page.render(builtins=builtins())
 
 
 def op_pages(specs: Sequence[Path], libraries: Sequence[Path], policy: Policy) -> Iterator[OpPage]:
