@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import importlib.util
 import os
 import runpy
 import signal
 import sys
+import threading
 import time
 import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -37,10 +41,14 @@ class Program:
         signal.signal(signal.SIGINT, interrupt)
         try:
             stacks.run_users_code(self._start)
+            for thread in threading.enumerate():
+                if not thread.daemon and thread is not threading.current_thread():
+                    thread.join()
         except KeyboardInterrupt:
             return "the program was interrupted"
         except SystemExit as stop:
-            return f"the program exited with status {stop.code}" if stop.code else ""
+            status = "with status " * isinstance(stop.code, int) or "with: "
+            return f"the program exited {status}{stop.code}" if stop.code else ""
         except _NotFound as error:
             raise FakegenError(str(error)) from None
         except Exception as error:
@@ -71,6 +79,16 @@ class Program:
             with open(self.script, "rb") as file:
                 code = compile(file.read(), main.__file__, "exec", dont_inherit=True)
             exec(code, vars(main))
+
+
+@contextlib.contextmanager
+def own_exit_handlers() -> Iterator[None]:
+    """In a forked child, which Python does not shut down: runs the handlers that the block adds."""
+    atexit._clear()
+    try:
+        yield
+    finally:
+        atexit._run_exitfuncs()
 
 
 class _NotFound(Exception):

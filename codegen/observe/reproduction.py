@@ -2,15 +2,59 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from codegen.observe import values
+from codegen.observe import modules, private, values
 from codegen.observe.targets import Target
 
 _LISTED = 200
+
+
+def homes(target: Target, also: str = "") -> dict[str, str]:
+    """The modules that define `target`, and `also`, each with the folder to import it from.
+
+    Unlike a spec's `imports` these may be tests, or `__main__`.
+    """
+    if target.function:
+        module = target.function.rpartition(".")[0]
+        names = [module if module in sys.modules else "__main__"]
+    elif not (names := modules.defining(target)):
+        source = private.defining_file(target.name)
+        is_cell = source.startswith("<") or "ipykernel" in source
+        found = (n for n in list(sys.modules) if _file(n) == os.path.realpath(source))
+        name = "__main__" if is_cell else next(found, "torch")
+        names = [name] * (name.partition(".")[0] != "torch")
+    return {name: _root(name) for name in (also, *names) if name}
+
+
+def _file(name: str) -> str:
+    path = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+    return os.path.realpath(path) if isinstance(path, str) else ""
+
+
+def _root(name: str) -> str:
+    path = _file(name)
+    for _ in range(name.count(".") + 1 + path.endswith("__init__.py")):
+        path = os.path.dirname(path)
+    return path
+
+
+def import_lines(target: Target, also: str = "") -> list[str]:
+    lines, installed = [], (os.path.realpath(sys.prefix), os.path.realpath(sys.base_prefix))
+    for name, folder in homes(target, also).items():
+        if name == "__main__":
+            lines.append(f"# Define {target.function or target.name} here, as your program does.")
+            continue
+        if folder and not folder.startswith(tuple(os.path.join(p, "lib") for p in installed)):
+            lines.append(f"sys.path.insert(0, {folder!r})")
+        is_plain = all(part.isidentifier() for part in name.split("."))
+        lines.append(f"import {name}" if is_plain else f"__import__({name!r})")
+    return list(dict.fromkeys(lines))
 
 
 def program(
@@ -28,6 +72,7 @@ def program(
     )
     names = ", ".join(f"{name}_" for name in schema.rule_names)
     lines = [
+        *["import sys"] * any("sys." in line for line in imports),
         "import torch",
         "from torch._subclasses.fake_tensor import FakeTensorMode",
         "from torch.fx.experimental.symbolic_shapes import ShapeEnv",
@@ -48,6 +93,7 @@ def program(
         'print("real:", show(call(*args)))',
         "with mode:",
         '    print("fake:", show(call(*fake_args)))',
+        *['print("pinned:", [guard.expr for guard in mode.shape_env.guards])'] * symbolic,
     ]
     return "\n".join(lines)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from types import NoneType
 from typing import Any
 
 import torch
@@ -19,7 +20,8 @@ from codegen.spec.metadata import TensorMeta
 class Runner:
     """Each public method answers one request of Worker."""
 
-    def __init__(self, target: Target, copies_aliases: bool) -> None:
+    def __init__(self, target: Target, copies_aliases: bool, frozen: Collection[int] = ()) -> None:
+        self._frozen = frozen
         self._target, self._schema, self._copies_aliases = target, target.schema, copies_aliases
         self._function, self._filler = target.resolve(), Filler(target.calls)
         declared = (i for i, argument in enumerate(self._schema.arguments) if argument.is_written)
@@ -31,6 +33,8 @@ class Runner:
             return list(values.copy_of(call.values))
 
         def make(position: int, item: int, value: Any, observed: Any) -> Any:
+            if position in self._frozen and values.describe(observed) == value:
+                return values.copy_of(observed)
             if type(value) is TensorMeta:
                 return self._filler.tensor(probe, position, item, value, position in self._written)
             if is_list(value):
@@ -57,12 +61,16 @@ class Runner:
             results = self._call(arguments)
         except (Exception, SystemExit) as error:
             return Outcome(Status.RAISED, message=first_line(error))
-        for position in self._written:
+        for position in self._written.difference(self._frozen):
             is_replay = probe.arguments == self._target.calls[probe.origin].arguments
             if not is_replay and not _is_intact(arguments[position], probe.arguments[position]):
                 return Outcome(Status.RAISED, message="it resized or overran a buffer")
         if len(results) != len(self._schema.returns):
             return Outcome(Status.RAISED, message=f"it returned {len(results)} results")
+        for result, declared in zip(results, self._schema.returns):
+            # Nothing holds a Python function to the schema that its observed calls gave it.
+            if declared.type.name == "Tensor" and not isinstance(result, (torch.Tensor, NoneType)):
+                return Outcome(Status.RAISED, message=f"it returned a {type(result).__name__}")
         outcome = values.outcome_of(arguments, results, self._copies_aliases)
         if not inspect:
             return outcome

@@ -11,14 +11,14 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 import torch
 
 from codegen.files.resources import PACKAGE
-from codegen.observe import isolation, modules, private, probes
+from codegen.observe import isolation, private, probes, reproduction, stacks
 from codegen.observe.isolation import Child, Died
 from codegen.observe.probes import Outcome, Probe, Status
 from codegen.observe.runner import Runner
@@ -34,13 +34,19 @@ class Worker:
     """Forked from the process that saw the calls, because ops do not pickle.
 
     Once an accelerator is initialised a fork cannot use it, so a new interpreter imports the
-    op's modules instead.
+    op's modules instead. That one lacks the fakes that this process has registered since, so
+    they are asked here: a fake touches no data.
     """
 
-    def __init__(self, target: Target, copies_aliases: bool = False) -> None:
+    def __init__(
+        self, target: Target, copies_aliases: bool = False, frozen: Collection[int] = ()
+    ) -> None:
+        """The arguments at the `frozen` positions keep their observed values in every probe."""
+        self._frozen = tuple(frozen)
         self._target, self.copies_aliases = target, copies_aliases
         self._child: Child | None = None
         self._seconds, self._allowed = FIRST_SECONDS, PROBE_SECONDS
+        self._cannot_start: Died | None = None
 
     def __enter__(self) -> Worker:
         return self
@@ -76,6 +82,10 @@ class Worker:
         self, method: str, requests: Sequence[Any], seconds: float = FIRST_SECONDS
     ) -> list[Any]:
         """Runner's `method` of each request. If the worker dies, Died is the last answer."""
+        if method == "compare" and not isolation.can_fork() and self._has_own_fake():
+            runner = Runner(self._target, self.copies_aliases)
+            with private.quiet():
+                return [runner.compare(request) for request in requests]
         answers: list[Any] = []
         try:
             self._child = self._child or self._start()
@@ -92,7 +102,27 @@ class Worker:
     def _start(self) -> Child:
         if isolation.can_fork():
             return Child.fork(
-                lambda connection: _serve(connection, self._target, self.copies_aliases)
+                lambda connection: _serve(
+                    connection, self._target, self.copies_aliases, self._frozen
+                )
+            )
+        if self._cannot_start is None:
+            try:
+                return self._spawn()
+            except Died as death:
+                self._cannot_start = death
+        raise self._cannot_start
+
+    def _has_own_fake(self) -> bool:
+        name = self._target.function or self._target.name
+        return private.has_twin(name) or not self._target.function and private.has_fake(name)
+
+    def _spawn(self) -> Child:
+        names = reproduction.homes(self._target)
+        if "__main__" in names:
+            raise Died(
+                "is defined by the program itself, which a new process must not run again; "
+                "move it to a module"
             )
         ours, theirs = Pipe()
         code = f"import sys; sys.path[:0] = {[str(PACKAGE.parent), *sys.path]!r}; import {__name__} as w; w.main()"
@@ -101,11 +131,13 @@ class Worker:
         theirs.close()
         child = Child(self._process.pid, ours)
         libraries = sorted(torch.ops.loaded_libraries)
-        ours.send((modules.defining(self._target), libraries))
-        child.receive(timeout=10 * FIRST_SECONDS)
+        ours.send((names, libraries, self._target.without_data()))
+        if problem := child.receive(timeout=10 * FIRST_SECONDS):
+            child.stop()
+            raise Died(problem)
         # `send` would share the tensors' memory with the worker, where a kernel could damage it.
         try:
-            ours.send_bytes(pickle.dumps((self._target, self.copies_aliases)))
+            ours.send_bytes(pickle.dumps((self._target, self.copies_aliases, self._frozen)))
         except (TypeError, RuntimeError, pickle.PicklingError, ConnectionError):
             child.stop()
             raise Died("takes an argument that cannot be sent to another process") from None
@@ -123,20 +155,28 @@ def main() -> None:
     isolation.die_with(int(sys.argv[2]))
     isolation.silence()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    names, libraries = connection.recv()
-    for name in names:
-        importlib.import_module(name)
-    for library in libraries:
-        torch.ops.load_library(library)  # type: ignore[no-untyped-call]
+    names, libraries, target = connection.recv()
+    try:
+        for name, folder in names.items():
+            sys.path += [folder] * (folder not in sys.path)
+            importlib.import_module(name)
+        for library in libraries:
+            torch.ops.load_library(library)  # type: ignore[no-untyped-call]
+        if target.resolve() is None:
+            return connection.send("is not defined by importing its module in a new process")
+    except Exception as error:
+        return connection.send(f"does not import in a new process: {stacks.first_line(error)}")
     connection.send(None)
     _serve(connection, *connection.recv())
 
 
-def _serve(connection: Connection, target: Target, copies_aliases: bool) -> None:
+def _serve(
+    connection: Connection, target: Target, copies_aliases: bool, frozen: Collection[int]
+) -> None:
     isolation.silence()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
-    runner = Runner(target, copies_aliases)
+    runner = Runner(target, copies_aliases, frozen)
     _limit_memory(target)
     with private.quiet():
         while True:

@@ -69,7 +69,7 @@ def examine(
         result.unprobed = "its entry says `probe: false`"
     names = target.schema.rule_names
     frozen = frozen_positions(target, known)
-    with Worker(target) as worker:
+    with Worker(target, frozen=frozen) as worker:
         is_wrapper = target.fault == "wrapper-reads-data" and not target.has_twin
         if is_wrapper and not any(
             a is True for a in worker.ask("reads_data", [p for p, _ in target.observed])

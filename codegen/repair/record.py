@@ -16,14 +16,16 @@ from codegen.diagnostics.model import Finding
 from codegen.emit.generate import PathLike
 from codegen.files.errors import FakegenError
 from codegen.infer.explorer import DEFAULT_BUDGET
-from codegen.observe import isolation, modules, private, programs, stacks
+from codegen.infer.judge import Judge, Verdict
+from codegen.observe import isolation, modules, private, probes, programs, stacks
 from codegen.observe.isolation import Died
 from codegen.observe.targets import Target
-from codegen.observe.watcher import Watcher
+from codegen.observe.watcher import MAX_CALLS, Watcher
 from codegen.repair import reporting
 from codegen.repair.examine import SIZES_AND_FLAGS, Examination, Options, from_observed_calls
 from codegen.repair.reconcile import Change, reconcile
 from codegen.repair.survey import Progress, examine_all
+from codegen.spec.entry import Entry
 from codegen.spec.merge import merge_into, open_spec
 from codegen.spec.model import Spec
 
@@ -91,18 +93,23 @@ def record(
                     ended, failure = event, event.failure
                     running.close()
                 else:
-                    results[event.change.op] = event
-                    (progress or str)(
-                        f"[{len(results)}/{len(seen)}] {event.change.op}: {event.change.outcome}"
-                    )
+                    name = event.change.op
+                    # One test may define an op with a fake, and another without.
+                    if event.change.flagged or name not in results:
+                        results[name] = event
+                    if progress:
+                        progress(f"[{len(results)}/{len(seen)}] {name}: {event.change.outcome}")
     except Died as death:
         failure = f"the program {death}"
         for name in seen.keys() - results.keys():
-            results[name] = _Result(
-                reconcile(from_observed_calls(seen[name]), spec.find(name)), [], []
-            )
+            change = reconcile(from_observed_calls(seen[name]), spec.find(name))
+            if not change.flagged:
+                change = replace(change, outcome="not examined: its process ended")
+            results[name] = _Result(change, [], [])
     except KeyboardInterrupt:
         failure = "it was interrupted before every op was examined"
+    except RuntimeError as error:  # a fault of this tool must not cost the ops that are done
+        failure = f"not every op was examined, because of an internal error:\n{error}"
     ordered = [results[name] for name in seen if name in results]
     if not seen:
         return Recording(
@@ -122,60 +129,87 @@ def record(
 
 @contextlib.contextmanager
 def _forwarding_interrupts(pid: int) -> Iterator[None]:
-    """The first Ctrl-C stops the program but not the inference; the third stops everything."""
+    """The first Ctrl-C or SIGTERM stops the program but not the inference; the third kills it."""
     count = 0
 
     def forward(*_: Any) -> None:
         nonlocal count
         count += 1
-        os.kill(pid, signal.SIGINT if count < 3 else signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGINT if count < 3 else signal.SIGKILL)
 
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = signal.signal(signal.SIGINT, forward)
+    before = {number: signal.signal(number, forward) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _has_tensors(target: Target) -> bool:
+    """An op such as a library's version query is no evidence that its kernels were seen."""
+    return any(probes.tensors(call.arguments + call.outcome.results) for call in target.calls)
 
 
 def _watch(program: programs.Program, spec: Spec, options: Options) -> Iterator[_Result | _Ended]:
-    watcher = Watcher(on_call=lambda target: isolation.tell_parent(target.without_data()))
-    opaque: list[str] = []
+    def announce(target: Target) -> None:
+        if _has_tensors(target) or not target.is_catch_all:
+            announced.add(target.name)
+            isolation.tell_parent(target.without_data())
+
+    watcher, own = Watcher(on_call=announce), os.getpid()
+    announced, opaque = set[str](), list[str]()
+    #: For ops that tests define again and again: the last definition's calls, and its entry.
+    earlier: dict[str, tuple[Target, Entry]] = {}
 
     def results(targets: dict[str, Target]) -> Iterator[_Result]:
-        for examination in examine_all(
-            {n: t for n, t in targets.items() if t.calls}, options, spec, opaque
-        ):
+        pending = {}
+        for name, target in targets.items():
+            if name not in announced or not target.calls:
+                continue
+            if name in earlier and earlier[name][0].schema == target.schema:
+                before, entry = earlier[name]
+                judge = Judge(entry)
+                if all(judge(*call) is Verdict.AGREES for call in target.observed):
+                    continue
+                target = replace(target, calls=[*target.calls, *before.calls][: 2 * MAX_CALLS])
+            pending[name] = target
+        for examination in examine_all(pending, options, spec, opaque):
+            if examination.entry:
+                name = examination.target.name
+                earlier[name] = (pending[name], examination.entry)
             yield _result(examination, spec, program)
 
     def before_undefined(names: set[str]) -> None:
         """An op that a test defines for itself must be probed while it still exists."""
-        going = {name: watcher.targets.pop(name) for name in names if name in watcher.targets}
+        going = {n: watcher.targets.pop(n) for n in sorted(names) if n in watcher.targets}
         if going and os.getpid() == own:
             with watcher.paused():
                 for result in results(going):
                     isolation.tell_parent(result)
 
-    own = os.getpid()
-    with private.before_undefining(before_undefined), watcher.watching():
-        failure = program.run()
-    if os.getpid() != own:  # the program forked, and this is its child
-        os._exit(0)
-    refusals = [
-        replace(
-            rule("unsupported-argument").finding(
-                stacks.blamed(stack), function=name, detail=reason
-            ),
-            stack=stack,
-        )
-        for name, reason, stack in watcher.refusals
-    ]
-    yield _Ended(failure, refusals)
-    remaining = dict(watcher.targets)
-    watcher.targets.clear()
-    yield from results(remaining)
+    # The program's exit handlers come last, as they may take away what its kernels need.
+    with programs.own_exit_handlers():
+        with private.before_undefining(before_undefined), watcher.watching():
+            failure = program.run()
+        if os.getpid() != own:  # the program forked, and this is its child
+            os._exit(0)
+        refusals = [
+            replace(
+                rule("unsupported-argument").finding(
+                    stacks.blamed(stack), function=name, detail=reason
+                ),
+                stack=stack,
+            )
+            for name, reason, stack in watcher.refusals
+        ]
+        yield _Ended(failure, refusals)
+        remaining = dict(watcher.targets)
+        watcher.targets.clear()
+        yield from results(remaining)
 
 
 def _result(examination: Examination, spec: Spec, program: programs.Program) -> _Result:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ from codegen.emit.generate import Paths, as_paths, generate
 from codegen.files.errors import FakegenError
 from codegen.files.resources import library_specs
 from codegen.infer.explorer import Explorer
-from codegen.observe import isolation, modules, private, probes, stacks
+from codegen.observe import isolation, private, probes, reproduction, stacks
 from codegen.observe.cases import Subject
 from codegen.observe.eager import run_eagerly
 from codegen.observe.fakes import Difference
@@ -115,7 +114,7 @@ def _work(load: Callable[[], Subject], check: Check) -> Iterator[Verdict | None]
             targets = [target for target in targets if spec.find(target.name)]
             given = f"{[str(path) for path in check.spec]}, library={list(check.library)}"
             setup = [
-                "import codegen, sys, tempfile",
+                "import codegen, tempfile",
                 f"codegen.generate(folder := tempfile.mkdtemp(), {given})",
                 'sys.path.insert(0, folder + "/python"); import fakes',
             ]
@@ -135,34 +134,13 @@ def _work(load: Callable[[], Subject], check: Check) -> Iterator[Verdict | None]
             raise FakegenError(
                 f"the model calls no custom op{' of the spec' * bool(setup)}, so there is nothing to verify"
             )
-        yield from isolation.in_parallel(
-            lambda t: _verdict(t, spec.find(t.name), check.budget, [*_imports(t, subject), *setup]),
-            targets,
-        )
 
+        def verdict(target: Target) -> Verdict:
+            # The case comes in too: it may be where the op's fake is registered.
+            imports = reproduction.import_lines(target, subject.module)
+            return _verdict(target, spec.find(target.name), check.budget, [*imports, *setup])
 
-def _imports(target: Target, subject: Subject) -> list[str]:
-    """The case comes in too: it may be where the op or its fake is registered."""
-    names = modules.defining(target) + (
-        [target.function.rpartition(".")[0]] if target.function else []
-    )
-    file = getattr(sys.modules.get(subject.module), "__file__", None)
-    path = [f"import sys; sys.path.insert(0, {os.path.dirname(file)!r})"] if file else []
-    case = (
-        [
-            (
-                f"__import__({subject.module!r})"
-                if not subject.module.isidentifier()
-                else f"import {subject.module}"
-            )
-        ]
-        if file
-        else []
-    )
-    return [
-        *path,
-        *dict.fromkeys([*case, *(f"import {name}" for name in names if name != subject.module)]),
-    ]
+        yield from isolation.in_parallel(verdict, targets)
 
 
 def _verdict(target: Target, known: Op | None, budget: int, imports: Sequence[str]) -> Verdict:
@@ -170,12 +148,16 @@ def _verdict(target: Target, known: Op | None, budget: int, imports: Sequence[st
     unprobed = target.hazard or (
         "its entry says `probe: false`" if known and known.probe is False else ""
     )
-    with Worker(target, copies_aliases=has_twin) as worker:
+    frozen = frozen_positions(target, known)
+    with Worker(target, has_twin, frozen) as worker:
         observed = target.observed
         if not unprobed:
-            observed = [(p, o) for p, _ in observed if (o := worker.inspect(p)).ok] or observed
+            replays = [(probe, worker.inspect(probe)) for probe, _ in observed]
+            observed = [call for call in replays if call[1].ok] or observed
+            if not any(outcome.ok for _, outcome in replays):
+                unprobed = f"a replay of its call failed ({replays[0][1].message})"
             worker.limit_time()
-        explorer = Explorer(target.schema, observed, worker.run, frozen_positions(target, known))
+        explorer = Explorer(target.schema, observed, worker.run, frozen)
         faults = list(differences(worker, observed, symbolic=True))
         is_broken = any(
             f.difference.rule in ("missing-fake-kernel", "fake-kernel-raises") for f in faults
@@ -195,9 +177,11 @@ def _verdict(target: Target, known: Op | None, budget: int, imports: Sequence[st
         fault = _smallest(
             worker, explorer, faults, shrinks=bool(budget) and not unprobed and not is_broken
         )
-        source = worker.ask(
-            "program", [(fault.probe, imports, fault.difference.rule == "fake-pins-size")]
-        )[0]
+        assert fault.probe is not None
+        symbolic = not any(
+            differences(worker, [(fault.probe, explorer.outcomes[fault.probe])], symbolic=False)
+        )
+        source = worker.ask("program", [(fault.probe, imports, symbolic)])[0]
     finding = next(reporting.fault_findings(target, fault))
     details = finding.details + (
         (("to reproduce", f"\n{source}"),) if isinstance(source, str) else ()
