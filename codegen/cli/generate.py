@@ -5,8 +5,15 @@ import gc
 from pathlib import Path
 
 from codegen import __version__
-from codegen.cli.commands import COMMANDS, add_rules_option, add_spec_options, parser_for
-from codegen.cli.terminal import say
+from codegen.cli.commands import (
+    COMMANDS,
+    add_report_options,
+    add_rules_option,
+    add_spec_options,
+    parser_for,
+)
+from codegen.cli.terminal import emit_report, say
+from codegen.diagnostics.errors import SpecError
 from codegen.emit.generate import DEFAULT_SHARDS, generate
 from codegen.files.resources import PACKAGE, resource
 
@@ -27,6 +34,22 @@ def run(arguments: list[str]) -> int:
         say(f"fakegen: using {local if local.exists() else 'the packaged demo spec'}")
     # The model has no cycles, and collecting it again and again takes a third of a large run.
     gc.set_threshold(200_000)
+    reports = options.format or options.out
+    if options.format and not options.out and (options.dry_run or options.check):
+        parser.error("--dry-run and --check print paths, so --format needs --out with them")
+    title = ", ".join(map(str, [*options.spec, *options.library]))
+    try:
+        status = _generate(options)
+    except SpecError as error:
+        if reports:
+            emit_report(error.findings, title, options.format, options.out)
+        raise
+    if reports:
+        emit_report((), title, options.format, options.out)
+    return status
+
+
+def _generate(options: argparse.Namespace) -> int:
     result = generate(
         options.install_dir,
         options.spec,
@@ -57,6 +80,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--install-dir", type=Path, metavar="DIR", help="where the outputs go")
     add_spec_options(parser)
     add_rules_option(parser, "+")
+    add_report_options(parser)
     add("--name", default="fakes", help="the Python package's name (default: fakes)")
     add("--shards", type=int, default=DEFAULT_SHARDS, metavar="N", help="default: %(default)s")
     add("--no-format", action="store_true", help="do not run black")

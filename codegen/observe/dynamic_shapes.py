@@ -7,31 +7,71 @@ import re
 import sys
 from typing import Any
 
-from torch.export import Dim
+from torch.export import Dim, ShapesCollection
 
 from codegen.files.escaping import python_string
 from codegen.observe import private
 from codegen.observe.cases import Subject
 
 
-def corrected(subject: Subject, message: str) -> tuple[Any, str]:
-    """The shapes that export's error `message` calls for, and their source."""
-    shapes, head = subject.dynamic_shapes, message.partition("\n")[0]
-    blamed = set(re.findall(r"\w+", head.partition("Constraints violated")[2].partition("!")[0]))
+def corrected(subject: Subject, message: str, give_up: bool = False) -> Any:
+    """The shapes that export's error `message` calls for. To give up is to ask for no bounds."""
+    shapes, blamed = subject.dynamic_shapes, _blamed_names(message)
     if "Suggested fixes" in message:
         with contextlib.suppress(Exception):
             before, shapes = source(shapes), private.refined_shapes(message, shapes)
             blamed = blamed if source(shapes) == before else set()
+    lines = message.replace("L[", "inputs[").replace(".size()[", ".shape[").splitlines()
 
     def change(path: str, spec: Any) -> Any:
-        if f"inputs{path}" in message:
-            return Dim.STATIC if "specialized" in message else Dim.AUTO
+        if not hasattr(spec, "min") or spec == Dim.STATIC:
+            return spec
+        about = "".join(line for line in lines if f"inputs{path}" in line)
+        is_hint = hasattr(spec, "type")
+        if is_hint and re.search("specialized|static shape", about):
+            return Dim.STATIC
         # No bounds describe the guard, so export is left to check it at run time.
-        return Dim.AUTO if getattr(spec, "__name__", None) in blamed else spec
+        return Dim.AUTO if give_up or _root_name(spec) in blamed or (is_hint and about) else spec
 
     with contextlib.suppress(Exception):
         shapes = private.map_dims(subject.model, subject.args, dict(subject.kwargs), shapes, change)
-    return shapes, f"dynamic_shapes = {source(shapes)}"
+    return shapes
+
+
+def blamed_sizes(subject: Subject, message: str) -> str:
+    """The sizes whose named Dims `message` is about, as in `inputs['x'].shape[0]`."""
+    names, found = _blamed_names(message), []
+
+    def note(path: str, spec: Any) -> Any:
+        found.extend([f"inputs{path}"] * (_root_name(spec) in names))
+        return spec
+
+    with contextlib.suppress(Exception):
+        kwargs = dict(subject.kwargs)
+        private.map_dims(subject.model, subject.args, kwargs, subject.dynamic_shapes, note)
+    return " ".join(found)
+
+
+def _blamed_names(message: str) -> set[str]:
+    names = re.search(r"Constraints violated \((.*)\)!", message)
+    return set(names[1].split(", ")) if names else set()
+
+
+def _root_name(spec: Any) -> str | None:
+    return getattr(getattr(spec, "root", spec), "__name__", None)
+
+
+def of_program(program: Any, module: Any) -> Any:
+    """Shapes that leave free what `program` leaves free."""
+    args, kwargs = program.example_inputs
+    traced = {node.name: node.meta.get("val") for node in program.graph.nodes}
+    specs = (s for s in program.graph_signature.input_specs if s.kind.name == "USER_INPUT")
+    shapes: Any = ShapesCollection()  # type: ignore[no-untyped-call]
+    for spec, value in zip(specs, private.pytree.tree_leaves((args, kwargs))):
+        sizes = enumerate(getattr(traced.get(spec.arg.name), "shape", ()))
+        if free := {d: Dim.AUTO for d, n in sizes if private.expression_of(n) is not None}:
+            shapes[value] = free
+    return shapes.dynamic_shapes(module, args, kwargs) if len(shapes) else None
 
 
 def source(spec: Any) -> str:

@@ -37,6 +37,8 @@ class Visit:
     #: Copies of the arguments from before anything outside torch could write to them.
     before: Any = None
     escape: str = ""
+    #: Where a tensor first left torch.
+    stack: Any = ()
     op: str = ""
     has_read: bool = False
     #: Why a function that this one called could not be made an op, and where.
@@ -84,14 +86,17 @@ class Escapes:
             def on_load(original: Any) -> Any:
                 def exec_module(loader: Any, module: ModuleType) -> None:
                     original(loader, module)
-                    self._shim_extension(module, stack)
+                    stack.enter_context(self._shimming([module]))
 
                 return exec_module
 
             stack.enter_context(private.patch(loader, "exec_module", on_load))
-            for module in list(sys.modules.values()):
-                if isinstance(getattr(module, "__dict__", {}).get("__loader__"), loader):
-                    self._shim_extension(module, stack)
+            extensions = [
+                module
+                for module in list(sys.modules.values())
+                if isinstance(getattr(module, "__dict__", {}).get("__loader__"), loader)
+            ]
+            stack.enter_context(self._shimming(extensions))
             stack.callback(sys.setprofile, sys.getprofile())
             sys.setprofile(self._profile)
             yield
@@ -108,20 +113,10 @@ class Escapes:
 
         return method
 
-    def _shim_extension(self, module: ModuleType, stack: contextlib.ExitStack) -> None:
+    def _shimming(self, modules: list[ModuleType]) -> contextlib.AbstractContextManager[None]:
         """The profiling hook is not told a pybind function's arguments."""
-        if module.__name__.partition(".")[0] in ("torch", "functorch", "numpy", "triton"):
-            return
-        for name in list(vars(module)):
-            function = vars(module)[name]
-            if (
-                inspect.isbuiltin(function)
-                and "Tensor"
-                in (function.__doc__ or "").partition("->")[0]
-                + (function.__doc__ or "").partition("Overloaded")[2]
-            ):
-                shim = functools.partial(self._shim, f"{module.__name__}.{name}")
-                stack.enter_context(references.replaced(function, shim))
+        found = {id(f): (name, f) for module in modules for name, f in _tensor_functions(module)}
+        return references.replaced([(f, self._shim(name, f)) for name, f in found.values()])
 
     def _shim(self, name: str, function: Any) -> Any:
         held = (function,)
@@ -149,7 +144,7 @@ class Escapes:
         with self._working():
             if owner is None:
                 return
-            owner.escape = owner.escape or where
+            owner.escape, owner.stack = owner.escape or where, owner.stack or stacks.capture()
             for visit in self._visits:
                 if visit.before is None and visit.function is not None:
                     visit.before = values.copy_of([*visit.args, *visit.kwargs.values()])
@@ -204,12 +199,11 @@ class Escapes:
             )
             if not reason or not visit.escape:
                 return
-            visit.refusals.append((visit.name, reason, stacks.capture()))
+            visit.refusals.append((visit.name, reason, visit.stack or stacks.capture()))
             is_method = visit.args and isinstance(visit.args[0], torch.nn.Module)
-            if outer is None or is_method:
-                if is_method:
-                    self._refuse(*visit.refusals[0])
-            else:
+            if is_method:
+                self._refuse(*visit.refusals[0])
+            elif outer is not None:
                 # The caller may have a signature that a schema can hold.
                 outer.escape, outer.refusals = (
                     outer.escape or visit.escape,
@@ -218,6 +212,19 @@ class Escapes:
 
 
 _RETURNS = {code for name, code in dis.opmap.items() if name.startswith("RETURN_")}
+
+
+def _tensor_functions(module: ModuleType) -> Iterator[tuple[str, Any]]:
+    """The native functions whose docstrings say that they take a tensor, by dotted name."""
+    if module.__name__.partition(".")[0] in ("torch", "functorch", "numpy", "triton"):
+        return
+    for name, value in list(vars(module).items()):
+        if inspect.isbuiltin(value):
+            signatures = value.__doc__ or ""
+            if "Tensor" in signatures.partition("->")[0] + signatures.partition("Overloaded")[2]:
+                yield f"{module.__name__}.{name}", value
+        elif type(value) is ModuleType and value.__name__ == f"{module.__name__}.{name}":
+            yield from _tensor_functions(value)
 
 
 def _comes_from_user_code() -> bool:

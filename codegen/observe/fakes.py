@@ -60,8 +60,9 @@ def compare(
             results = call(arguments)
     except Exception as error:
         missing = private.is_missing_kernel(error)
+        detail = "it needs its tensors' values" if private.is_data_dependent(error) else ""
         return Difference(
-            "missing-fake-kernel" if missing else "fake-kernel-raises", first_line(error)
+            "missing-fake-kernel" if missing else "fake-kernel-raises", detail or first_line(error)
         )
     unbacked: dict[Any, int] = {}
     rows = list(_rows("result", results, real.results, unbacked, is_top=True))
@@ -70,11 +71,12 @@ def compare(
         {alias[:2] for alias in values.aliases(arguments, results)} - real_aliases
     ):
         other = schema.rule_names[position] if position >= 0 else "another result"
-        rows.append((f"result {index} alias", "a new tensor", f"shares memory with {other}"))
+        rows.append((f"result {index} alias", "a new tensor", f"a view of {other}"))
     if rows:
-        return Difference(
-            "mismatched-fake-kernel", "{} is {}, but the fake says {}".format(*rows[0]), tuple(rows)
-        )
+        what, actual, claimed = rows[0]
+        verb = "are" if what.endswith("strides") else "is"
+        detail = f"{what} {verb} {actual}, but the fake says {claimed}"
+        return Difference("mismatched-fake-kernel", detail, tuple(rows))
     names = [
         sizes[symbol]
         for expression in pinned

@@ -78,7 +78,13 @@ def find_op(name: str) -> Any:
 
 
 def schema_text(op: Any) -> str:
-    return str(op._schema)
+    """torch prints the default `[1, 1]` as `1` even where that does not parse back."""
+    text = str(op._schema)
+    for argument in op._schema.arguments:
+        if isinstance(default := argument.default_value, list) and default:
+            short = rf"(\[\]\?? {re.escape(argument.name)}=)-?\d+(?=[,)])"
+            text = re.sub(short, rf"\g<1>{default}", text)
+    return text
 
 
 def name_of(op: Any) -> str:
@@ -334,8 +340,19 @@ def python_text(expression: Any, names: dict[Any, str]) -> str:
     renamed = {
         s: symbol(names[s], integer=s.is_integer) for s in expression.free_symbols if s in names
     }
-    printer = _find("torch.utils._sympy.printers:PythonPrinter")()
+    base = _find("torch.utils._sympy.printers:PythonPrinter")
+    printer = type("Printer", (base,), {"_print_Add": _print_sum})()
     return str(printer.doprint(expression.xreplace(renamed)))
+
+
+def _print_sum(printer: Any, expression: Any, order: Any = None) -> str:
+    """`n - 1`, where torch prints `(-1) + n`."""
+    text, level = "", _find("sympy.printing.precedence:PRECEDENCE")["Add"]
+    for term in sorted(expression.as_ordered_terms(), key=lambda t: t.could_extract_minus_sign()):
+        subtracts = bool(text) and term.could_extract_minus_sign()
+        sign = " - " if subtracts else " + " * bool(text)
+        text += sign + printer.parenthesize(-term if subtracts else term, level)
+    return text
 
 
 def stated(expression: Any, value: Any) -> Any:
@@ -403,7 +420,7 @@ def drafting() -> Iterator[None]:
         _find("torch._functorch.config").patch(fake_tensor_propagate_real_tensors=True),
         patch(mode, "_maybe_infer_fake_kernel_from_pytree_out", lambda _: lambda *a: a[4]),
         patch(utils, "check_aliasing_constraint", lambda _: lambda *a, **k: None),
-        patch(utils, "MutationChecker", lambda _: mock.Mock),
+        patch(utils, "MutationChecker", lambda _: lambda *a: mock.Mock()),
     ):
         yield
 
@@ -418,7 +435,9 @@ def is_constraint_violation(error: BaseException) -> bool:
 
 def refined_shapes(message: str, dynamic_shapes: Any) -> Any:
     refine = _find("torch.export.dynamic_shapes:refine_dynamic_shapes_from_suggested_fixes")
-    return refine(message, dynamic_shapes)
+    # Export appends a paragraph of advice, which this would take for more fixes.
+    fixes = message.partition("Suggested fixes:")[2].strip().partition("\n\n")[0]
+    return refine(f"Suggested fixes:\n{fixes}", dynamic_shapes)
 
 
 def map_dims(

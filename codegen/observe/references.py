@@ -3,28 +3,30 @@
 import contextlib
 import functools
 import runpy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from codegen.files.resources import resource
 
 
 @functools.cache
-def _replace() -> Callable[[Any, Any], None]:
+def _replace() -> Callable[[Any], None]:
     path = resource("templates") / "python" / "_references.py"
-    function: Callable[[Any, Any], None] = runpy.run_path(str(path))["replace_references"]
+    function: Callable[[Any], None] = runpy.run_path(str(path))["replace_references"]
     return function
 
 
 @contextlib.contextmanager
-def replaced(old: Any, make: Callable[[Any], Any]) -> Iterator[None]:
-    """Puts `make(old)` in `old`'s place."""
-    new = make(old)
-    # A tuple is one of the few holders whose references are not replaced.
-    pair = (old, new)
-    del old, new
-    _replace()(*pair)
+def replaced(pairs: Sequence[tuple[Any, Any]]) -> Iterator[None]:
+    """Puts each (old, new) pair's second in the place of its first.
+
+    A tuple is one of the few holders whose references are left alone, so `new` must keep
+    `old` in one.
+    """
+    if pairs:
+        _replace()(pairs)
     try:
         yield
     finally:
-        _replace()(*pair[::-1])
+        if pairs:
+            _replace()([(new, old) for old, new in pairs])

@@ -57,6 +57,8 @@ def parameters_of(function: Callable[..., Any], count: int) -> list[Parameter]:
 
 def _from_docstring(text: str) -> list[Parameter]:
     """pybind writes `name(x: torch.Tensor, k: int = 2) -> torch.Tensor`."""
+    if "Overloaded function." in text:
+        return [Parameter("args", Parameter.VAR_POSITIONAL)]
     line = text.partition("\n")[0].rpartition(") ->")[0].partition("(")[2]
     found, kind = [], Parameter.POSITIONAL_OR_KEYWORD
     for part in filter(None, re.split(r", (?=\*|/|\w+: )", line)):

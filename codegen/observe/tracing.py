@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import linecache
 import re
 import sys
@@ -17,10 +18,12 @@ import torch
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
 from codegen.diagnostics.stacks import frame_at
-from codegen.observe import dynamic_shapes, private, references, stacks, values
+from codegen.observe import dynamic_shapes, eager, private, references, stacks, values
 from codegen.observe.cases import Subject
 from codegen.observe.stand_ins import StandIns
 from codegen.observe.targets import Stack, Target
+
+_CORRECTIONS = 4
 
 
 class Traced(NamedTuple):
@@ -62,10 +65,22 @@ def trace(
         else:
             error = plain
         if error and private.is_constraint_violation(error):
-            tracer.found += tracer.violations(str(error))
+            violations = tracer.violations(str(error))
+            tracer.found += violations
         elif error and not (tracer.found and private.is_data_dependent(error)):
             tracer.found.append(Traced(_failure(subject, error)))
     yield from tracer.found
+
+
+def _inlined_cond(pred: Any, true_fn: Any, false_fn: Any, operands: Sequence[Any] = ()) -> Any:
+    """Drafting crashes in `torch.cond` on dynamic sizes, so the branches are traced in line."""
+    if isinstance(pred, bool):
+        return eager.taken_branch(pred, true_fn, false_fn, operands)
+    with private.outside_modes():
+        is_true = bool(private.real_value(pred))
+    with contextlib.suppress(Exception):
+        eager.taken_branch(not is_true, true_fn, false_fn, operands)
+    return eager.taken_branch(is_true, true_fn, false_fn, operands)
 
 
 def _failure(subject: Subject, error: BaseException) -> Finding:
@@ -91,6 +106,7 @@ class _Tracer:
         self.origins: dict[Any, _Origin] = {}
         self.guards: list[tuple[Any, dict[Any, str], Stack]] = []
         self.op = ""
+        self.was_drafting = False
 
     @contextlib.contextmanager
     def hooks(self) -> Iterator[None]:
@@ -123,7 +139,7 @@ class _Tracer:
         if isinstance(owner, type):
             private.allow_in_graph(owner)
             return private.patch(owner, "apply", lambda original: staticmethod(make(original)))
-        return references.replaced(function, make)
+        return references.replaced([(function, make(function))])
 
     @contextlib.contextmanager
     def inside(self, op: str) -> Iterator[None]:
@@ -135,8 +151,15 @@ class _Tracer:
 
     def attempt(self, drafting: bool, dynamic: bool = True) -> Exception | None:
         self.found, self.origins, self.guards = [], {}, []
+        self.was_drafting = drafting
         try:
-            with private.drafting() if drafting else contextlib.nullcontext():
+            with contextlib.ExitStack() as stack:
+                if drafting:
+                    stack.enter_context(private.drafting())
+                if drafting and not self.subject.strict:
+                    # Undoing this replaces every reference to the new function, so it is a fresh one.
+                    inlined = functools.partial(_inlined_cond)
+                    stack.enter_context(references.replaced([(torch.cond, inlined)]))
                 self.subject.export(dynamic)
         except Exception as error:
             return error
@@ -220,20 +243,31 @@ class _Tracer:
             Traced(replace(finding, stack=stack, related=related), (), assumption if op else None)
         )
 
+    def corrected_shapes(self, message: str) -> str:
+        """Each correction is traced, because export names only some violations at a time."""
+        subject, found, drafting = self.subject, self.found, self.was_drafting
+        try:
+            for round in range(_CORRECTIONS):
+                is_last = round == _CORRECTIONS - 1
+                shapes = dynamic_shapes.corrected(self.subject, message, give_up=is_last)
+                self.subject = replace(subject, dynamic_shapes=shapes)
+                error = self.attempt(drafting)
+                if error is None:
+                    return f"dynamic_shapes = {dynamic_shapes.source(shapes)}"
+                message = str(error)
+            return ""
+        finally:
+            self.subject, self.found = subject, found
+
     def violations(self, message: str) -> list[Traced]:
-        _, source = dynamic_shapes.corrected(self.subject, message)
-        hint = f"If these sizes are all you need:\n{source}"
-        plain = message.replace("inputs[", "L[").replace(".shape[", ".size()[")
+        guards, source = self.guards, self.corrected_shapes(message)
+        hint = f"If these sizes are all you need:\n{source}" if source else ""
+        blamed = _readable(f"{message} {dynamic_shapes.blamed_sizes(self.subject, message)}")
         found = []
-        for expression, sources, stack in self.guards:
+        for expression, sources, stack in guards:
             names = {symbol: _readable(text) for symbol, text in sources.items()}
-            if (
-                any(
-                    text in plain or _readable(text) in _readable(plain)
-                    for text in sources.values()
-                )
-                and stack
-            ):
+            is_blamed = (re.search(rf"\b{re.escape(name)}", blamed) for name in names.values())
+            if stack and any(is_blamed):
                 finding = rule("constraint-violation").finding(
                     stacks.blamed(stack, in_forward=False),
                     hint=hint,

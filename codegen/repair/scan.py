@@ -53,9 +53,12 @@ class Report:
         install_dir: PathLike | None = None,
         *,
         assume: bool = False,
+        budget: int = DEFAULT_BUDGET,
     ) -> Any:
         """Do what `fix` does, and return the exported program with its guards in."""
-        return fix_subject(self._load(), out, install_dir, assume=assume, rules=self._rules)
+        return fix_subject(
+            self._load(), out, install_dir, assume=assume, budget=budget, rules=self._rules
+        )
 
     def __str__(self) -> str:
         return self.render().rstrip()

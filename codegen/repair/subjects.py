@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from codegen.files.errors import FakegenError
+from codegen.observe import dynamic_shapes
 from codegen.observe.cases import Subject, load_subject, subject_of
 from codegen.observe.export_case import ExportCase, as_module
 
@@ -18,7 +19,8 @@ def is_program(model: object) -> bool:
 def subject_from(program: Any) -> Subject:
     """A drafted program is the only form of its model that is left."""
     args, kwargs = program.example_inputs
-    return Subject(program.module(), tuple(args), kwargs)
+    module = program.module(check_guards=False)
+    return Subject(module, tuple(args), kwargs, dynamic_shapes.of_program(program, module))
 
 
 def loader(

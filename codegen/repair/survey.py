@@ -145,7 +145,7 @@ def _watch(subject: Subject, settings: Settings) -> Iterator[_Event]:
         failure = rule("model-failed").finding(where, detail=f"raises {stacks.first_line(error)}")
         findings.append(replace(failure, stack=stack))
     targets = {name: target for name, target in watcher.targets.items() if target.calls}
-    yield from _Loop(subject, settings, targets, findings).run(traces=not findings)
+    yield from _Loop(subject, settings, targets, findings).run(traces=error is None)
 
 
 def examine_all(
@@ -181,6 +181,7 @@ class _Loop:
         )
         self.examined: dict[str, Examination] = {}
         self.opaque: list[str] = []
+        self.excused: list[Finding] = []
         self.traced: dict[str, list[Traced]] = {}
 
     def run(self, traces: bool) -> Iterator[_Event]:
@@ -200,9 +201,19 @@ class _Loop:
             yield "tracing"
             found = self.trace()
             learned = [each for each in found if self.learn(each)]
-            yield self.result([each.finding for each in found if each not in learned])
+            yield self.result(self.settled([each.finding for each in found if each not in learned]))
             if not learned:
                 break
+
+    def settled(self, traced: list[Finding]) -> list[Finding]:
+        """Code that leaves torch and cannot become an op is at fault only if it stops the trace.
+
+        It may well work on constants alone, or only take an address.
+        """
+        others = [finding for finding in traced if finding.rule.name != "export-failed"]
+        refused = [f for f in self.findings if f.rule.name == "unsupported-argument"]
+        self.excused = refused if len(others) == len(traced) else []
+        return others if refused else traced
 
     def changes(self) -> dict[str, Change]:
         spec = self.settings.spec if self.settings.repairs else Spec()
@@ -210,7 +221,7 @@ class _Loop:
 
     def result(self, traced: list[Finding]) -> Survey:
         findings = [
-            *self.findings,
+            *(finding for finding in self.findings if finding not in self.excused),
             *traced,
             *(t.finding for each in self.traced.values() for t in each if t.symbolic),
         ]

@@ -3,50 +3,63 @@
 import functools
 import gc
 import types
+from collections.abc import Sequence
 from typing import Any
 
 
-def replace_references(old: Any, new: Any) -> None:
+def replace_references(pairs: Sequence[tuple[Any, Any]]) -> None:
     """Covers modules, classes, instances, dicts, lists, closures and partials.
 
-    `new` keeps its own references to `old`.
+    Each pair is (old, new), and `new` keeps its own references to `old`. A search of the
+    heap is slow, so all pairs share one.
     """
-    olds = [old]
-    if isinstance(old, types.MethodType):
-        # Each `Function.apply` that was saved under a name is a method object of its own.
-        methods = (
-            m for m in gc.get_referrers(old.__self__) if type(m) is types.MethodType
-        )
-        olds = [method for method in methods if method == old]
-    olds += [s for s in gc.get_referrers(*olds) if type(s) is staticmethod]
-    identities = set(map(id, olds))
-    cells = getattr(new, "__closure__", None) or ()
-    own = {id(olds), id(getattr(new, "__dict__", None)), *map(id, cells)}
+    news = {id(old): new for old, new in pairs}
+    olds = [old for old, _ in pairs]
+    for old, new in pairs:
+        if isinstance(old, types.MethodType):
+            # Each `Function.apply` that was saved under a name is an object of its own.
+            for method in gc.get_referrers(old.__self__):
+                if type(method) is types.MethodType and method == old:
+                    olds.append(method)
+                    news[id(method)] = new
+    holders = gc.get_referrers(*olds)
+    statics = [h for h in holders if type(h) is staticmethod and id(h.__func__) in news]
+    news |= {id(static): staticmethod(news[id(static.__func__)]) for static in statics}
+    holders += gc.get_referrers(*statics) if statics else []
+    own = {id(olds), id(statics), id(holders), id(news)}
+    for _, new in pairs:
+        cells = getattr(new, "__closure__", None) or ()
+        own |= {id(getattr(new, "__dict__", None)), *map(id, cells)}
+    holders = [holder for holder in holders if id(holder) not in own]
+    _replace_in_classes(holders, news)
+    for holder in holders:
+        _replace_in(holder, news)
 
-    def swapped(value: Any) -> Any:
-        return staticmethod(new) if type(value) is staticmethod else new
 
-    holders = [holder for holder in gc.get_referrers(*olds) if id(holder) not in own]
+def _replace_in_classes(holders: list[Any], news: dict[int, Any]) -> None:
+    """A class caches its attributes, so writing to its dict is not enough."""
     namespaces = [h for h in holders if type(h) is dict and "__module__" in h]
     for owner in gc.get_referrers(*namespaces) if namespaces else ():
         if issubclass(type(owner), type):
             for name, value in list(vars(owner).items()):
-                if id(value) in identities:
+                if id(value) in news:
                     # A pybind function does not bind to an instance, and `new` would.
-                    binds = type(value) is types.FunctionType
-                    setattr(owner, name, new if binds else staticmethod(new))
-    for holder in holders:
-        kind = type(holder)
-        if kind is types.CellType:
-            holder.cell_contents = swapped(holder.cell_contents)
-        elif kind is functools.partial:
-            holder.__setstate__((new, holder.args, holder.keywords, vars(holder)))
-        elif kind is list:
-            holder[:] = [swapped(v) if id(v) in identities else v for v in holder]
-        elif issubclass(kind, dict) or (
-            kind.__dictoffset__ and kind is not staticmethod
-        ):
-            items: Any = holder if issubclass(kind, dict) else vars(holder)
-            for key in [key for key, value in items.items() if id(value) in identities]:
-                if key != "__wrapped__":
-                    items[key] = swapped(items[key])
+                    as_is = type(value) in (types.FunctionType, staticmethod)
+                    new = news[id(value)]
+                    setattr(owner, name, new if as_is else staticmethod(new))
+
+
+def _replace_in(holder: Any, news: dict[int, Any]) -> None:
+    kind = type(holder)
+    if kind is types.CellType:
+        holder.cell_contents = news.get(id(holder.cell_contents), holder.cell_contents)
+    elif kind is functools.partial:
+        function = news.get(id(holder.func), holder.func)
+        holder.__setstate__((function, holder.args, holder.keywords, vars(holder)))
+    elif kind is list:
+        holder[:] = [news.get(id(value), value) for value in holder]
+    elif issubclass(kind, dict) or (kind.__dictoffset__ and kind is not staticmethod):
+        items: Any = holder if issubclass(kind, dict) else vars(holder)
+        for key in [key for key, value in items.items() if id(value) in news]:
+            if key != "__wrapped__":
+                items[key] = news[id(items[key])]

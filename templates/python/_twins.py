@@ -173,7 +173,7 @@ def _route_function(name: str, call_twin: Function) -> Any:
 
     functools.update_wrapper(route, original)
     vars(route)["__prepare_scriptable__"] = lambda: original  # shares `route`'s cell
-    replace_references(original, route)
+    replace_references([(original, route)])
     if is_class:
         target.apply = staticmethod(route)
         # Dynamo would otherwise trace `forward` and never look at `apply`.

@@ -1,0 +1,100 @@
+"""Functions that are not ops: pybind and NumPy."""
+
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+import torch
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    library, root = tmp_path_factory.mktemp("pybind") / "extension.so", Path(torch.__file__).parent
+    includes = (root / "include", root / "include/torch/csrc/api/include")
+    command = [
+        *("c++", "-std=c++20", "-shared", "-fPIC", "-w", Path(__file__).with_name("extension.cpp")),
+        *(f"-I{folder}" for folder in (*includes, sysconfig.get_path("include"))),
+        *(f"-L{root / 'lib'}", "-ltorch_python", "-ltorch_cpu", "-lc10", "-o", library),
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return library
+
+
+@pytest.fixture
+def extension(built, tmp_path):
+    (tmp_path / built.name).symlink_to(built)
+
+
+def test_pybind_and_numpy_functions_become_ops(extension, write, fix, use, tmp_path):
+    library = """
+        import numpy as np, torch
+        import extension
+
+        KERNELS = {"cpu": extension.times}
+
+        class Scale(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x, factor):
+                ctx.factor = factor
+                return KERNELS[x.device.type](x, factor)
+
+            @staticmethod
+            def backward(ctx, grad):
+                return KERNELS[grad.device.type](grad, ctx.factor), None
+
+        scale = Scale.apply
+
+        def padded(x, widths=(1, 2), *, mode="edge"):
+            return torch.from_numpy(np.pad(x.numpy(), widths, mode))
+    """
+    case = """
+        import torch
+        import extension
+        from extension import every
+        from library import padded, scale
+
+        class Model(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.weight = torch.nn.Parameter(torch.tensor(2.0))
+
+            def forward(self, x, out):
+                extension.inplace.times_into(x, out=out)
+                plain, places = every(x)
+                biased, _ = every(x, x.sum(), step=3)
+                twice = extension.overloaded(x)
+                return scale(x * self.weight, 1.5), plain, places, biased, twice, padded(x), out + 1
+
+        model, example_args = Model(), (torch.randn(9), torch.zeros(9))
+        new_args = torch.randn(14), torch.zeros(14)
+        dynamic_shapes = ({0: torch.export.Dim.DYNAMIC},) * 2
+    """
+    write("library.py", library)
+    write("case.py", case)
+    needing_python = fix().partition("need Python at run time: ")[2].strip().split(", ")
+    assert sorted(needing_python) == [
+        *("extension.every", "extension.inplace.times_into", "extension.overloaded"),
+        *("library.Scale", "library.padded"),
+    ]
+    spec = (tmp_path / "ops.yaml").read_text()
+    assert "(Tensor x, Tensor? bias=None, *, SymInt step=2) -> (Tensor, Tensor)" in spec
+    assert "(Tensor x, Tensor(a!) out) -> ()" in spec
+    use()
+
+
+def test_an_argument_that_no_schema_can_hold_is_named(extension, write, fakegen):
+    case = """
+        import torch, extension
+
+        class Model(torch.nn.Module):
+            def forward(self, x):
+                y = extension.configured(x, extension.Options())
+                return y + 1
+
+        model, example_args = Model(), (torch.randn(9),)
+    """
+    text = fakegen("scan", write("case.py", case).name, status=1).stdout
+    assert text.startswith("case.py:5:13: error[unsupported-argument]: extension.configured")
+    assert "the argument `options` is a Options" in text and text.endswith(": 1 error\n")
