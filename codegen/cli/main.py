@@ -1,5 +1,6 @@
 """The entry point: chooses a command, and turns errors into messages and exit codes."""
 
+import contextlib
 import importlib
 import io
 import os
@@ -13,26 +14,53 @@ from codegen.files.errors import FakegenError
 
 def main(argv: Sequence[str] | None = None) -> int:
     """0: done, or clean. 1: findings remain. 2: bad usage or input."""
-    arguments = list(sys.argv[1:] if argv is None else argv)
-    command = arguments.pop(0) if arguments and arguments[0] in COMMANDS else "generate"
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
-            stream.reconfigure(errors="backslashreplace")
+    _prepare_streams()
     try:
-        status: int = importlib.import_module(f"codegen.cli.{command}").run(arguments)
-        sys.stdout.flush()
-        return status
-    except FakegenError as error:
-        report_error(error)
-        return 2
+        try:
+            return _run(list(sys.argv[1:] if argv is None else argv))
+        finally:
+            # Also when argparse exits: Python's own flush would print an error and exit 120.
+            sys.stdout.flush()
+    except BrokenPipeError:
+        return 141
     except KeyboardInterrupt:
-        print("fakegen: interrupted", file=sys.stderr)
+        with contextlib.suppress(OSError):
+            print("fakegen: interrupted", file=sys.stderr)
         return 130
+    except FakegenError as error:
+        return _fail(error)
     except OSError as error:
-        # Python would fail again on flushing a closed or full stdout at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError):
-            return 141
         place = f"{error.filename}: " if error.filename else ""
-        report_error(FakegenError(f"{place}{error.strerror or error}"))
-        return 2
+        return _fail(FakegenError(f"{place}{error.strerror or error}"))
+    finally:
+        _drop_unwritable_output()
+
+
+def _run(arguments: list[str]) -> int:
+    command = arguments.pop(0) if arguments and arguments[0] in COMMANDS else "generate"
+    status: int = importlib.import_module(f"codegen.cli.{command}").run(arguments)
+    return status
+
+
+def _fail(error: FakegenError) -> int:
+    with contextlib.suppress(OSError):
+        report_error(error)
+    return 2
+
+
+def _prepare_streams() -> None:
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is None:  # the process was started with it closed
+            setattr(sys, name, open(os.devnull, "w", encoding="utf-8", errors="replace"))
+        elif isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
+            stream.reconfigure(errors="backslashreplace")
+
+
+def _drop_unwritable_output() -> None:
+    """Python would fail again on flushing a closed or full stream at exit."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

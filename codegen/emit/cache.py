@@ -22,8 +22,13 @@ def _black_version() -> bytes:
     return Path(found.origin).read_bytes() if found and found.origin else b""
 
 
+def _formatter_version() -> str:
+    """black, and the module that chooses its mode."""
+    return digest(_black_version() + (PACKAGE / "emit" / "formatting.py").read_bytes())
+
+
 def fingerprint(inputs: Iterable[str]) -> str:
-    """Covers `inputs`, and the generator itself: code, templates, rules, Python and black."""
+    """Covers `inputs`, and the generator itself: its files and version, Python and black."""
     paths = [
         *(
             p
@@ -32,6 +37,7 @@ def fingerprint(inputs: Iterable[str]) -> str:
         ),
         *(p for p in resource("templates").rglob("*.*") if "__pycache__" not in p.parts),
         resource("yaml") / "rules.yaml",
+        PACKAGE / "__init__.py",
     ]
     own = [path.name + digest(path.read_bytes()) for path in sorted(paths)]
     return digest(json.dumps([*map(digest, inputs), *own, sys.version, digest(_black_version())]))
@@ -47,21 +53,16 @@ class Cache:
     def current_outputs(self, inputs: str) -> list[str] | None:
         """The outputs' names, if they are what a run on these inputs wrote."""
         run = _load(self._run)
-        if run.pop("", None) != inputs or run.keys() != self._folder.owned().keys():
-            return None
-        with contextlib.suppress(OSError, GenerationError):
-            if all(digest(self._folder.path(n).read_bytes()) == d for n, d in run.items()):
-                return sorted(run)
-        return None
+        return sorted(run) if run.pop("", None) == inputs and self._folder.holds(run) else None
 
     def formatted_blocks(self) -> Mapping[str, str]:
         blocks = _load(self._blocks)
-        return blocks if blocks.pop("", None) == digest(_black_version()) else {}
+        return blocks if blocks.pop("", None) == _formatter_version() else {}
 
     def save(self, inputs: str, digests: Mapping[str, str], blocks: Mapping[str, str]) -> None:
         with contextlib.suppress(GenerationError), disk.locked(self._folder.root):
             if blocks:
-                _store(self._blocks, {"": digest(_black_version()), **blocks})
+                _store(self._blocks, {"": _formatter_version(), **blocks})
             _store(self._run, {"": inputs, **digests})
 
 
@@ -69,7 +70,7 @@ def _load(path: Path) -> dict[str, str]:
     try:
         checksum, _, content = path.read_bytes().partition(b"\n")
         return dict(json.loads(content)) if checksum == digest(content).encode() else {}
-    except OSError:
+    except (OSError, ValueError, TypeError):
         return {}
 
 

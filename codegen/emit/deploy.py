@@ -30,7 +30,7 @@ def write_sources(
         "cpp/deploy/Shims.cpp",
         [plan for plan in plans if plan.wrap or plan.guard],
         key_fn=lambda plan: plan.op.name,
-        env_callable=lambda plan: {"shims": [_shim(plan, rule_of)]},
+        env_callable=lambda plan: {"shims": [shim(plan, rule_of)]},
         num_shards=shards,
         sharded_keys=("shims",),
         base_env=base,
@@ -42,7 +42,7 @@ def write_sources(
         )
 
 
-def _shim(plan: Plan, rule_of: Callable[[Plan], str]) -> Shim:
+def shim(plan: Plan, rule_of: Callable[[Plan], str]) -> Shim:
     op, twin = plan.op, f"fakegen::{plan.identifier}"
     heading = f"// {cpp_comment(str(op.schema))}"
     if plan.wrap and plan.wrap.function:

@@ -19,12 +19,19 @@ def read_if_present(path: Path) -> bytes | None:
         return None
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Replace `path`, so that a reader or a crash sees the old content or the new."""
+def write_atomically(path: Path, content: bytes, durable: bool = False) -> None:
+    """Replace `path`, so that a reader or a crash sees the old content or the new.
+
+    `durable` extends that to a power cut, for a file that cannot be generated again.
+    """
     partial = path.with_name(f".fakegen-{os.urandom(8).hex()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(content)
+        with partial.open("wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         with contextlib.suppress(FileNotFoundError):
             partial.chmod(path.stat().st_mode & 0o777)
         partial.replace(path)
@@ -40,14 +47,22 @@ def write_users_file(path: Path, content: bytes) -> None:
     if path.exists() and not path.is_file() and not path.is_dir():
         path.write_bytes(content)
     else:
-        write_atomically(path.resolve() if path.is_symlink() else path, content)
+        write_atomically(path.resolve() if path.is_symlink() else path, content, durable=True)
+
+
+def partials(folder: Path) -> list[Path]:
+    """The files in `folder` that are being written, or were when a run was killed."""
+    try:
+        return [folder / name for name in os.listdir(folder) if _PARTIAL.fullmatch(name)]
+    except OSError:
+        return []
 
 
 def remove_partials(folder: Path) -> None:
     """Remove what killed runs left in `folder`. The caller holds the lock."""
-    with contextlib.suppress(OSError):
-        for name in filter(_PARTIAL.fullmatch, os.listdir(folder)):
-            (folder / name).unlink()
+    for path in partials(folder):
+        with contextlib.suppress(OSError):
+            path.unlink()
 
 
 @contextlib.contextmanager

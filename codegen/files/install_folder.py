@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from codegen.files import disk
@@ -34,6 +34,16 @@ class InstallFolder:
             return {name: list(map(str, digests)) for name, digests in entries.items()}
         except (OSError, ValueError, AttributeError, TypeError):
             return {}
+
+    def holds(self, digests: Mapping[str, str]) -> bool:
+        """Whether exactly these files are ours and whole, and no run was cut short since."""
+        if self.owned() != {name: [value] for name, value in digests.items()}:
+            return False
+        try:
+            whole = all(digest(self.path(n).read_bytes()) == d for n, d in digests.items())
+        except (OSError, GenerationError):
+            return False
+        return whole and not any(map(disk.partials, self._folders(digests)))
 
     def differing(self, contents: Mapping[str, bytes]) -> list[str]:
         """The names whose files are missing or hold something else."""
@@ -67,12 +77,21 @@ class InstallFolder:
                 disk.write_atomically(self.path(name), contents[name])
             owned |= new
             if keep is not None:
-                changed += self._remove(self.obsolete(keep))
-                for folder in {self.root, *(self.path(name).parent for name in keep)}:
+                for folder in self._folders([*keep, *owned]):
                     disk.remove_partials(folder)
+                changed += self._remove(self.obsolete(keep))
+                self._remove_empty(self._folders(owned.keys() - keep))
                 owned = {name: owned[name] for name in keep if name in owned}
             self._record(owned)
             return changed
+
+    def _folders(self, names: Iterable[str]) -> set[Path]:
+        """The root and each folder on the way to these files. A manifest may name anything."""
+        folders = {self.root}
+        for name in {str(parent) for n in names for parent in PurePosixPath(n).parents}:
+            with contextlib.suppress(GenerationError):
+                folders.add(self.path(name))
+        return folders
 
     def _read(self, name: str) -> bytes | None:
         try:
@@ -94,7 +113,9 @@ class InstallFolder:
                 self.path(name).unlink()
             except OSError as error:
                 raise GenerationError(f"cannot remove {error.filename}: {error.strerror}") from None
-            with contextlib.suppress(OSError):
-                for parent in list(PurePosixPath(name).parents)[:-1]:
-                    (self.root / parent).rmdir()
         return names
+
+    def _remove_empty(self, folders: set[Path]) -> None:
+        for folder in sorted(folders - {self.root}, reverse=True):
+            with contextlib.suppress(OSError):
+                folder.rmdir()

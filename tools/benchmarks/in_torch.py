@@ -1,0 +1,96 @@
+"""The measurements that run inside a process with torch. Each prints its seconds as JSON."""
+
+import importlib
+import json
+import sys
+import time
+import timeit
+from pathlib import Path
+
+from benchmarks.workload import Library
+from codegen import generate
+
+SIGNATURE = "(Tensor x, SymInt k, bool with_indices=False) -> (Tensor, Tensor?)"
+SPEC = f"""
+version: 1
+ops:
+  - func: ours::pool{SIGNATURE}
+    define: true
+    flagged: [missing-fake-kernel]
+    requires: [x.ndim >= 1, k > 0]
+    let:
+      shape: (*x.shape[:-1], ceil_div(x.shape[-1], k))
+    returns:
+      - x.new_empty(shape)
+      - x.new_empty(shape, dtype=torch.int64) if with_indices else None
+"""
+
+
+def _import_pool():
+    Path("pool.yaml").write_text(SPEC)
+    generate("pool", "pool.yaml", format=False)
+    sys.path.insert(0, "pool/python")
+    importlib.import_module("fakes")
+
+
+def _per_call(calls, number):
+    timers = [timeit.Timer(call, timer=time.process_time) for call in calls]
+    rounds = [[timer.timeit(number) / number for timer in timers] for _ in range(40)]
+    return [min(times) for times in zip(*rounds)]
+
+
+def fake():
+    import torch
+    from torch._subclasses.fake_tensor import FakeTensorMode
+
+    _import_pool()
+    torch.library.define("direct::pool", SIGNATURE)
+
+    @torch.library.register_fake("direct::pool")
+    def _(x, k, with_indices=False):
+        torch._check(x.ndim >= 1)
+        torch._check(k > 0)
+        shape = (*x.shape[:-1], (x.shape[-1] + k - 1) // k)
+        return x.new_empty(shape), x.new_empty(shape, dtype=torch.int64) if with_indices else None
+
+    ours, direct = torch.ops.ours.pool.default, torch.ops.direct.pool.default
+    with FakeTensorMode():
+        x = torch.empty(8, 30)
+        assert ours(x, 4, True)[1].shape == direct(x, 4, True)[1].shape
+        return _per_call([lambda: ours(x, 4, True), lambda: direct(x, 4, True)], 50)
+
+
+def guard():
+    """Calls whose metadata the guard has seen, against empty ops of the same schemas."""
+    import torch
+
+    _import_pool()
+    x, result = torch.empty(8, 30), torch.empty(8, 8)
+    library, guards, empties = torch.library.Library("direct", "DEF"), [], []
+    for name, values in (("arguments", (x, 4, False)), ("results", (x, 4, False, result, None))):
+        op = getattr(torch.ops.fakegen, f"ours__pool__check_{name}").default
+        library.define(f"{name}({str(op._schema).partition('(')[2]}")
+        library.impl(name, lambda *values: None, "CompositeExplicitAutograd")
+        empty = getattr(torch.ops.direct, name).default
+        guards.append(lambda op=op, values=values: op(*values))
+        empties.append(lambda op=empty, values=values: op(*values))
+    return _per_call(guards + empties, 1000)
+
+
+def imports(count):
+    started = time.process_time()
+    import torch
+
+    torch_seconds = time.process_time() - started
+    library = torch.library.Library("bench", "DEF")
+    for name, op in Library.of(int(count)).ops.items():
+        library.define(name + op.signature)
+    sys.path.insert(0, "ours/python")
+    started = time.process_time()
+    importlib.import_module("fakes")
+    return time.process_time() - started, torch_seconds
+
+
+if __name__ == "__main__":
+    measures = {measure.__name__: measure for measure in (fake, guard, imports)}
+    print(json.dumps(measures[sys.argv[1]](*sys.argv[2:])))
