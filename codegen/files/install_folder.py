@@ -1,7 +1,9 @@
 """A folder of generated files, and the manifest that says which files there are ours."""
 
 import contextlib
+import itertools
 import json
+import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -23,7 +25,10 @@ class InstallFolder:
         if not parts or ".." in parts or PureWindowsPath(name).anchor or "\0" in name:
             raise GenerationError(f"`{name}` is not a path inside {self.root}")
         path = self.root.joinpath(*parts)
-        if not path.resolve().is_relative_to(self.root.resolve()):
+        # Resolving is slow. `islink` is enough to rule it out, but misses a Windows junction.
+        steps = itertools.accumulate(parts, os.path.join)
+        is_direct = os.name != "nt" and not any(os.path.islink(f"{self.root}/{s}") for s in steps)
+        if not (is_direct or Path(os.path.realpath(path)).is_relative_to(self.root.resolve())):
             raise GenerationError(f"{path} leads outside {self.root} through a symbolic link")
         return path
 
