@@ -13,14 +13,14 @@ def block_peaks(signal: Tensor) -> Tensor:
 
 
 @export_case(
-    example_args=(torch.randn(100),),
+    example_args=(torch.randn(512),),
     extra_args=(torch.randn(1000),),
     dynamic_shapes=({0: Dim.DYNAMIC},),
     tags={"custom-op.fake.missing", "torch.dynamic-shape"},
     support_level=SupportLevel.SUPPORTED_AFTER_FIX,
 )
 class HiddenBlockSize(torch.nn.Module):
-    """The kernel works in blocks of 256, and the example fits in one. Large probes find the block."""
+    """The kernel works in blocks of 256, and the example is exactly two. Probes find the rounding."""
 
     def forward(self, signal):
         return block_peaks(signal).log()
