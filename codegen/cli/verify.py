@@ -32,7 +32,7 @@ def run(arguments: list[str]) -> int:
     with status_line(f"verifying {options.case}") as progress:
         for verdict in verdicts(loader(options.case, (), None), check):
             results.append(verdict)
-            progress(f"verified {verdict.op}")
+            progress(f"{verdict.op}: {verdict.summary}")
     results.sort(key=lambda verdict: verdict.op)
     findings = policy.apply(tidy(verdict.finding for verdict in results if verdict.finding))
     if options.format in (None, "text") or options.out:
@@ -41,7 +41,7 @@ def run(arguments: list[str]) -> int:
                 v.op,
                 str(v.agreed),
                 str(v.refused),
-                v.finding.rule.name if v.finding else v.note or "ok",
+                v.summary,
             )
             for v in results
         )

@@ -72,10 +72,20 @@ class Runner:
             if declared.type.name == "Tensor" and not isinstance(result, (torch.Tensor, NoneType)):
                 return Outcome(Status.RAISED, message=f"it returned a {type(result).__name__}")
         outcome = values.outcome_of(arguments, results, self._copies_aliases)
+        for index, position, is_same in outcome.aliases:
+            # A twin hands back an argument that it always writes, and copies any other.
+            if is_same and position in self._written and self._is_plain(index, position):
+                described = [*outcome.results]
+                described[index] = values.describe(results[index])
+                outcome = outcome._replace(results=tuple(described))
         if not inspect:
             return outcome
         random = not all(map(torch.equal, states, _generator_states(arguments)))
         return outcome._replace(written=values.changed(before, arguments), random=random)
+
+    def _is_plain(self, result: int, position: int) -> bool:
+        parts = (self._schema.returns[result], self._schema.arguments[position])
+        return all(part.type.name == "Tensor" for part in parts)
 
     def inspect(self, probe: Probe) -> Outcome:
         return self.real(probe, inspect=True)
@@ -145,6 +155,14 @@ class Runner:
         seeds = [torch.ones_like(output) for output in outputs]
         found = torch.autograd.grad(outputs, [t for _, t in leaves], seeds, allow_unused=True)
         return tuple(dict.fromkeys(p for (p, _), grad in zip(leaves, found) if grad is not None))
+
+
+def warm_up() -> None:
+    """The first symbolic call takes half a second, which each worker forked later then saves."""
+    mode = private.fake_mode()
+    tensor = mode.from_tensor(torch.empty(3, 4, device="cpu"), static_shapes=False)
+    with mode:
+        tensor.new_empty((tensor.numel() // 2, torch.sym_max(tensor.shape[0], 1)))
 
 
 def _generator_states(arguments: Sequence[Any]) -> list[torch.Tensor]:

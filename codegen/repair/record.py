@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import os
 import signal
 import threading
@@ -19,6 +20,7 @@ from codegen.infer.explorer import DEFAULT_BUDGET
 from codegen.infer.judge import Judge, Verdict
 from codegen.observe import isolation, modules, private, probes, programs, stacks
 from codegen.observe.isolation import Died
+from codegen.observe.runner import warm_up
 from codegen.observe.targets import Target
 from codegen.observe.watcher import MAX_CALLS, Watcher
 from codegen.repair import reporting
@@ -80,6 +82,7 @@ def record(
         raise FakegenError(f"there is no file {script}")
     _, spec = open_spec(Path(out))
     private.preload()
+    warm_up()
     program = programs.Program(None if script is None else os.fspath(script), module, tuple(args))
     child = isolation.start(lambda: _watch(program, spec, Options(budget, SIZES_AND_FLAGS)))
     seen, results, ended, failure = dict[str, Target](), dict[str, _Result](), None, ""
@@ -155,10 +158,18 @@ def _has_tensors(target: Target) -> bool:
 
 
 def _watch(program: programs.Program, spec: Spec, options: Options) -> Iterator[_Result | _Ended]:
+    context, lock = contextvars.copy_context(), threading.RLock()
+
+    def tell(item: Target | _Result) -> None:
+        """From any of the program's threads, which do not inherit the way to the parent."""
+        if os.getpid() == own:
+            with lock:
+                context.copy().run(isolation.tell_parent, item)
+
     def announce(target: Target) -> None:
         if _has_tensors(target) or not target.is_catch_all:
             announced.add(target.name)
-            isolation.tell_parent(target.without_data())
+            tell(target.without_data())
 
     watcher, own = Watcher(on_call=announce), os.getpid()
     announced, opaque = set[str](), list[str]()
@@ -189,7 +200,7 @@ def _watch(program: programs.Program, spec: Spec, options: Options) -> Iterator[
         if going and os.getpid() == own:
             with watcher.paused():
                 for result in results(going):
-                    isolation.tell_parent(result)
+                    tell(result)
 
     # The program's exit handlers come last, as they may take away what its kernels need.
     with programs.own_exit_handlers():

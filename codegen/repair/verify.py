@@ -22,6 +22,7 @@ from codegen.observe.fakes import Difference
 from codegen.observe.isolation import Died
 from codegen.observe.packages import import_package
 from codegen.observe.probes import Outcome, Probe
+from codegen.observe.runner import warm_up
 from codegen.observe.targets import Target
 from codegen.observe.watcher import Watcher
 from codegen.observe.worker import Worker
@@ -49,6 +50,10 @@ class Verdict:
     refused: int = 0
     finding: Finding | None = None
     note: str = ""
+
+    @property
+    def summary(self) -> str:
+        return self.finding.rule.name if self.finding else self.note or "ok"
 
 
 @dataclass(frozen=True)
@@ -102,6 +107,7 @@ def _work(load: Callable[[], Subject], check: Check) -> Iterator[Verdict | None]
         where = stacks.blamed(stacks.of_error(error), in_forward=False) or "the model"
         raise FakegenError(f"{where}: the model raises {stacks.first_line(error)}")
     yield None
+    warm_up()
     spec = load_spec(check.spec, library_specs(check.library))
     targets = [target for target in watcher.targets.values() if target.calls]
     with tempfile.TemporaryDirectory(prefix="fakegen-") as folder:
