@@ -50,6 +50,13 @@ def register(entry: Entry, twin: Twin) -> None:
     replays = twin.random and bool(twin.differentiable)
     vars(_torch.shared()).setdefault("twins", {})[entry.name] = op
     originals, key = _torch.shared().originals, twin.function or entry.name
+    arguments = enumerate(_torch.schema_of(op).arguments)
+    written = [i for i, a in arguments if a.alias_info and a.alias_info.is_write]
+    # torch takes a backward only for an op that writes nothing.
+    trained = f"{name}__pure" if written and twin.differentiable else name
+    if trained != name:
+        pure = _torch.define(trained, _without_writes(twin.signature), tags)
+        op = _writing_caller(entry.name, twin, op, pure, written)
     if key not in originals:
         route = _route_function if twin.function else _route_op
         originals[key] = route(key, _caller(entry, twin, op, replays))
@@ -63,10 +70,13 @@ def register(entry: Entry, twin: Twin) -> None:
         finally:
             _running.inside = outer
 
-    def real(*values: Any) -> Any:
+    def call_on_copies(values: Sequence[Any]) -> list[Any]:
+        return call_original(_with_copies(values, written))
+
+    def real(call: Function, *values: Any) -> Any:
         state = [_generator_state(values)] if replays else []
         with torch.no_grad():
-            return _packed(_unaliased(call_original(values), values) + state)
+            return _packed(_unaliased(call(values), values) + state)
 
     def fake(*values: Any) -> Any:
         args, kwargs = entry.split(values)
@@ -76,11 +86,55 @@ def register(entry: Entry, twin: Twin) -> None:
             results.append(torch.empty(size, dtype=torch.uint8, device="cpu"))
         return _packed(results)
 
-    _torch.implement(name, real, "CompositeExplicitAutograd")
-    _torch.register_fake(name, fake_of(entry, fake))
+    for each, call in {trained: call_on_copies, name: call_original}.items():
+        kernel = functools.partial(real, call)
+        _torch.implement(each, kernel, "CompositeExplicitAutograd")
+        _torch.register_fake(each, fake_of(entry, fake))
     if twin.differentiable and not _torch.shared().defined.get(name):
         _torch.shared().defined[name] = True
-        _register_backward(name, twin, call_original, replays)
+        if trained == name or not twin.returned:
+            _register_backward(trained, twin, call_on_copies, replays)
+
+
+def _without_writes(signature: str) -> str:
+    return re.sub(r"\([^()]*!\)|!", "", signature)
+
+
+def _with_copies(values: Sequence[Any], positions: Sequence[int]) -> list[Any]:
+    return [
+        pytree.tree_map_only(Tensor, torch.clone, value) if i in positions else value
+        for i, value in enumerate(values)
+    ]
+
+
+def _detached(value: Any) -> Any:
+    return pytree.tree_map_only(Tensor, torch.detach, value)
+
+
+def _writing_caller(
+    name: str, twin: Twin, op: Any, pure: Any, written: Sequence[int]
+) -> Function:
+    """Where a gradient is needed, `pure` gives the results and `op` only the writes."""
+
+    def call(*values: Any) -> Any:
+        wanted = _tensors([values[position] for position in twin.differentiable])
+        if not (torch.is_grad_enabled() and any(t.requires_grad for t in wanted)):
+            return op(*values)
+        if twin.returned or twin.random:
+            raise RuntimeError(
+                f"{name} writes to an argument and returns it or is random, so its twin "
+                "has no gradient. Trace it under torch.no_grad()"
+            )
+        results = pure(*_with_copies(values, written))
+        op(
+            *[
+                _detached(v) if i in twin.differentiable else v
+                for i, v in enumerate(values)
+            ]
+        )
+        return results
+
+    return call
 
 
 def _packed(results: list[Any]) -> Any:
@@ -219,7 +273,7 @@ def _register_backward(
     name: str, twin: Twin, call_original: Function, replays: bool
 ) -> None:
     """The backward is a second opaque op, which runs the original again with autograd on."""
-    arguments = re.sub(r"\([^()]*!\)|!", "", twin.signature[1:].rpartition(") -> (")[0])
+    arguments = _without_writes(twin.signature[1:].rpartition(") -> (")[0])
     extra = "Tensor?[] fakegen_grads, bool[] fakegen_needed, Tensor? fakegen_state"
     backward_op = _torch.define(
         f"{name}__backward", f"({arguments}, {extra}) -> Tensor[]"

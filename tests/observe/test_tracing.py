@@ -50,7 +50,7 @@ def test_the_supported_examples_of_exportdb_raise_no_alarm(write, python):
         for name in names:
             report = codegen.scan(os.path.join(os.path.dirname(examples.__file__), f"{name}.py"))
             if report.findings:
-                print(report)
+                print(report, flush=True)
         assert len(names) > 20
     """
     assert python(write("run.py", script)).stdout == ""

@@ -95,6 +95,37 @@ def test_twins_change_only_tracing_and_a_second_run_nothing(write, fix, use, pyt
     assert files(tmp_path) == before
 
 
+def test_a_function_that_writes_keeps_its_gradient(write, fix, use):
+    case = """
+        import torch
+
+        class Track(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x, total):
+                ctx.scale = total.numpy().item() + 2
+                total.numpy()[:] += x.detach().numpy().sum()
+                return x * ctx.scale
+
+            @staticmethod
+            def backward(ctx, grad):
+                return grad * ctx.scale, None
+
+        class Model(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.weight = torch.nn.Parameter(torch.tensor(2.0))
+
+            def forward(self, x, total):
+                return (Track.apply(x * self.weight, total),)
+
+        model, example_args = Model(), (torch.rand(5), torch.ones(1))
+        new_args, dynamic_shapes = (torch.rand(8), torch.ones(1)), ([torch.export.Dim.DYNAMIC], None)
+    """
+    write("case.py", case)
+    fix()
+    use()
+
+
 def test_a_branch_is_the_users_to_decide(write, fix, python, tmp_path):
     source = write("case.py", BRANCH).read_text()
     assert "torch._check(kept.shape[0] > 0)" in fix(status=1)

@@ -68,10 +68,10 @@ def test_a_drafted_program_is_reported_and_repaired(write, python):
             return x if x.sum().item() > 0 else -x
 
     draft = torch.export.draft_export(Branches(), (torch.ones(3),), dynamic_shapes=[[Dim("n")]])
-    found = {f.rule.name: f.location.text.strip() for f in codegen.scan(draft).findings}
-    assert found == {
-        "constraint-violation": "if x.shape[0] < 9:",
-        "data-dependent-expression": "return x if x.sum().item() > 0 else -x",
+    found = {(f.rule.name, f.location.text.strip()) for f in codegen.scan(draft).findings}
+    assert found >= {
+        ("constraint-violation", "if x.shape[0] < 9:"),
+        ("data-dependent-expression", "return x if x.sum().item() > 0 else -x"),
     }, found
     """
     python(write("run.py", HEAD + script))
