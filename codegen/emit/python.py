@@ -174,7 +174,7 @@ def _default(value: Default, base: str) -> str:
     }
     if isinstance(value, int) and value in codes.get(base, ()):
         return f"torch.{codes[base][value]}"
-    return f'float("{value}")' if isinstance(value, float) and "n" in repr(value) else repr(value)
+    return repr(value)
 
 
 def _helper(builtin: Builtin) -> Function:

@@ -144,7 +144,9 @@ def _merge_keys(node: Node) -> None:
     others = merged.items if merged.kind == "sequence" else [merged]
     if all(other.kind == "mapping" for other in others):
         node.items = [part for pair in node.pairs() if pair[0].text != "<<" for part in pair]
+        present = {key.text for key in node.items[::2]}
         for other in others:
             for key, value in other.pairs():
-                if node.get(key.text) is None:
+                if key.text not in present:
+                    present.add(key.text)
                     node.items += (key, value)

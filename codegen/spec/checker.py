@@ -23,6 +23,7 @@ from codegen.spec.tree import (
     Literal,
     Logical,
     Name,
+    height,
     names_in,
     uses,
     walk,
@@ -30,6 +31,8 @@ from codegen.spec.tree import (
 from codegen.spec.types import BOOL, DTYPE, FLOAT, INT, MEMORY_FORMAT, NONE, STR, Type
 
 MAX_NODES = 2000
+MAX_LEVELS = 64
+MAX_LISTS = 16
 MAX_INTEGER = 2**62
 
 _OPERATORS: Mapping[type, str] = {
@@ -55,8 +58,8 @@ def check(syntax: Syntax, scope: Scope, wanted: Type | None = None) -> Expressio
     """The typed tree of `syntax`, as a `wanted` if that is given. Raises Problem."""
     checker = _Checker(syntax)
     if wanted == BOOL:
-        return checker.condition(syntax.node, scope)
-    value = checker.expression(syntax.node, scope)
+        return checker.shallow(syntax.node, checker.condition(syntax.node, scope))
+    value = checker.shallow(syntax.node, checker.expression(syntax.node, scope))
     return checker.fit(syntax.node, value, wanted) if wanted else value
 
 
@@ -93,6 +96,16 @@ class _Checker:
             raise self.problem(
                 node, "limit-exceeded", f"an expression has at most {MAX_NODES} parts"
             )
+        return value
+
+    def shallow(self, node: ast.expr, value: Expression) -> Expression:
+        """The emitters, black and Python's own parser all recurse on a tree's levels."""
+        if str(value.type).count("[") > MAX_LISTS:
+            raise self.problem(node, "limit-exceeded", f"lists nest at most {MAX_LISTS} deep")
+        # `a or b or c` is flat as text, but each operand adds a level.
+        if len(self.syntax.text) > MAX_LEVELS and height(value) > MAX_LEVELS:
+            detail = f"an expression is at most {MAX_LEVELS} operations deep"
+            raise self.problem(node, "limit-exceeded", detail, "name a part of it in `let`")
         return value
 
     def repeatable(self, node: ast.expr, value: Expression) -> Expression:
@@ -406,7 +419,7 @@ class _Checker:
             if test == Literal(BOOL, True):
                 result = branches[0]
                 continue
-            result = self.bounded(node, self.conditional(node, test, *branches))
+            result = self.shallow(node, self.bounded(node, self.conditional(node, test, *branches)))
         return result
 
     def arithmetic(self, node: ast.BinOp, scope: Scope) -> Expression:

@@ -134,14 +134,15 @@ class Schema:
     def rule_names(self) -> tuple[str, ...]:
         """The arguments' names in a rule: `lambda` is `lambda_`, and a second `x` is `x_`."""
         declared = {argument.name for argument in self.arguments}
-        names: list[str] = []
+        names: dict[str, None] = {}
+        latest: dict[str, str] = {}
         for argument in self.arguments:
-            name = argument.name
+            name = latest.get(argument.name, argument.name)
             while keyword.iskeyword(name) or name in names:
                 name += "_"
                 while name in declared:
                     name += "_"
-            names.append(name)
+            names[name], latest[argument.name] = None, name
         return tuple(names)
 
     @cached_property

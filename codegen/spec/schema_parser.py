@@ -1,5 +1,6 @@
 """Parses a schema as `torch._C.parse_schema` does, without torch."""
 
+import cmath
 import re
 from dataclasses import replace
 
@@ -235,6 +236,8 @@ class _Parser:
             if token.isdigit() and (len(token) > 19 or not -(2**63) <= sign * int(token) < 2**63):
                 raise self.fail("this number does not fit in 64 bits")
             number = int(token) if token.isdigit() else complex(token)
+            if not cmath.isfinite(number):
+                raise self.fail("this number does not fit in a double")
             as_written = "j" in token or (token.isdigit() and base != "float")
             value = sign * (number if as_written else float(number.real))
         elif sign > 0 and token in _NAMED_DEFAULTS:

@@ -15,6 +15,7 @@ MAX_LENGTH = 4000
 MAX_DEPTH = 48
 
 _OPENING_TOKEN = re.compile(r"\w+|[^\w\s)\]]")
+_MAY_NOT_PRINT = re.compile(r"""0[xX]|[fFrR]["']""")
 _QUOTES = str.maketrans("‘’“”−", "''\"\"-")
 
 
@@ -50,7 +51,20 @@ class Syntax:
             node = None
         if node is None or _is_too_deep(text, node):
             raise Problem("limit-exceeded", f"an expression is at most {MAX_DEPTH} levels deep")
-        return cls(text, node, origin)
+        syntax = cls(text, node, origin)
+        if _MAY_NOT_PRINT.search(text):
+            syntax._check_literals()
+        return syntax
+
+    def _check_literals(self) -> None:
+        """`ast.unparse`, which messages use, raises on some f-strings and on huge numbers."""
+        for node in ast.walk(self.node):
+            match node:
+                case ast.JoinedStr():
+                    detail = "an f-string is outside the rule language"
+                    raise self.problem(node, "invalid-expression", detail)
+                case ast.Constant(int(value)) if value.bit_length() > 64:
+                    raise self.problem(node, "limit-exceeded", "this number is too large")
 
     def at(self, node: ast.expr) -> Syntax:
         return Syntax(self.text, node, self.origin)

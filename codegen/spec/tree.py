@@ -141,6 +141,13 @@ def walk(*roots: Expression | Statement) -> Iterator[Expression | Statement]:
         pending += children(node)
 
 
+def height(root: Expression | Statement) -> int:
+    level, count = [root], 0
+    while level:
+        level, count = [child for node in level for child in children(node)], count + 1
+    return count
+
+
 def names_in(*roots: Expression | Statement) -> set[str]:
     return {node.name for node in walk(*roots) if isinstance(node, Name)}
 

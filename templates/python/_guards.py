@@ -37,7 +37,7 @@ def register(entry: Entry, guard: Guard) -> None:
         _torch.implement(name, _checker(entry, positions), "CompositeExplicitAutograd")
         _torch.implement(name, torch.library.fallthrough_kernel, "Autograd")
         _torch.register_fake(name, lambda *values: None)
-        fx.node.has_side_effect(op)
+        _torch.has_side_effect(op)
         ops.append(op if wanted else None)
     target = _torch.find_op(
         f"{NAMESPACE}::{entry.identifier}" if entry.twin else entry.name

@@ -32,6 +32,14 @@ try:
     pytree: Any = _pytree
     check: Any = torch._check
     _Library: Any = torch.library.Library
+    _keys, _fake_key = _C.DispatchKey, _C._TorchDispatchModeKey.FAKE
+    _excluded_keys = _C._dispatch_tls_local_exclude_set
+    _included_keys = _C._dispatch_tls_local_include_set
+    _dispatch_mode = _C._get_dispatch_mode
+    _register_fake = _library.fake_impl.FakeImplHolder.register
+    _storage_address: Any = torch.UntypedStorage._cdata
+    _update_program: Any = torch.export.ExportedProgram._update
+    has_side_effect = torch.fx.node.has_side_effect
 except (ImportError, AttributeError) as error:
     raise ImportError(
         f"this package uses private APIs of torch {TESTED}, and torch "
@@ -98,7 +106,7 @@ def implement(name: str, kernel: Callable[..., Any], key: str) -> None:
 def register_fake(name: str, fake: Callable[..., Any]) -> None:
     """`torch.library.register_fake` refuses ops that name a Python module of their own."""
     holder = _registry.find(name).fake_impl
-    holder.register(fake, __package__, library(name.partition("::")[0]))
+    _register_fake(holder, fake, __package__, library(name.partition("::")[0]))
 
 
 def has_fake(name: str) -> bool:
@@ -135,15 +143,15 @@ def is_traced(arguments: Any) -> bool:
 @contextlib.contextmanager
 def with_autograd() -> Iterator[None]:
     """A kernel runs with the autograd keys excluded; this brings them back."""
-    keys, excluded = _C.DispatchKey, _C._dispatch_tls_local_exclude_set()
+    excluded = _excluded_keys()
     for key in ("AutogradFunctionality", "AutogradOther", "ADInplaceOrView"):
-        excluded = excluded.remove(getattr(keys, key))
-    with _force_keys(_C._dispatch_tls_local_include_set(), excluded):
+        excluded = excluded.remove(getattr(_keys, key))
+    with _force_keys(_included_keys(), excluded):
         yield
 
 
 def storage_of(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
+    return int(_storage_address.__get__(tensor.untyped_storage()))
 
 
 def fake_mode() -> Any:
@@ -190,7 +198,7 @@ def with_bindable_sizes(fake: Callable[..., Any]) -> Callable[..., Any]:
     """
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        env = getattr(_get_mode(), "shape_env", None)
+        env = getattr(_dispatch_mode(_fake_key), "shape_env", None)
         known = len(env.var_to_range) if env else 0
         results = fake(*args, **kwargs)
         if not env or len(env.var_to_range) == known:
@@ -239,9 +247,5 @@ def with_bindable_sizes(fake: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def _get_mode() -> Any:
-    return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE)
-
-
 def with_graph(program: Any, graph_module: Any) -> Any:
-    return program._update(graph_module, program.graph_signature)
+    return _update_program(program, graph_module, program.graph_signature)
