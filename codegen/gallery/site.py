@@ -64,6 +64,8 @@ def write_site(
             )
         for tag, members in tags.items():
             page(f"tags/{tag}.rst", "tag.rst", tag=tag, about=TAGS[tag], members=members)
+        if ops:
+            page("ops.rst", "ops.rst")
         for op in ops:
             page(f"ops/{slug(op.plan.op.name)}.rst", "op.rst", page=op)
     return files.outputs
