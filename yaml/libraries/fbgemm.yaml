@@ -210,8 +210,11 @@ ops:
     returns: "[values.new_empty((lengths.shape[1], n, values.shape[1])) for n in max_lengths_per_key]"
 
   # The width stays only if `permute_list` is a permutation of the features, as it must be.
+  # Unwrapped, tracing reaches the fake of permute_pooled_embs_split, whose strides can be wrong.
   - func: fbgemm::permute_pooled_embs_auto_grad_split(Tensor pooled_embs, Tensor offset_dim_list, Tensor permute_list, Tensor inv_offset_dim_list, Tensor inv_permute_list) -> Tensor
     flagged: [missing-fake-kernel]
+    wrap:
+      differentiable: [pooled_embs]
     probe: [offset_dim_list, permute_list]
     requires: [pooled_embs.ndim == 2]
     returns: pooled_embs.new_empty(pooled_embs.shape)
