@@ -105,7 +105,7 @@ class Explorer:
                 else:
                     child, index = self._mutated(parent)
                 room = max(self._limit, probes.elements(parent.arguments) if near else 0)
-                if self._is_worth_running(child, room):
+                if self._is_worth_running(child, room) and not self._proves_nothing(child, parent):
                     batch[child] = index
             for probe, outcome in self.run(batch):
                 if batch[probe] >= 0 and outcome.status in (Status.CRASHED, Status.HUNG):
@@ -183,6 +183,17 @@ class Explorer:
         if probe in self.outcomes or probes.elements(probe.arguments) > room:
             return False
         return not self._is_fatal(probe)
+
+    def _proves_nothing(self, child: Probe, parent: Probe) -> bool:
+        """With nothing to compute, many kernels return before they look at a dtype."""
+        seen = self.outcomes[parent].results if parent in self.outcomes else ()
+        given = probes.tensors(child.arguments)
+        if all(t.numel for t in (*given.values(), *probes.tensors(seen).values())):
+            return False
+        original = probes.tensors(self._originals[child.origin]).values()
+        return all(t.numel for t in original) and any(
+            (at, "dtype", t.dtype) not in self._accepted_facts for (at, _), t in given.items()
+        )
 
     def _parent(self) -> Probe:
         """Each outline is as likely as any other, so rare ranks and flags get their share."""
