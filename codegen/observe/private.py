@@ -420,6 +420,8 @@ def drafting() -> Iterator[None]:
         _find("torch._functorch.config").patch(fake_tensor_propagate_real_tensors=True),
         patch(mode, "_maybe_infer_fake_kernel_from_pytree_out", lambda _: lambda *a: a[4]),
         patch(utils, "check_aliasing_constraint", lambda _: lambda *a, **k: None),
+        # torch would overlook a generated fake on a `custom_op`, and make up one of its own.
+        patch(utils, "has_fake_kernel", lambda has: lambda op: has(op) or has_fake(op._name)),
         patch(utils, "MutationChecker", lambda _: lambda *a: mock.Mock()),
     ):
         yield

@@ -25,7 +25,7 @@ def test_corrected_shapes_export_when_pasted(write, python):
             (lambda x, y: x.view(2, 3), 6, n, m, 'Dim("m")'),
             (lambda x, y: x.view(2, 3), 6, D, D, '{0: Dim.STATIC}, "y": {0: Dim.DYNAMIC}'),
             (lambda x, y: x * len(x) + len(y), 6, D, n, '{"x": {0: Dim.STATIC}'),
-            (lambda x, y: x if x.shape[0] > y.shape[0] else y, 4, n, m, "Dim.AUTO"),
+            (lambda x, y: x if x.shape[0] != 9 else y, 4, n, m, "Dim.AUTO"),
         ]
         for body, length, first, second, wanted in cases:
             call = Model(body), (torch.ones(6), torch.ones(length))

@@ -68,7 +68,7 @@ BRANCH = """
 
 
 def files(folder):
-    paths = (p for p in folder.rglob("*") if p.is_file() and "__pycache__" not in p.parts)
+    paths = (p for p in folder.rglob("[!.]*") if p.is_file() and "__pycache__" not in p.parts)
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in paths}
 
 
@@ -165,14 +165,14 @@ def test_a_repaired_fbgemm_model_runs_under_inductor(write, fix, use):
 
         class Model(torch.nn.Module):
             def forward(self, x):
-                packed = torch.ops.fbgemm.FloatToHFP8Quantized(x.relu(), 4, 15, 0.9)
-                return (torch.ops.fbgemm.HFP8QuantizedToFloat(packed, 4, 15) + x,)
+                flat = torch.ops.fbgemm.recat_embedding_grad_output_mixed_D(x.relu(), [3, 5])
+                return (flat + x.flatten(),)
 
-        model, example_args, new_args = Model(), (torch.randn(5, 8),), (torch.randn(11, 12),)
-        dynamic_shapes = ([torch.export.Dim.DYNAMIC] * 2,)
+        model, example_args, new_args = Model(), (torch.randn(5, 8),), (torch.randn(11, 8),)
+        dynamic_shapes = ({0: torch.export.Dim.DYNAMIC},)
     """
     write("case.py", case)
-    assert "fbgemm::FloatToHFP8Quantized: added" in fix()
+    assert "fbgemm::recat_embedding_grad_output_mixed_D: added" in fix()
     use("inductor")
 
 
