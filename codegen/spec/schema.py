@@ -85,6 +85,10 @@ class Argument:
             return text
         if isinstance(self.default, complex):
             return f"{text}={self.default.imag!r}j"
+        if isinstance(self.default, str):
+            # torch prints a carriage return as an escape that it does not read.
+            escaped = re.sub(r"\\.", lambda m: m[0].replace("r", "015"), _value_text(self.default))
+            return f"{text}={escaped}"
         is_sized = isinstance(self.default, tuple) and self.length == len(self.default)
         return f"{text}={self._default_text() if is_sized else _value_text(self.default)}"
 

@@ -49,7 +49,7 @@ def test_in_python(write, tmp_path):
 
 
 def test_in_cpp(write, tmp_path, link):
-    generated = generate(tmp_path, write("ops.yaml", spec_of(HOSTILE)), name="text", shards=1)
+    generated = generate(tmp_path, write("ops.yaml", spec_of(HOSTILE)), shards=1)
     torch.ops.load_library(link(generated.cpp_sources))
     x = torch.empty(2, device="meta")
     for index, text in enumerate(HOSTILE):

@@ -50,9 +50,9 @@ _KINDS = (
           TORCH_SYM_CHECK($k.sym_gt(0), "$op: size");
           auto shape = $x.sym_sizes().vec();
           shape.back() = (shape.back() + $n + $k - 1) / $k;
-          auto indices = with_indices ? shape : std::vector<c10::SymInt>{0};
+          auto kept = with_indices ? shape : std::vector<c10::SymInt>{0};
           return {$x.new_empty_symint(shape),
-                  $x.new_empty_symint(indices, $x.options().dtype(at::kLong))};
+                  $x.new_empty_symint(kept, $x.options().dtype(at::kLong))};
         }""",
     ),
     Op(
