@@ -162,7 +162,7 @@ def warm_up() -> None:
     mode = private.fake_mode()
     tensor = mode.from_tensor(torch.empty(3, 4, device="cpu"), static_shapes=False)
     with mode:
-        tensor.new_empty((tensor.numel() // 2, torch.sym_max(tensor.shape[0], 1)))
+        tensor.new_empty((tensor.numel() // 2, tensor.shape[0] + 1))
 
 
 def _generator_states(arguments: Sequence[Any]) -> list[torch.Tensor]:

@@ -57,6 +57,29 @@ assert x.sum() == target.calls[0].values[0].sum() == 3
     assert statuses == [expected[mode] for mode in modes]
 
 
+def test_a_frozen_tensor_keeps_its_values(python):
+    script = """
+import torch
+from codegen.observe.probes import Fill, Probe
+from codegen.observe.watcher import Watcher
+from codegen.observe.worker import Worker
+
+@torch.library.custom_op("shop::total", mutates_args=())
+def total(counts: torch.Tensor) -> torch.Tensor:
+    return counts.new_zeros(int(counts.sum()))
+
+watcher = Watcher()
+with watcher.watching():
+    total(torch.tensor([5, 2, 4]))
+target = watcher.targets["shop::total"]
+for frozen in ((), (0,)):
+    with Worker(target, frozen=frozen) as worker:
+        probe = Probe(target.calls[0].arguments, fill=Fill.CONSTANT)
+        print(worker.run([probe])[0].results[0].numel)
+"""
+    assert python("-c", script).stdout.split() == ["0", "11"]
+
+
 def test_record_without_fork_imports_modules_but_never_the_program(write, python, tmp_path):
     write("risky.py", KERNELS)
     write(

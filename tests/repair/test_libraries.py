@@ -62,8 +62,11 @@ class Model(torch.nn.Module):
         row, col = knn(x, x, 3, batch, batch)
         pooled, _ = scatter_max(x[col], row, 0, dim_size=x.shape[0])
         basis, _ = spline_basis(x, torch.full((3,), 4), torch.ones(3, dtype=torch.uint8), 1)
+        filled = torch.zeros_like(x)
+        scatter_max(x.detach(), batch, 0, out=filled)
         return (
             segment_csr(pooled, indptr, reduce="mean") * basis[0, 0],
+            filled,
             radius(x, x, 0.5, batch, batch),
             fps(x, batch, 0.5, random_start=False),
             knn_graph(x, 2, batch),

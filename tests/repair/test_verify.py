@@ -7,6 +7,7 @@ import pytest
 
 #: Each fake is right for the example, which is all that opcheck tries.
 FAULTY = """
+    import os
     import torch
 
     def define(name, kernel, fake):
@@ -19,11 +20,17 @@ FAULTY = """
     def row_sums(x):
         return x.new_zeros(x.shape[:1])
 
+    damage = []
+
+    def corrupting(x):
+        damage.extend(n for n in x.shape if n not in (4, 6))
+        return row_sums(x)
+
     ops = [
         define("size", lambda x: x.new_zeros(x.shape[-1:]), lambda x: x.new_empty(6)),
         define("dtype", row_sums, lambda x: x.new_empty(x.shape[:1], dtype=torch.float32)),
         define("pin", row_sums, lambda x: x.new_empty([int(n) for n in x.shape[:1]])),
-        define("right", row_sums, lambda x: x.new_empty(x.shape[:1])),
+        define("right", corrupting, lambda x: os.abort() if damage else x.new_empty(x.shape[:1])),
     ]
     example_args = (torch.ones(4, 6),)
 
