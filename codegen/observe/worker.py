@@ -60,6 +60,11 @@ class Worker:
             self._child.stop()
         self._child = None
 
+    def renew_for_fakes(self) -> None:
+        """A probe may have corrupted the process, and a fake must not get the blame."""
+        if isolation.can_fork() or not self._has_own_fake():
+            self.restart()
+
     def run(self, batch: Sequence[Probe]) -> list[Outcome]:
         """An outcome per probe, up to and including one that kills the worker."""
         answers = self.ask("real", batch, self._seconds)

@@ -170,8 +170,7 @@ def _verdict(target: Target, known: Op | None, budget: int, imports: Sequence[st
         )
         if budget and not unprobed and not is_broken:
             explorer.explore(budget)
-            # A probe may have corrupted the worker, and the fake must not get the blame.
-            worker.restart()
+            worker.renew_for_fakes()
         calls = [(probe, outcome) for probe, outcome in explorer.outcomes.items() if outcome.ok]
         found = list(differences(worker, calls[len(explorer.observed) :], symbolic=False))
         found += differences(worker, calls[:: len(calls) // _SYMBOLIC + 1], symbolic=True)
@@ -229,7 +228,7 @@ def _smallest(worker: Worker, explorer: Explorer, faults: list[Fault], shrinks: 
         assert best.probe is not None
         known = len(explorer.outcomes)
         explorer.walk(60, near=[best.probe])
-        worker.restart()
+        worker.renew_for_fakes()
         fresh: list[tuple[Probe, Outcome]] = [
             c for c in list(explorer.outcomes.items())[known:] if c[1].ok
         ]
