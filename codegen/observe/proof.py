@@ -43,6 +43,14 @@ def prove(subject: Subject, load: Callable[[], ModuleType]) -> tuple[Any, Findin
                         return program, rule(name).finding(subject.location, detail=detail)
     except Exception as error:
         stack = stacks.of_error(error)
+        if str(error).startswith("Guard failed: "):
+            # The program is sound, but export has narrowed it to sizes like the example's.
+            finding = rule("constraint-violation").finding(
+                subject.location,
+                expression=str(error).removeprefix("Guard failed: "),
+                hint="`extra_args` breaks it. Export keeps a size that is 0 or 1 in the example, so try a larger one.",
+            )
+            return program, finding
         where = stacks.blamed(stack, in_forward=False) or subject.location
         return program, replace(
             rule(name).finding(where, detail=stacks.first_line(error)), stack=stack

@@ -14,9 +14,9 @@ from codegen.observe.isolation import Died
 from codegen.observe.probes import Fill, Outcome, Probe
 from codegen.observe.targets import Target
 from codegen.observe.worker import Worker
+from codegen.repair.twin_schema import corrected
 from codegen.spec.entry import Entry
 from codegen.spec.model import Op, Wrap
-from codegen.spec.schema import Alias, Schema
 
 #: The mutations that stay close to what a model passes.
 SIZES = ("size",)
@@ -107,7 +107,7 @@ def examine(
             return result
         wrap = known.wrap if known and target.has_twin else None
         if any("wrap" in rule(name).generate for name in flagged):
-            schema = _corrected(target.schema, written, observed)
+            schema = corrected(target.schema, written, observed)
             wrap = Wrap(schema, differentiable, any(o.random for o in effects), target.function)
         result.entry = _entry(target, flagged, wrap, known)
         if options.infers:
@@ -297,41 +297,6 @@ def _check_gradients(
                 "lost-gradient", loss if isinstance(loss, str) else f"tracing its backward {loss}"
             )
     return tuple(target.schema.rule_names[position] for position in positions)
-
-
-def _corrected(
-    schema: Schema, written: Sequence[int], observed: list[tuple[Probe, Outcome]]
-) -> Schema:
-    """`schema` with its writes declared. A result stays an alias only if it is a written argument."""
-    taken = {name for a in schema.arguments for alias in a.aliases for name in alias.before}
-    letters = (
-        letter
-        for letter in (f"{c}{n or ''}" for n in range(9) for c in "abcdefghij")
-        if letter not in taken
-    )
-    arguments = []
-    for position, argument in enumerate(schema.arguments):
-        if (
-            position in written
-            and not argument.is_written
-            or (argument.is_written and "$" in argument.aliases[0].before[0])
-        ):
-            name = (next(letters),)
-            argument = replace(
-                argument, aliases=(Alias(name, name, True, "[]" in str(argument.type)),)
-            )
-        arguments.append(argument if argument.is_written else replace(argument, aliases=()))
-    always = set.intersection(*({a for a in outcome.aliases} for _, outcome in observed))
-    returned = {
-        i: p
-        for i, p, same in always
-        if same and p >= 0 and str(arguments[p].type) == str(schema.returns[i].type) == "Tensor"
-    }
-    returns = (
-        replace(r, aliases=arguments[returned[i]].aliases if i in returned else ())
-        for i, r in enumerate(schema.returns)
-    )
-    return replace(schema, arguments=tuple(arguments), returns=tuple(returns))
 
 
 def _infer(worker: Worker, result: Examination, budget: int, frozen: Sequence[int]) -> None:

@@ -25,9 +25,10 @@ from codegen.observe.packages import hide_package, import_package
 from codegen.observe.proof import prove
 from codegen.repair import reporting
 from codegen.repair.examine import Options
+from codegen.repair.loop import DEFAULT_TIMEOUT, Progress, Settings
 from codegen.repair.reconcile import Change
 from codegen.repair.subjects import loader
-from codegen.repair.survey import DEFAULT_TIMEOUT, Progress, Settings, survey
+from codegen.repair.survey import survey
 from codegen.spec.merge import merge_into, open_spec
 
 

@@ -18,15 +18,15 @@ from codegen.emit.generate import PathLike
 from codegen.files.errors import FakegenError
 from codegen.infer.explorer import DEFAULT_BUDGET
 from codegen.infer.judge import Judge, Verdict
-from codegen.observe import isolation, modules, private, probes, programs, stacks
+from codegen.observe import isolation, modules, private, probes, programs
 from codegen.observe.isolation import Died
 from codegen.observe.runner import warm_up
 from codegen.observe.targets import Target
 from codegen.observe.watcher import MAX_CALLS, Watcher
 from codegen.repair import reporting
 from codegen.repair.examine import SIZES_AND_FLAGS, Examination, Options, from_observed_calls
+from codegen.repair.loop import Progress, examine_all
 from codegen.repair.reconcile import Change, reconcile
-from codegen.repair.survey import Progress, examine_all
 from codegen.spec.entry import Entry
 from codegen.spec.merge import merge_into, open_spec
 from codegen.spec.model import Spec
@@ -208,15 +208,7 @@ def _watch(program: programs.Program, spec: Spec, options: Options) -> Iterator[
             failure = program.run()
         if os.getpid() != own:  # the program forked, and this is its child
             os._exit(0)
-        refusals = [
-            replace(
-                rule("unsupported-argument").finding(
-                    stacks.blamed(stack), function=name, detail=reason
-                ),
-                stack=stack,
-            )
-            for name, reason, stack in watcher.refusals
-        ]
+        refusals = reporting.refused(watcher.refusals)
         yield _Ended(failure, refusals)
         remaining = dict(watcher.targets)
         watcher.targets.clear()

@@ -42,6 +42,15 @@ def fault_findings(target: Target, fault: Fault, opaque: Collection[str] = ()) -
         yield replace(finding, count=count, stack=stack, comparison=rows, details=tuple(details))
 
 
+def refused(refusals: Iterable[tuple[str, str, Stack]]) -> list[Finding]:
+    """Functions that leave torch and cannot become ops."""
+    make = rule("unsupported-argument").finding
+    return [
+        replace(make(stacks.blamed(stack), function=name, detail=reason), stack=stack)
+        for name, reason, stack in refusals
+    ]
+
+
 def unexplained(examination: Examination) -> Finding:
     target = examination.target
     cause = f", and it was not probed: {examination.unprobed}" * bool(examination.unprobed)

@@ -19,8 +19,9 @@ from codegen.observe.draft_report import findings_of
 from codegen.repair import reporting
 from codegen.repair.examine import Options
 from codegen.repair.fix import fix_subject
+from codegen.repair.loop import DEFAULT_TIMEOUT, Progress, Settings
 from codegen.repair.subjects import is_program, loader, subject_from
-from codegen.repair.survey import DEFAULT_TIMEOUT, Progress, Settings, survey
+from codegen.repair.survey import survey
 from codegen.spec.reader import load_spec
 
 

@@ -28,8 +28,8 @@ from codegen.observe.watcher import Watcher
 from codegen.observe.worker import Worker
 from codegen.repair import reporting
 from codegen.repair.examine import Fault, differences, frozen_positions
+from codegen.repair.loop import DEFAULT_TIMEOUT
 from codegen.repair.subjects import loader
-from codegen.repair.survey import DEFAULT_TIMEOUT
 from codegen.spec.model import Op
 from codegen.spec.reader import load_spec
 
