@@ -144,7 +144,7 @@ class _Parser:
             if self.accept("?"):
                 type = type if type.name == "optional" else SchemaType("optional", (type,))
                 # torch prints `Tensor(a!)?[]` as `Tensor?(a!)[]`.
-                aliases += self.alias() if self.tokens[self.at] == "(" else ()
+                aliases += self.alias() if self.tokens[self.at] == "(" and not aliases else ()
                 continue
             self.at += 1
             if (token := self.tokens[self.at]).isdigit() and token.isascii():

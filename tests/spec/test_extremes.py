@@ -24,6 +24,7 @@ def nested_chains(count):
 REFUSED = {
     "infinite default": ({"func": "a::f(float p=1e999) -> ()"}, "does not fit in a double"),
     "infinite complex": ({"func": "a::f(complex p=1e999j) -> ()"}, "does not fit in a double"),
+    "two annotations": ({"func": "a::f(Tensor(a)?(b!) x) -> ()"}, "found `\\(`"),
     "long or": ({"returns": f"x.new_empty({' or '.join('k' * 390)})"}, "operations deep"),
     "nested chains": ({"requires": f"not {nested_chains(18)}"}, "operations deep"),
     "lists through let": (
