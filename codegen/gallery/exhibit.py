@@ -63,7 +63,11 @@ def exhibit(case: Listing, timeout: float) -> Exhibit:
             (
                 ""
                 if failure
-                else portable(re.sub(r"(?m)^ *#.*\n|^ *\n|;  [\w =]+ = None$|\w+__check_\w+ = ", "", result.graph))
+                else portable(
+                    re.sub(
+                        r"(?m)^ *#.*\n|^ *\n|;  [\w =]+ = None$|\w+__check_\w+ = ", "", result.graph
+                    )
+                )
             ),
             portable(failure.partition("\n")[0]),
         )
