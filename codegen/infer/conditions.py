@@ -72,8 +72,7 @@ def _ints(table: Table) -> Iterator[Condition]:
     for name in table.of_type("int"):
         values = np.unique(table.ints(name)).tolist()
         modes = values if len(values) <= 6 else (0, 1, 2, -1)
-        if name not in dims:
-            yield from (_compare("int", name, "==", value) for value in modes)
+        yield from (_compare("int", name, "==", value) for value in modes)
         yield from (_compare("int", name, operator, 0) for operator in ("<", ">"))
     for name in table.of_type("float"):
         yield from (_compare("int", name, operator, 0) for operator in ("==", ">"))
@@ -108,6 +107,10 @@ def _empties(table: Table) -> Iterator[Condition]:
             "empty", f"any(t.numel() == 0 for t in {name})", f"all(t.numel() > 0 for t in {name})"
         )
     for name in table.of_type("int[]"):
+        for tensor in table.tensors()[:1]:
+            valid = f"all(-{tensor}.ndim <= d < {tensor}.ndim for d in {name})"
+            # Only of a list that is nearly always one of dims.
+            yield from [_holds("empty", valid)] * bool(table.mask(valid).mean() > 0.8)
         neighbours = f"for a, b in zip(sorted({name}), sorted({name})[1:]))"
         yield Condition("empty", f"any(a == b {neighbours}", f"all(a != b {neighbours}")
         yield Condition("empty", f"any(n <= 0 for n in {name})", f"all(n > 0 for n in {name})")

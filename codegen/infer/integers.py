@@ -23,6 +23,7 @@ class Integers:
         self._answers: dict[bytes, str | None] = {}
         #: Sizes that were found before. One result's size is often made from another's.
         self._learned: list[str] = []
+        self._found: list[Formula] = []
 
     def find(self, rows: Ints, target: Ints, deep: bool) -> str | None:
         """Text that equals `target` on `rows`. Only if `deep` may it be more than a term."""
@@ -40,8 +41,14 @@ class Integers:
             formula = None if is_hopeless else self._search(rows, target)
             self._answers[key] = formula.text if formula else None
             if formula and len(set(self._table.names(formula.text))) > 1:
-                self._learned.append(formula.at(ATOM))
+                self._found.append(formula)
         return self._answers[key]
+
+    def settle(self, shapes: Iterable[str]) -> None:
+        """Lets later results build on the formulas in `shapes`. A case may not build on another."""
+        kept = " ".join(shapes)
+        self._learned += [formula.at(ATOM) for formula in self._found if formula.text in kept]
+        self._found = []
 
     def _defined(self, texts: Iterable[str], rows: Ints) -> list[Formula]:
         distinct: dict[bytes, Formula] = {}
@@ -60,8 +67,10 @@ class Integers:
             scaled = self._defined(terms.scaled(self._table), rows)
             found = find_formula(scaled, target, depth=2) if 0 < len(scaled) < 40 else None
             return found or self._special(rows[unlike], target[unlike])
-        needed = list(every)
-        for variable in reversed(every):
+        # Fixed sizes and a dim together decide `shape[dim]`, so they are the ones to drop first.
+        indexed = tuple(f".shape[{dim}]" for dim in self._table.dims())
+        needed = sorted(every, key=lambda variable: not variable.text.endswith(indexed))
+        for variable in reversed(needed):
             rest = [v for v in needed if v is not variable]
             needed = rest if _determines(rest, target) else needed
         if len(needed) > 2 and (special := self._special(rows[unlike], target[unlike])):

@@ -83,6 +83,7 @@ class ShapeFitter:
                 else (*conditions.SHAPE, "dtype", "layout")
             ),
         )
+        self.integers.settle(text for _, text in choice.cases)
         return self._name_dynamic_sizes(choice, shapes, rows)
 
     def _unified(

@@ -51,7 +51,10 @@ def subsets(table: Table, pivot: int, rows: Mask) -> list[tuple[Mask, bool]]:
         itertools.accumulate(steps, lambda mask, step: np.all([mask, *step], axis=0), initial=rows)
     )
     singles = [base & mask for base in chain[:2] for mask in (*steps[1], *steps[2], *like(ints))]
-    singles += [base & mask for base in chain[2:4] for mask in like(ints)]
+    # An int that stays small may be a mode as well as a dim.
+    singles += [base & mask for base in chain[:4] for mask in like([*ints, *table.dims()])]
+    pairs = itertools.combinations(table.tensors()[:3], 2)
+    singles += [chain[1] & mask for mask in like([f"{a}.ndim - {b}.ndim" for a, b in pairs])]
     found = [(mask, True) for mask in chain] + [(mask, False) for mask in singles]
     # A kernel may change its method at some size.
     sizes = [table.ints(f"{t}.shape[{d}]") for t in table.tensors()[:2] for d in (0, -1)]
