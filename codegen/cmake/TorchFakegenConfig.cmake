@@ -160,6 +160,14 @@ function(fakegen_add_library target)
   add_dependencies(${target} ${generated})
   target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${${generated}_DIR}/cpp>")
   target_link_libraries(${target} PUBLIC TorchFakegen::torch)
+  if(arg_DEPLOY)
+    # A compiled package may need it, and it brings the CUDA backend if there is one.
+    get_target_property(torch_libraries TorchFakegen::torch INTERFACE_LINK_LIBRARIES)
+    list(GET torch_libraries 0 c10)
+    get_filename_component(torch_folder "${c10}" DIRECTORY)
+    find_library(_fakegen_libtorch torch PATHS "${torch_folder}" NO_DEFAULT_PATH NO_CACHE REQUIRED)
+    target_link_libraries(${target} PUBLIC "${_fakegen_libtorch}")
+  endif()
   # Two libraries made from different specs have kernels of the same name.
   set_target_properties(${target} PROPERTIES
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden CXX_SCAN_FOR_MODULES OFF)

@@ -46,10 +46,10 @@ def test_through_cmake(write, configure, generator, program):
     if not shutil.which(program):
         pytest.skip(f"{program} is not installed")
     name = "it's größe 形 (a&b) [1]"
-    source = write(f"{name}/CMakeLists.txt", PROJECT.format('INSTALL_DIR "ö \'s"')).parent
+    source = write(f"{name}/CMakeLists.txt", PROJECT.format("INSTALL_DIR [[ö 's\"]]")).parent
     write(f"{name}/ops.yaml", SPEC)
     configure(source, "-G", generator)
-    shard = source / "build/ö 's/cpp/Kernels_0.cpp"
+    shard = source / "build/ö 's\"/cpp/Kernels_0.cpp"
     assert "Generating fake" in cmake("--build", source / "build")
     assert "Generating fake" not in cmake("--build", source / "build")
     shard.unlink()
