@@ -94,6 +94,52 @@ def test_a_kill_at_each_step_of_a_merge(tmp_path, fork):
     assert seen == {MINE, merged}
 
 
+CASE = """
+    import torch
+
+    @torch.library.custom_op("a::twice", mutates_args=())
+    def twice(x: torch.Tensor) -> torch.Tensor:
+        return x * 2
+
+    model, example_args = lambda x: twice(x), (torch.ones(3),)
+    model(*example_args)
+"""
+KILLER = """
+    import os, pathlib, signal, sys
+    from codegen.cli.main import main
+    from codegen.observe import private
+
+    def run(after):
+        def watch(frame, event, function):
+            if event == "c_return" and frame.f_globals["__name__"] == "codegen.files.disk":
+                if function.__name__ == after:
+                    os.kill(os.getpid(), signal.SIGKILL)
+
+        spec.write_text(mine)
+        if (pid := os.fork()) == 0:
+            os.register_at_fork(after_in_child=lambda: sys.setprofile(None))
+            sys.setprofile(watch)
+            os._exit(main(sys.argv[1:]))
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), spec.read_text()
+
+    private.preload()
+    spec, mine = pathlib.Path("ops.yaml"), "version: 1  # mine\\n"
+    late, early, whole = run("close"), run("write"), run(None)
+    assert whole[0] == 0 and whole[1].startswith(mine) and "a::twice" in whole[1]
+    assert (early, late) == ((-signal.SIGKILL, mine), (-signal.SIGKILL, whole[1]))
+    assert not list(spec.parent.rglob("*.partial"))
+"""
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["record --out ops.yaml", "fix --out ops.yaml --install-dir gen"],
+    ids=["record", "fix"],
+)
+def test_a_kill_while_a_command_merges(write, python, command):
+    python(write("kill.py", KILLER), *command.split(), "--budget", 0, write("case.py", CASE))
+
+
 def test_200_pairs_of_runs_into_one_folder(variants, fork):
     """Two long-lived processes start each pair of runs together: a fork costs more than a run."""
     names = ("old", "new")
