@@ -5,6 +5,7 @@ import functools
 from pathlib import Path
 
 from codegen.observe.support import SupportLevel
+from codegen.repair import defaults
 
 #: Each is the module of this name, with a `run(arguments) -> int`.
 COMMANDS = {
@@ -67,7 +68,7 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_budget(parser: argparse.ArgumentParser, default: int) -> None:
+def add_budget(parser: argparse.ArgumentParser, default: int = defaults.BUDGET) -> None:
     def count(text: str) -> int:
         if int(text) < 0:
             raise ValueError
@@ -91,9 +92,9 @@ def add_timeout(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout",
         type=seconds,
-        default=60,
+        default=defaults.TIMEOUT,
         metavar="SECONDS",
-        help="for the eager run; loading and tracing get ten times this (default: %(default)s)",
+        help="for the eager run; loading and tracing get ten times this (default: %(default)g)",
     )
 
 

@@ -19,7 +19,7 @@ def run(arguments: list[str]) -> int:
         action="store_true",
         help="accept the example's side of a branch on an op's data-dependent size",
     )
-    add_budget(parser, 2500)
+    add_budget(parser)
     add_rules_option(parser)
     add_timeout(parser)
     options = parser.parse_args(arguments)
@@ -37,7 +37,7 @@ def run(arguments: list[str]) -> int:
         options.timeout,
     )
     with status_line(f"fixing {options.case}") as progress:
-        result = repair(loader(options.case, (), None), job, progress)
+        result = repair(loader(options.case), job, progress)
     lines = [
         f"{change.op}: {change.outcome} ({', '.join(change.flagged)})" for change in result.changes
     ]

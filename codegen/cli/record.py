@@ -12,7 +12,7 @@ def run(arguments: list[str]) -> int:
     parser.add_argument(
         "--out", type=Path, required=True, metavar="SPEC", help="the spec to write or merge into"
     )
-    add_budget(parser, 2500)
+    add_budget(parser)
     parser.add_argument(
         "-m", dest="module", nargs=argparse.REMAINDER, help="a module and its arguments"
     )

@@ -10,13 +10,14 @@ from codegen.cli.commands import (
     parser_for,
 )
 from codegen.cli.terminal import emit_report, print_table, status_line
+from codegen.repair import defaults
 
 
 def run(arguments: list[str]) -> int:
     parser = parser_for("verify")
     add_case(parser)
     add_spec_options(parser, many=None)
-    add_budget(parser, 600)
+    add_budget(parser, defaults.VERIFY_BUDGET)
     add_report_options(parser)
     add_rules_option(parser)
     add_timeout(parser)
@@ -30,21 +31,13 @@ def run(arguments: list[str]) -> int:
     policy, results = load_policy(options.rules), []
     check = Check(options.spec, options.library, options.budget, options.timeout)
     with status_line(f"verifying {options.case}") as progress:
-        for verdict in verdicts(loader(options.case, (), None), check):
+        for verdict in verdicts(loader(options.case), check):
             results.append(verdict)
             progress(f"{verdict.op}: {verdict.summary}")
     results.sort(key=lambda verdict: verdict.op)
     findings = policy.apply(tidy(verdict.finding for verdict in results if verdict.finding))
     if options.format in (None, "text") or options.out:
-        rows = (
-            (
-                v.op,
-                str(v.agreed),
-                str(v.refused),
-                v.summary,
-            )
-            for v in results
-        )
+        rows = ((v.op, str(v.agreed), str(v.refused), v.summary) for v in results)
         print_table(("op", "calls agree", "refused", "verdict"), rows)
     emit_report(findings, options.case, options.format, options.out)
     return int(any(finding.fails for finding in findings))

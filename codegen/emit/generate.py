@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import keyword
-import os
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Union
 
 from codegen.emit.cache import Cache, fingerprint
 from codegen.files.errors import FakegenError
+from codegen.files.paths import PathLike, Paths, as_paths
 from codegen.files.resources import library_specs, resource
 from codegen.files.source import Source
-
-PathLike = Union[str, "os.PathLike[str]"]
-Paths = Union[PathLike, Iterable[PathLike]]
 
 DEFAULT_SHARDS = 8
 MAX_SHARDS = 1024
@@ -34,11 +30,6 @@ class Generated:
         """The files to compile for the Meta kernels, as `torch.utils.cpp_extension` takes them."""
         sources = (p for p in self.outputs if p.suffix == ".cpp" and p.parent.name == "cpp")
         return [str(path) for path in sources if not path.stem.endswith("Everything")]
-
-
-def as_paths(paths: Paths) -> list[Path]:
-    many = [paths] if isinstance(paths, (str, os.PathLike)) else paths
-    return list({Path(path).resolve(): Path(path) for path in many}.values())
 
 
 def check_package_name(name: str) -> None:

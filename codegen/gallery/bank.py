@@ -10,7 +10,7 @@ from pathlib import Path
 from codegen.files.errors import FakegenError
 from codegen.observe import isolation, private
 from codegen.observe.cases import EXAMPLES, load_cases
-from codegen.observe.isolation import Died
+from codegen.observe.processes import Died
 from codegen.observe.support import SupportLevel, check_tag
 
 _LOAD_SECONDS = 600

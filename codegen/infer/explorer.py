@@ -6,11 +6,13 @@ import itertools
 import math
 import random
 import re
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
-from codegen.infer.mutations import MUTATIONS, PROBED_DTYPES, Site
+from codegen.infer import sweeps
+from codegen.infer.casualties import Casualties
+from codegen.infer.mutations import MUTATIONS
+from codegen.infer.site import Site
 from codegen.observe import probes
 from codegen.observe.probes import (
     Arguments,
@@ -19,21 +21,18 @@ from codegen.observe.probes import (
     Probe,
     Slot,
     Status,
-    reshaped,
     with_slots,
 )
 from codegen.spec import types
-from codegen.spec.metadata import TensorMeta, dense_strides
+from codegen.spec.metadata import TensorMeta
 from codegen.spec.schema import Schema
 
 Run = Callable[[Sequence[Probe]], Sequence[Outcome]]
 
-DEFAULT_BUDGET = 2500
 NONSENSE = "fakegen"
 
 _BATCH = 60
 _SMALL, _LARGE, _LARGE_RESULT = 6000, 600_000, 300_000
-_MAX_CRASHES, _MAX_HANGS = 60, 4
 _LADDER = (13, 17, 33, 65, 129, 257, 513, 1025, 2049, 4097, 8193, 16385, 32769, 70001)
 _COMMON_MODES = ("none", "sum", "mean", "max", "min")
 
@@ -56,9 +55,7 @@ class Explorer:
         self._varies_ints = kinds is None or "int" in kinds
         self._steps: dict[Slot, int] = {}
         self._pools: tuple[dict[Any, list[Probe]], ...] = ({}, {})
-        self._accepted_facts: set[Any] = set()
-        self._fatal_facts: Counter[Any] = Counter()
-        self._failures: Counter[Status] = Counter()
+        self._casualties = Casualties()
         self._limit = max(probes.elements(probe.arguments) for probe, _ in observed)
         self.observed = list(dict.fromkeys(probe for probe, _ in observed))
         self._originals = {probe.origin: probe.arguments for probe in self.observed}
@@ -134,30 +131,23 @@ class Explorer:
     def run(self, batch: Iterable[Probe]) -> list[tuple[Probe, Outcome]]:
         fresh = [probe for probe in dict.fromkeys(batch) if probe not in self.outcomes]
         done: list[tuple[Probe, Outcome]] = []
-        while (
-            fresh
-            and self._failures[Status.CRASHED] < 3 * _MAX_CRASHES
-            and self._failures[Status.HUNG] < 2 * _MAX_HANGS
-        ):
+        while fresh and not self._casualties.are_too_many:
             # `run` stops at a probe that kills the worker.
             outcomes = self._run(fresh)
             for probe, outcome in zip(fresh, outcomes):
                 self._note(probe, outcome)
                 done.append((probe, outcome))
-            fresh = [probe for probe in fresh[len(outcomes) :] if not self._is_fatal(probe)]
+            fresh = [
+                probe for probe in fresh[len(outcomes) :] if not self._casualties.is_fatal(probe)
+            ]
         return done
 
     def _note(self, probe: Probe, outcome: Outcome) -> None:
         self.outcomes[probe] = outcome
-        if outcome.status in (Status.CRASHED, Status.HUNG):
-            self._failures[outcome.status] += 1
-            for fact in _facts(probe) - self._accepted_facts:
-                self._fatal_facts[fact] += 3 if outcome.status is Status.HUNG else 1
-                self._fatal_facts[fact[:2]] += outcome.status is Status.HUNG
+        self._casualties.note(probe, outcome)
         if not outcome.ok:
             return
         arguments = probe.arguments
-        self._accepted_facts |= _facts(probe)
         for slot, value in probes.slots(arguments).items():
             self._steps[slot] = math.gcd(self._steps.get(slot, 0), value)
         if probe.fill is Fill.OBSERVED and probes.elements(outcome.results) <= 20 * self._limit:
@@ -169,20 +159,10 @@ class Explorer:
             if probes.elements(arguments) <= self._limit:
                 self._pools[not plain].setdefault(_outline(arguments), []).append(probe)
 
-    def _is_fatal(self, probe: Probe) -> bool:
-        """Whether it has a trait that has only ever killed the worker, or is of a kind that hangs it."""
-        if not self._fatal_facts:
-            return False
-        patience = 1 if self._failures[Status.CRASHED] > _MAX_CRASHES else 3
-        unproven = _facts(probe) - self._accepted_facts
-        return any(
-            self._fatal_facts[f] >= patience or self._fatal_facts[f[:2]] >= 2 for f in unproven
-        )
-
     def _is_worth_running(self, probe: Probe, room: int) -> bool:
         if probe in self.outcomes or probes.elements(probe.arguments) > room:
             return False
-        return not self._is_fatal(probe)
+        return not self._casualties.is_fatal(probe)
 
     def _proves_nothing(self, child: Probe, parent: Probe) -> bool:
         """With nothing to compute, many kernels return before they look at a dtype."""
@@ -192,7 +172,7 @@ class Explorer:
             return False
         original = probes.tensors(self._originals[child.origin]).values()
         return all(t.numel for t in original) and any(
-            (at, "dtype", t.dtype) not in self._accepted_facts for (at, _), t in given.items()
+            not self._casualties.has_accepted(at, t.dtype) for (at, _), t in given.items()
         )
 
     def _parent(self) -> Probe:
@@ -270,14 +250,14 @@ class Explorer:
                     del pool[outline]
 
     def _accepts(self, probe: Probe) -> bool:
-        self.run([] if self._is_fatal(probe) else [probe])
+        self.run([] if self._casualties.is_fatal(probe) else [probe])
         return probe in self.outcomes and self.outcomes[probe].ok
 
     def _refill(self, bases: Iterable[Probe]) -> None:
         self.run(b._replace(fill=Fill(fill)) for b in bases for fill in range(1, Fill.PADDED))
 
     def _try_each_value(self, count: int) -> None:
-        """Every dtype, string and small int once, so that the domain does not depend on luck."""
+        """The strings come from the kernel's own complaint about one that it does not know."""
         seed, batch = self._seeds[0], []
         site = self._site(seed.arguments)
         for position in site.of_type("str"):
@@ -289,61 +269,24 @@ class Explorer:
                 self._words += [word for word in listed[:40] if word != NONSENSE]
             self._words = list(dict.fromkeys(self._words))
             batch += [site.set(position, word) for word in self._words]
-        batch += [site.set(i, dtype) for i in site.of_type("dtype") for dtype in PROBED_DTYPES]
-        alike = (
-            [at for at, t in site.tensors.items() if t.dtype == like.dtype]
-            for like in site.tensors.values()
-        )
-        for group in [*alike, *([at] for at in site.tensors)]:
-            for dtype in PROBED_DTYPES:
-                changes = {at: site.tensors[at]._replace(dtype=dtype) for at in group}
-                batch.append(probes.with_leaves(seed.arguments, changes))
-        batch += [site.set(i, n) for i in site.of_type("int") for n in (*range(-2, 9), 16, 32, 64)]
+        batch += sweeps.each_value(site)
         self.run(Probe(arguments, seed.origin) for arguments in list(dict.fromkeys(batch))[:count])
         found = {v for p in self.accepted for v in p.arguments if isinstance(v, str)}
         self._words = [word for word in self._words if word in found]
 
     def _try_each_tensor(self, count: int) -> None:
-        """Each tensor with gaps, transposed and at higher ranks, on a call that has it."""
+        """Each on a call that has it, with no size below 2."""
         owners: dict[int, Probe] = {}
         for probe in (*self._seeds, *(p for members in self._pools[0].values() for p in members)):
             for (position, _), tensor in self._site(probe.arguments).tensors.items():
                 if min(tensor.shape, default=0) > 1:
                     owners.setdefault(position, probe)
-        batch = []
-        for position, probe in owners.items():
-            tensors = self._site(probe.arguments).tensors
-            mine = {at: t for at, t in tensors.items() if at[0] == position}
-            changes: list[dict[tuple[int, int], Any]] = [
-                {
-                    at: t._replace(strides=tuple(2 * step for step in t.strides))
-                    for at, t in mine.items()
-                },
-                {
-                    at: t._replace(strides=dense_strides(t.shape, range(t.ndim)[::-1]))
-                    for at, t in mine.items()
-                },
-            ]
-            for group, ones in itertools.product((mine, tensors), ((1,), (1, 1), (1, 1, 1))):
-                changes.append({at: reshaped(t, (*ones, *t.shape)) for at, t in group.items()})
-                changes.append({at: reshaped(t, (*t.shape, *ones)) for at, t in group.items()})
-            for shapes in itertools.islice(itertools.product(((), (1,)), repeat=len(tensors)), 8):
-                least = {at: reshaped(t, shape) for (at, t), shape in zip(tensors.items(), shapes)}
-                changes += [
-                    least,
-                    least | {(i, -1): 0 for i in self._site(probe.arguments).of_type("int")},
-                ]
-            like = next(iter(mine.values())).dtype
-            alike = {at: t for at, t in tensors.items() if t.dtype == like}
-            changes += [{at: t._replace(dtype=d) for at, t in alike.items()} for d in PROBED_DTYPES]
-            batch += [
-                probe._replace(arguments=probes.with_leaves(probe.arguments, c)) for c in changes
-            ]
-        self.run(
-            [probe for probe in dict.fromkeys(batch) if self._is_worth_running(probe, self._limit)][
-                :count
-            ]
+        batch = dict.fromkeys(
+            probe._replace(arguments=arguments)
+            for position, probe in owners.items()
+            for arguments in sweeps.each_form(self._site(probe.arguments), position)
         )
+        self.run([probe for probe in batch if self._is_worth_running(probe, self._limit)][:count])
 
     def _bases(self) -> list[Probe]:
         """Small calls with distinct sizes above 1: one per observed outline, then other flags."""
@@ -397,22 +340,3 @@ def _outline(arguments: Arguments) -> tuple[Any, ...]:
             for v in arguments
         ]
     )
-
-
-def _facts(probe: Probe) -> set[tuple[Any, ...]]:
-    """A call's traits, each as (where, which kind, value)."""
-    facts: set[tuple[Any, ...]] = {(-1, "fill", probe.fill)}
-    for at, _, value in probes.leaves(probe.arguments):
-        if type(value) is TensorMeta:
-            shape = value.shape
-            facts |= {
-                (at, "rank", len(shape)),
-                (at, "dtype", value.dtype),
-                (at, "empty", 0 in shape),
-            }
-            facts |= {(at, dim, math.gcd(size, 64)) for dim, size in enumerate(shape)}
-        elif type(value) is int:
-            facts.add((at, "sign", (value > 0) - (value < 0)))
-        elif type(value) is not float:
-            facts.add((at, "value", value))
-    return facts

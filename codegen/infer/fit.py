@@ -29,6 +29,8 @@ class TensorRule:
     dtype: Choice
     device: Choice
     strides: Choice
+    #: Tensors that were seen on another device than this one.
+    elsewhere: tuple[str, ...] = field(default=(), repr=False)
 
 
 @dataclass

@@ -74,15 +74,18 @@ class Fitter:
         places += dict.fromkeys(
             f'torch.device("{m.device}")' for m in metas if m.device and m.dtype
         )
-        device = self._fit.among(
-            f"the device of {part}", places, [m.device for m in metas], rows, ("flag",)
+        table, devices = self._fit.table, [meta.device for meta in metas]
+        device = self._fit.among(f"the device of {part}", places, devices, rows, ("flag",))
+        strides = fit_strides(
+            self._fit, self._shapes.integers, f"the strides of {part}", metas, rows
         )
-        return TensorRule(
-            shape,
-            dtype,
-            device,
-            fit_strides(self._fit, self._shapes.integers, f"the strides of {part}", metas, rows),
+        elsewhere = tuple(
+            tensor
+            for tensor in table.tensors()
+            for column in [table.column(f"{tensor}.device")]
+            if any(a and isinstance(b, str) and a != b for a, b in zip(devices, column))
         )
+        return TensorRule(shape, dtype, device, strides, elsewhere)
 
     def _dtypes(self, constants: Sequence[str], shape: Choice) -> Iterator[str]:
         # Where two tensors always have one dtype, the one that gives the shape reads best.

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-import random
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from codegen.infer.site import Site
 from codegen.observe import probes
-from codegen.observe.probes import Arguments, Opaque, Slot, reshaped, with_leaves, with_slots
+from codegen.observe.probes import Arguments, Opaque, reshaped, with_leaves, with_slots
 from codegen.spec.dtypes import MEMORY_FORMATS
 from codegen.spec.metadata import TensorMeta, dense_strides
 from codegen.spec.types import Type
@@ -21,75 +20,6 @@ PROBED_DTYPES = (
     *("int64", "int32", "int16", "int8", "uint8", "bool", "complex64", "complex128"),
 )
 _REALS = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 2.5, 3.0, -1.0, math.inf)
-
-
-@dataclass
-class Site:
-    """The call to change, and what is known about the op's arguments."""
-
-    arguments: Arguments
-    rng: random.Random
-    types: Sequence[Type]
-    frozen: frozenset[int]
-    #: The greatest common divisor of each slot's accepted values.
-    steps: Mapping[Slot, int]
-    words: Sequence[str] = ()
-    slots: dict[Slot, int] = field(init=False)
-    tensors: dict[tuple[int, int], TensorMeta] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.slots = {
-            slot: value
-            for slot, value in probes.slots(self.arguments).items()
-            if slot.argument not in self.frozen and self.types[slot.argument].base != "float"
-        }
-        found = probes.tensors(self.arguments).items()
-        self.tensors = {at: tensor for at, tensor in found if at[0] not in self.frozen}
-
-    def of_type(self, *names: str) -> list[int]:
-        """Arguments of these types, optional or not."""
-        types = enumerate(self.types)
-        return [i for i, t in types if str(t).rstrip("?") in names and i not in self.frozen]
-
-    @property
-    def sizes(self) -> list[Slot]:
-        return [slot for slot in self.slots if slot.dim >= 0]
-
-    @property
-    def rank(self) -> int:
-        return max((tensor.ndim for tensor in self.tensors.values()), default=2)
-
-    def tied(self, slot: Slot) -> list[Slot]:
-        """`slot` with all, or some, of the slots that have its value."""
-        others = [s for s, value in self.slots.items() if value == self.slots[slot] and s != slot]
-        match self.rng.randrange(5):
-            case 0:
-                others = [s for s in others if s.dim >= 0]
-            case 1:
-                others = [s for s in others if self.rng.random() < 0.6]
-            case 2:
-                others = [s for s in others if s.dim == slot.dim and s[:2] != slot[:2]]
-        return [slot, *others]
-
-    def new_size(self, slot: Slot) -> int:
-        value, step, rng = self.slots[slot], max(self.steps.get(slot, 1), 1), self.rng
-        small = rng.randint(2, 9)
-        near = (value + 1, value - 1, 2 * value, value // 2, step * rng.randint(1, 9))
-        return max(1, rng.choice((small, small, small, rng.randint(10, 40), *near)))
-
-    def some_tensors(self) -> list[tuple[int, int]]:
-        every, one = list(self.tensors), self.rng.choice(list(self.tensors))
-        groups = (
-            every,
-            [one],
-            [at for at in every if self.tensors[at].ndim == self.rank],
-            [at for at in every if self.tensors[at].shape == self.tensors[one].shape],
-            [at for at in every if at == one or self.rng.random() < 0.5],
-        )
-        return self.rng.choice(groups)
-
-    def set(self, position: int, value: Any) -> Arguments:
-        return with_leaves(self.arguments, {(position, -1): value})
 
 
 def _one_size(site: Site) -> Arguments:

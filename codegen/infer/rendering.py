@@ -89,7 +89,8 @@ def _tensor_parts(rules: Sequence[Any]) -> Iterator[Choice]:
 
 def _pick(rule: Any, index: int) -> Any:
     if isinstance(rule, TensorRule):
-        return TensorRule(*(Choice([(None, _pick(part, index))]) for part in _parts(rule)))
+        shape, dtype, device, strides = (Choice([(None, _pick(p, index))]) for p in _parts(rule))
+        return TensorRule(shape, dtype, device, strides, rule.elsewhere)
     if isinstance(rule, ListRule):
         return ListRule([_pick(item, index) for item in rule.items])
     if isinstance(rule, Choice):
@@ -165,11 +166,14 @@ class _Writer:
         shape, dtype, device = (self.value(part, scope) for part in _parts(rule)[:3])
         strides = [text for _, text in rule.strides.cases]
         like = shape.removesuffix(".shape")
-        tensors = (like, dtype.removesuffix(".dtype"))
+        tensors = [t for t in (like, dtype.removesuffix(".dtype")) if t not in rule.elsewhere]
         base = device.removesuffix(".device") if re.fullmatch(r"[\w\[\]]+\.device", device) else ""
         # Tensors that were only ever seen on one device are taken to share it.
         owner = next((t for t in reversed(tensors) if base and self.is_tensor(t, scope)), base)
-        if strides == [f"dense_strides({{shape}}, {like}.dim_order())"] and base:
+        like_layout = f"dense_strides({{shape}}, {like}.dim_order())" * bool(
+            base and like in tensors
+        )
+        if strides == [like_layout]:
             return _call(
                 "torch.empty_like", [like], dtype=dtype if dtype != f"{like}.dtype" else ""
             )
@@ -183,7 +187,7 @@ class _Writer:
         def made(text: str) -> str:
             if text == "contiguous":
                 return _call(f"{maker}empty", [shape], **options)
-            if text == f"dense_strides({{shape}}, {like}.dim_order())" and base:
+            if text == like_layout:
                 return _call("torch.empty_like", [like], dtype=dtype * (dtype != f"{like}.dtype"))
             return _call(
                 f"{maker}empty_strided", [shape, text.replace("{shape}", shape)], **options

@@ -8,10 +8,15 @@ import sys
 from typing import Any
 
 from torch.export import Dim, ShapesCollection
+from torch.export.dynamic_shapes import refine_dynamic_shapes_from_suggested_fixes
 
 from codegen.files.escaping import python_string
 from codegen.observe import private
 from codegen.observe.cases import Subject
+
+
+def is_violation(error: BaseException) -> bool:
+    return "Constraints violated" in str(error) or "user-specified ranges" in str(error)
 
 
 def corrected(subject: Subject, message: str, give_up: bool = False) -> Any:
@@ -19,7 +24,7 @@ def corrected(subject: Subject, message: str, give_up: bool = False) -> Any:
     shapes, blamed = subject.dynamic_shapes, _blamed_names(message)
     if "Suggested fixes" in message:
         with contextlib.suppress(Exception):
-            before, shapes = source(shapes), private.refined_shapes(message, shapes)
+            before, shapes = source(shapes), _refined(message, shapes)
             blamed = blamed if source(shapes) == before else set()
     lines = message.replace("L[", "inputs[").replace(".size()[", ".shape[").splitlines()
 
@@ -36,6 +41,12 @@ def corrected(subject: Subject, message: str, give_up: bool = False) -> Any:
     with contextlib.suppress(Exception):
         shapes = private.map_dims(subject.model, subject.args, dict(subject.kwargs), shapes, change)
     return shapes
+
+
+def _refined(message: str, shapes: Any) -> Any:
+    # Export appends a paragraph of advice, which torch would take for more fixes.
+    fixes = message.partition("Suggested fixes:")[2].strip().partition("\n\n")[0]
+    return refine_dynamic_shapes_from_suggested_fixes(f"Suggested fixes:\n{fixes}", shapes)
 
 
 def blamed_sizes(subject: Subject, message: str) -> str:

@@ -1,20 +1,25 @@
-"""Importing a generated package."""
+"""Importing a generated package, for good or on trial."""
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import importlib.util
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
 from codegen.files.errors import FakegenError
 
+#: The module in which all generated packages keep their state.
+_SHARED = "_fakegen"
+
 
 def import_package(install_dir: Path, name: str) -> ModuleType:
     """From this folder, and afresh, whatever had the name before."""
-    for loaded in [m for m in sys.modules if m == name or m.startswith(f"{name}.")]:
-        del sys.modules[loaded]
+    _forget(name)
     spec = importlib.util.spec_from_file_location(
         name, install_dir / "python" / name / "__init__.py"
     )
@@ -35,7 +40,42 @@ def import_package(install_dir: Path, name: str) -> ModuleType:
     return module
 
 
+@contextlib.contextmanager
+def trying_package(install_dir: Path, name: str) -> Iterator[None]:
+    """Takes back all that the package registers, for a process that could not fork to try it."""
+    before, state = sys.modules.get(_SHARED), ModuleType(_SHARED)
+    if before is not None:
+        vars(state).update(
+            {k: copy.copy(v) if type(v) is dict else v for k, v in vars(before).items()}
+        )
+        vars(state).update(libraries={}, undo=[])
+    sys.modules[_SHARED] = state
+    try:
+        import_package(install_dir, name)
+        yield
+    finally:
+        for undo in reversed(vars(state).get("undo", [])):
+            undo()
+        _forget(name)
+        _forget(_SHARED)
+        sys.modules.update({_SHARED: before} if before else {})
+
+
+def _forget(name: str) -> None:
+    for loaded in [m for m in sys.modules if m == name or m.startswith(f"{name}.")]:
+        del sys.modules[loaded]
+
+
+class _Hidden(ModuleType):
+    @staticmethod
+    def insert_guards(program: object) -> object:
+        return program
+
+
 def hide_package(name: str) -> None:
     """Lets a model that already imports the package be examined as it is without it."""
-    module = sys.modules[name] = ModuleType(name)
-    vars(module)["insert_guards"] = lambda program: program
+    sys.modules[name] = _Hidden(name)
+
+
+def hidden() -> list[str]:
+    return [name for name, module in list(sys.modules.items()) if type(module) is _Hidden]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
-import io
-import logging
+import functools
+import os
+import pkgutil
 import re
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -15,56 +16,121 @@ from unittest import mock
 import torch
 
 from codegen.files.errors import FakegenError
+from codegen.observe import accelerators
+from codegen.observe.stacks import first_line
 from codegen.spec.schema import Schema
 from codegen.spec.schema_parser import parse_schema
 
-TESTED = "2.13 and 2.14"
+TESTED = ("2.13", "2.14")
 
 
-def _find(path: str) -> Any:
-    module, _, names = path.partition(":")
+def _mismatch(what: str) -> FakegenError:
+    return FakegenError(
+        f"torch {torch.__version__} {what}. torch-fakegen uses private APIs of torch "
+        f"{' and '.join(TESTED)}: install one of those, or upgrade torch-fakegen"
+    )
+
+
+def _find(name: str, *attributes: str) -> Any:
+    """`module` or `module:object`, which must have `attributes`."""
     try:
-        found = importlib.import_module(module)
-        for name in filter(None, names.split(".")):
-            found = getattr(found, name)
+        found = pkgutil.resolve_name(name if ":" in name else f"{name}:")
     except (ImportError, AttributeError):
-        raise FakegenError(
-            f"torch {torch.__version__} has no {path.replace(':', '.')}. torch-fakegen uses "
-            f"private APIs of torch {TESTED}: install one of those, or upgrade torch-fakegen"
-        ) from None
+        raise _mismatch(f"has no {name.replace(':', '.')}") from None
+    _require(found, name.replace(":", "."), *attributes)
     return found
 
 
-pytree = _find("torch.utils._pytree")
+def _require(owner: Any, name: str, *attributes: str) -> None:
+    for attribute in attributes:
+        if not hasattr(owner, attribute):
+            raise _mismatch(f"has no {name}.{attribute}")
+
+
+# All are looked up now: later, an error could be taken for a fault of the user's model.
+_C = _find(
+    "torch._C",
+    *("_dispatch_has_kernel_for_dispatch_key", "_dispatch_dump", "_jit_resolve_packet"),
+    *("_functorch", "DisableTorchFunction"),
+)
+_CondOp = _find("torch._higher_order_ops.cond:CondOp")
 _OpOverload = _find("torch._ops:OpOverload")
 _Packet = _find("torch._ops:OpOverloadPacket")
+_Library = _find("torch.library:Library", "_destroy")
+_SymNode = _find("torch.fx.experimental.sym_node:SymNode", "guard_int")
 _FakeTensor = _find("torch._subclasses.fake_tensor:FakeTensor")
-_FakeMode = _find("torch._subclasses.fake_tensor:FakeTensorMode")
-_DispatchMode = _find("torch.utils._python_dispatch:TorchDispatchMode")
-_has_kernel = _find("torch._C:_dispatch_has_kernel_for_dispatch_key")
-_resolve_packet = _find("torch._C:_jit_resolve_packet")
-_SHAPES = "torch.fx.experimental.symbolic_shapes"
+_FakeMode = _find(
+    "torch._subclasses.fake_tensor:FakeTensorMode", "_maybe_infer_fake_kernel_from_pytree_out"
+)
+_ShapeEnv = _find(
+    "torch.fx.experimental.symbolic_shapes:ShapeEnv",
+    *("_log_create_unbacked_symbol", "_log_real_tensor_propagation", "_log_guard"),
+)
+_NoKernel = _find("torch._subclasses.fake_tensor:UnsupportedOperatorException")
+_NEEDS_DATA = (
+    _find("torch.fx.experimental.symbolic_shapes:GuardOnDataDependentSymNode"),
+    _find("torch._subclasses.fake_tensor:DataDependentOutputException"),
+)
+_config = _find("torch._functorch.config", "fake_tensor_propagate_real_tensors")
+_custom_ops = _find("torch._library.custom_ops:OPDEFS")
+_dims = _find("torch.export.dynamic_shapes", "_combine_args", "_tree_map_with_path")
+_interned = _find("torch._logging.structured:INTERN_TABLE")
+_library = _find("torch.library", "_del_library")
+_modes = _find("torch.utils._python_dispatch", "TorchDispatchMode", "_disable_current_modes")
+_registry = _find("torch._library.simple_registry:singleton")
+_utils = _find(
+    "torch._library.utils", "check_aliasing_constraint", "has_fake_kernel", "MutationChecker"
+)
+_has_kernel = _C._dispatch_has_kernel_for_dispatch_key
+PythonPrinter = _find("torch.utils._sympy.printers:PythonPrinter")
+allow_in_graph = _find("torch._dynamo:allow_in_graph")
+pytree = _find("torch.utils._pytree")
+
 _BUILT_IN = {
     *("aten", "prim", "prims", "profiler", "higher_order", "export", "inductor", "rngprims"),
     *("mkldnn", "mkl", "onednn", "quantized", "_quantized", "debugprims", "fakegen"),
 }
 
 
+@functools.cache
 def preload() -> None:
-    """Imports what every child would otherwise import for itself, at a second or two each."""
-    for module in (_SHAPES, "torch._dynamo"):
-        _find(module)
-    with fake_mode():
-        torch.empty(2).new_empty(2)
+    """Does once what each child would spend a second on, and checks what only instances have."""
+    with mock.patch.dict(os.environ, accelerators.GENTLE_CHECK), blaming_the_version():
+        mode = fake_mode()
+        tensor = mode.from_tensor(torch.empty(3, 4, device="cpu"), static_shapes=False)
+        with mode:
+            tensor.new_empty((tensor.numel() // 2, tensor.shape[0] + 1))
+    _require(tensor, "FakeTensor", "real_tensor")
+    _require(torch.ops.aten.add, "OpOverloadPacket", "_qualified_op_name")
+    _require(torch.ops.aten.add.Tensor, "OpOverload", "_name", "_schema")
+    _require(torch.empty(0, device="cpu").untyped_storage(), "UntypedStorage", "_cdata")
+    _require(
+        mode.shape_env,
+        "ShapeEnv",
+        *("backed_var_to_val", "real_tensor_prop_unbacked_vals", "is_unbacked_symint"),
+        *("var_to_range", "var_to_sources"),
+    )
+
+
+@contextlib.contextmanager
+def blaming_the_version() -> Iterator[None]:
+    """On an untested torch, an error of this tool most likely means that something has changed."""
+    try:
+        yield
+    except (FakegenError, OSError):
+        raise
+    except Exception as error:
+        if ".".join(torch.__version__.split(".")[:2]) in TESTED:
+            raise
+        at = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{first_line(error)}, at {os.path.basename(at.filename)}:{at.lineno}"
+        raise _mismatch(f"does not behave as expected ({cause})") from None
 
 
 def patch(
     owner: Any, name: str, make: Callable[[Any], Any]
 ) -> contextlib.AbstractContextManager[Any]:
-    """Replaces `owner.name` by `make(the original)`. `owner` may be a path for `_find`."""
-    if isinstance(owner, str):
-        _find(f"{owner}.{name}" if ":" in owner else f"{owner}:{name}")
-        owner = _find(owner)
+    """Replaces `owner.name` by `make(the original)`."""
     return mock.patch.object(owner, name, make(getattr(owner, name)))
 
 
@@ -96,8 +162,8 @@ def is_catch_all(name: str) -> bool:
 
 
 def has_fake(name: str) -> bool:
-    kernels = _find("torch._library.simple_registry:singleton").find(name).fake_impl.kernels
-    custom_op = _find("torch._library.custom_ops:OPDEFS").get(name)
+    kernels = _registry.find(name).fake_impl.kernels
+    custom_op = _custom_ops.get(name)
     # Every `custom_op` has a fake, if only one that raises.
     if custom_op is not None and len(kernels) == 1:
         return custom_op._abstract_fn is not None
@@ -126,22 +192,22 @@ def may_run_on_meta(name: str) -> bool:
 
 def has_python_kernel(name: str) -> bool:
     kernels = r"^(CPU|CUDA|Composite\w+)(\[alias\])?: registered at (.*\.py|/dev/null|<.*>):"
-    return bool(re.search(kernels, _find("torch._C:_dispatch_dump")(name), re.MULTILINE))
+    return bool(re.search(kernels, _C._dispatch_dump(name), re.MULTILINE))
 
 
 def replace_fake(name: str, fake: Callable[..., Any]) -> Any:
     """Lasts as long as the returned Library."""
-    library = _find("torch.library:Library")(name.partition("::")[0], "FRAGMENT")
-    holder = _find("torch._library.simple_registry:singleton").find(name).fake_impl
-    holder.register(fake, __name__, library)
+    library = _Library(name.partition("::")[0], "FRAGMENT")
+    holder = _registry.find(name).fake_impl
+    holder.register(fake, __name__, library, allow_override=True)
     return library
 
 
 def defining_file(name: str) -> str:
-    custom_op = _find("torch._library.custom_ops:OPDEFS").get(name)
+    custom_op = _custom_ops.get(name)
     if custom_op is not None:
         return str(getattr(getattr(custom_op._init_fn, "__code__", None), "co_filename", ""))
-    found = re.search(r"debug: registered at (.*):\d+", _find("torch._C:_dispatch_dump")(name))
+    found = re.search(r"debug: registered at (.*):\d+", _C._dispatch_dump(name))
     return found[1] if found else ""
 
 
@@ -161,7 +227,9 @@ def intercepting(handler: Handler) -> Iterator[None]:
         if len(names) > 1:
             args, kwargs = pytree.tree_map_only(torch.SymInt, lambda _: 1, (args, kwargs))
             with contextlib.suppress(RuntimeError):
-                return getattr(packet, _resolve_packet(packet._qualified_op_name, *args, **kwargs))
+                return getattr(
+                    packet, _C._jit_resolve_packet(packet._qualified_op_name, *args, **kwargs)
+                )
             return None
         return getattr(packet, names[0])
 
@@ -193,7 +261,7 @@ def surfacing() -> Any:
     def dispatch(self: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return op(*args, **(kwargs or {}))
 
-    return type("Surfacing", (_DispatchMode,), {"__torch_dispatch__": dispatch})()
+    return type("Surfacing", (_modes.TorchDispatchMode,), {"__torch_dispatch__": dispatch})()
 
 
 @contextlib.contextmanager
@@ -215,8 +283,8 @@ def before_undefining(callback: Callable[[set[str]], None]) -> Iterator[None]:
         return collect
 
     with (
-        patch("torch.library:Library", "_destroy", on_destroy),
-        patch("torch.library", "_del_library", on_collect),
+        patch(_Library, "_destroy", on_destroy),
+        patch(_library, "_del_library", on_collect),
     ):
         yield
 
@@ -229,7 +297,7 @@ def eager_control_flow(on_cond: Callable[..., Any]) -> Iterator[None]:
         return lambda self, *args: on_cond(*args)
 
     stance: Any = torch.compiler.set_stance
-    with stance("force_eager"), patch("torch._higher_order_ops.cond:CondOp", "__call__", through):
+    with stance("force_eager"), patch(_CondOp, "__call__", through):
         yield
 
 
@@ -237,7 +305,7 @@ def eager_control_flow(on_cond: Callable[..., Any]) -> Iterator[None]:
 
 
 def is_traced(tensor: torch.Tensor) -> bool:
-    wrapped = _find("torch._C:_functorch").is_functorch_wrapped_tensor(tensor)
+    wrapped = _C._functorch.is_functorch_wrapped_tensor(tensor)
     plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
     return not plain or tensor.is_meta or wrapped or bool(torch._is_functional_tensor(tensor))
 
@@ -261,8 +329,8 @@ def real_value(value: Any) -> Any:
 
 def outside_modes() -> Any:
     stack = contextlib.ExitStack()
-    stack.enter_context(_find("torch.utils._python_dispatch:_disable_current_modes")())
-    stack.enter_context(_find("torch._C:DisableTorchFunction")())
+    stack.enter_context(_modes._disable_current_modes())
+    stack.enter_context(_C.DisableTorchFunction())
     return stack
 
 
@@ -270,23 +338,16 @@ def outside_modes() -> Any:
 
 
 def fake_mode() -> Any:
-    env = _find(f"{_SHAPES}:ShapeEnv")(duck_shape=False)
+    env = _ShapeEnv(duck_shape=False)
     return _FakeMode(shape_env=env, allow_fallback_kernels=False, allow_non_fake_inputs=True)
 
 
 def is_missing_kernel(error: BaseException) -> bool:
-    unsupported = _find("torch._subclasses.fake_tensor:UnsupportedOperatorException")
-    return isinstance(error, unsupported) or "There was no fake impl" in str(error)
+    return isinstance(error, _NoKernel) or "There was no fake impl" in str(error)
 
 
 def is_data_dependent(error: BaseException) -> bool:
-    kinds = (
-        f"{_SHAPES}:GuardOnDataDependentSymNode",
-        "torch._subclasses.fake_tensor:DataDependentOutputException",
-    )
-    return isinstance(
-        error, tuple(map(_find, kinds))
-    ) or "Could not guard on data-dependent" in str(error)
+    return isinstance(error, _NEEDS_DATA) or "Could not guard on data-dependent" in str(error)
 
 
 def expression_of(value: Any) -> Any:
@@ -332,50 +393,10 @@ def on_pin(callback: Callable[[Any], None]) -> contextlib.AbstractContextManager
 
         return guard_int
 
-    return patch("torch.fx.experimental.sym_node:SymNode", "guard_int", through)
-
-
-def python_text(expression: Any, names: dict[Any, str]) -> str:
-    symbol = _find("sympy:Symbol")
-    renamed = {
-        s: symbol(names[s], integer=s.is_integer) for s in expression.free_symbols if s in names
-    }
-    base = _find("torch.utils._sympy.printers:PythonPrinter")
-    printer = type("Printer", (base,), {"_print_Add": _print_sum})()
-    return str(printer.doprint(expression.xreplace(renamed)))
-
-
-def _print_sum(printer: Any, expression: Any, order: Any = None) -> str:
-    """`n - 1`, where torch prints `(-1) + n`."""
-    text, level = "", _find("sympy.printing.precedence:PRECEDENCE")["Add"]
-    for term in sorted(expression.as_ordered_terms(), key=lambda t: t.could_extract_minus_sign()):
-        subtracts = bool(text) and term.could_extract_minus_sign()
-        sign = " - " if subtracts else " + " * bool(text)
-        text += sign + printer.parenthesize(-term if subtracts else term, level)
-    return text
-
-
-def stated(expression: Any, value: Any) -> Any:
-    """The condition that `expression` has `value`."""
-    sympy = _find("sympy")
-    if value in (sympy.true, sympy.false):
-        return expression if value is sympy.true else sympy.Not(expression)
-    return sympy.Eq(expression, value, evaluate=False)
+    return patch(_SymNode, "guard_int", through)
 
 
 # Tracing
-
-
-@contextlib.contextmanager
-def quiet() -> Iterator[None]:
-    """torch logs a failed trace at length, and prints the partial graph."""
-    before = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with contextlib.redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(before)
 
 
 @contextlib.contextmanager
@@ -394,17 +415,16 @@ def listening(
         if all(sources.values()):
             on_guard(expression, {symbol: str(found[0].name) for symbol, found in sources.items()})
 
-    env = f"{_SHAPES}:ShapeEnv"
+    def symbol(env: Any, prefix: str, made: Any, *args: Any, **kwargs: Any) -> None:
+        on_symbol(made)
+
+    def assumption(env: Any, expression: Any, value: Any) -> None:
+        on_assumption(expression, value)
+
     with (
-        patch(
-            env,
-            "_log_create_unbacked_symbol",
-            lambda _: lambda env, prefix, symbol, *a, **k: on_symbol(symbol),
-        ),
-        patch(
-            env, "_log_real_tensor_propagation", lambda _: lambda env, *args: on_assumption(*args)
-        ),
-        patch(env, "_log_guard", lambda _: guard),
+        patch(_ShapeEnv, "_log_create_unbacked_symbol", lambda _: symbol),
+        patch(_ShapeEnv, "_log_real_tensor_propagation", lambda _: assumption),
+        patch(_ShapeEnv, "_log_guard", lambda _: guard),
     ):
         yield
 
@@ -415,39 +435,26 @@ def drafting() -> Iterator[None]:
 
     Its checks of kernels are left out, because they crash on what they find.
     """
-    utils, mode = "torch._library.utils", "torch._subclasses.fake_tensor:FakeTensorMode"
     with (
-        _find("torch._functorch.config").patch(fake_tensor_propagate_real_tensors=True),
-        patch(mode, "_maybe_infer_fake_kernel_from_pytree_out", lambda _: lambda *a: a[4]),
-        patch(utils, "check_aliasing_constraint", lambda _: lambda *a, **k: None),
+        _config.patch(fake_tensor_propagate_real_tensors=True),
+        patch(_FakeMode, "_maybe_infer_fake_kernel_from_pytree_out", lambda _: lambda *a: a[4]),
+        patch(_utils, "check_aliasing_constraint", lambda _: lambda *a, **k: None),
         # torch would overlook a generated fake on a `custom_op`, and make up one of its own.
-        patch(utils, "has_fake_kernel", lambda has: lambda op: has(op) or has_fake(op._name)),
-        patch(utils, "MutationChecker", lambda _: lambda *a: mock.Mock()),
+        patch(_utils, "has_fake_kernel", lambda has: lambda op: has(op) or has_fake(op._name)),
+        patch(_utils, "MutationChecker", lambda _: lambda *a: mock.Mock()),
     ):
         yield
 
 
 def is_drafting() -> bool:
-    return bool(_find("torch._functorch.config").fake_tensor_propagate_real_tensors)
-
-
-def is_constraint_violation(error: BaseException) -> bool:
-    return "Constraints violated" in str(error) or "user-specified ranges" in str(error)
-
-
-def refined_shapes(message: str, dynamic_shapes: Any) -> Any:
-    refine = _find("torch.export.dynamic_shapes:refine_dynamic_shapes_from_suggested_fixes")
-    # Export appends a paragraph of advice, which this would take for more fixes.
-    fixes = message.partition("Suggested fixes:")[2].strip().partition("\n\n")[0]
-    return refine(f"Suggested fixes:\n{fixes}", dynamic_shapes)
+    return bool(_config.fake_tensor_propagate_real_tensors)
 
 
 def map_dims(
     model: Any, args: Any, kwargs: Any, shapes: Any, change: Callable[[str, Any], Any]
 ) -> Any:
     """`shapes` by argument name, with `change(input's path and dim, spec)` for each dim's spec."""
-    module = _find("torch.export.dynamic_shapes")
-    inputs = module._combine_args(model, args, kwargs)
+    inputs = _dims._combine_args(model, args, kwargs)
     if isinstance(shapes, (tuple, list)):
         shapes = dict(zip(inputs, shapes))
 
@@ -457,7 +464,7 @@ def map_dims(
         dims = spec.items() if isinstance(spec, dict) else enumerate(spec)
         return {d: change(f"{pytree.keystr(path)}.shape[{d}]", each) for d, each in dims}
 
-    return module._tree_map_with_path(leaf, inputs, shapes, tree_name="inputs")
+    return _dims._tree_map_with_path(leaf, inputs, shapes, tree_name="inputs")
 
 
 def draft_failures(program: Any) -> list[tuple[str, dict[str, Any]]] | None:
@@ -467,10 +474,4 @@ def draft_failures(program: Any) -> list[tuple[str, dict[str, Any]]] | None:
 
 def interned_files() -> dict[int, str]:
     """A report's own table of file names is empty on the second run in a process."""
-    return {
-        number: name for name, number in _find("torch._logging.structured:INTERN_TABLE").items()
-    }
-
-
-def allow_in_graph(function: Any) -> None:
-    _find("torch._dynamo:allow_in_graph")(function)
+    return {number: name for name, number in _interned.items()}

@@ -116,6 +116,12 @@ def reshaped(tensor: TensorMeta, shape: tuple[int, ...]) -> TensorMeta:
     return TensorMeta(shape, strides, tensor.dtype, tensor.device)
 
 
+def traits(arguments: Arguments) -> list[object]:
+    """What a program seldom varies in its tensors: rank, dtype, layout and being empty."""
+    found = tensors(arguments).values()
+    return [trait for t in found for trait in (t.ndim, t.dtype, t.is_contiguous(), t.numel > 0)]
+
+
 def elements(values: tuple[Any, ...]) -> int:
     """How much memory the tensors among `values` take, in elements."""
     return sum(tensor.numel for tensor in tensors(values).values())

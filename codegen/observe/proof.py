@@ -11,7 +11,7 @@ import torch
 
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
-from codegen.observe import private, stacks, values
+from codegen.observe import accelerators, private, processes, stacks, values
 from codegen.observe.cases import Subject
 from codegen.observe.eager import taken_branch
 
@@ -28,7 +28,7 @@ def prove(subject: Subject, load: Callable[[], ModuleType]) -> tuple[Any, Findin
     package = load()
     name, program = "export-failed", None
     try:
-        with private.quiet():
+        with processes.quiet():
             program = package.insert_guards(subject.export())
             name = "program-differs"
             # Only after decomposition is a write that the schema hides dropped.
@@ -68,7 +68,7 @@ def _run(
     """The results, the inputs afterwards and the gradients, by name."""
     inputs = subject.inputs(args)
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=accelerators.cuda_devices_in_use()):
             torch.manual_seed(0)
             results = private.pytree.tree_leaves(
                 stacks.run_users_code(module, *inputs[0], **inputs[1])

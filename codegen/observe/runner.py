@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from codegen.observe import fakes, private, reproduction, values
+from codegen.observe import accelerators, fakes, private, reproduction, values
 from codegen.observe.filling import CANARY, CANARY_BYTE, Filler
 from codegen.observe.probes import Fill, Outcome, Probe, Status, is_list
 from codegen.observe.stacks import first_line
@@ -21,7 +21,7 @@ class Runner:
     """Each public method answers one request of Worker."""
 
     def __init__(self, target: Target, copies_aliases: bool, frozen: Collection[int] = ()) -> None:
-        self._frozen = frozen
+        self._frozen, self._devices = frozen, target.devices
         self._target, self._schema, self._copies_aliases = target, target.schema, copies_aliases
         self._function, self._filler = target.resolve(), Filler(target.calls)
         declared = (i for i, argument in enumerate(self._schema.arguments) if argument.is_written)
@@ -56,9 +56,10 @@ class Runner:
             arguments = self._values(probe)
             before = values.copy_of(arguments) if inspect else []
             # A size that chance decides then shows as one that the data decides.
-            torch.default_generator.manual_seed(probe.fill)
-            states = _generator_states(arguments) if inspect else []
+            accelerators.seed(self._devices, probe.fill)
+            states = accelerators.generator_states(self._devices) if inspect else []
             results = self._call(arguments)
+            accelerators.synchronize(self._devices)
         except (Exception, SystemExit) as error:
             return Outcome(Status.RAISED, message=first_line(error))
         for position in self._written.difference(self._frozen):
@@ -80,7 +81,7 @@ class Runner:
                 outcome = outcome._replace(results=tuple(described))
         if not inspect:
             return outcome
-        random = not all(map(torch.equal, states, _generator_states(arguments)))
+        random = not all(map(torch.equal, states, accelerators.generator_states(self._devices)))
         return outcome._replace(written=values.changed(before, arguments), random=random)
 
     def _is_plain(self, result: int, position: int) -> bool:
@@ -155,21 +156,6 @@ class Runner:
         seeds = [torch.ones_like(output) for output in outputs]
         found = torch.autograd.grad(outputs, [t for _, t in leaves], seeds, allow_unused=True)
         return tuple(dict.fromkeys(p for (p, _), grad in zip(leaves, found) if grad is not None))
-
-
-def warm_up() -> None:
-    """The first symbolic call takes half a second, which each worker forked later then saves."""
-    mode = private.fake_mode()
-    tensor = mode.from_tensor(torch.empty(3, 4, device="cpu"), static_shapes=False)
-    with mode:
-        tensor.new_empty((tensor.numel() // 2, tensor.shape[0] + 1))
-
-
-def _generator_states(arguments: Sequence[Any]) -> list[torch.Tensor]:
-    devices = {
-        t.device for t in values.tensors_in(arguments) if t.device.type not in ("cpu", "meta")
-    }
-    return [torch.get_rng_state(), *(torch.get_device_module(d).get_rng_state(d) for d in devices)]
 
 
 def _is_intact(value: Any, meta: Any) -> bool:

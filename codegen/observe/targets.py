@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from codegen.diagnostics.model import Frame
-from codegen.observe import private
+from codegen.observe import private, probes
 from codegen.observe.probes import Arguments, Opaque, Outcome, Probe
 from codegen.spec.schema import Schema
 
@@ -56,6 +56,12 @@ class Target:
     def observed(self) -> list[tuple[Probe, Outcome]]:
         return [(Probe(call.arguments, at), call.outcome) for at, call in enumerate(self.calls)]
 
+    @property
+    def devices(self) -> list[str]:
+        """The accelerators that its tensors were on."""
+        seen = (probes.tensors(call.arguments + call.outcome.results) for call in self.calls)
+        return sorted({t.device for tensors in seen for t in tensors.values()} - {"cpu", "meta"})
+
     def resolve(self) -> Callable[..., Any]:
         found = _function(self.function) if self.function else private.find_op(self.name)
         result: Callable[..., Any] = getattr(found, "apply", found) if self.function else found
@@ -72,7 +78,9 @@ class Target:
         """With its data if that is small and can be pickled; else it cannot be called again."""
         values = [leaf for call in self.calls for leaf in private.pytree.tree_leaves(call.values)]
         is_small = sum(value.numel() for value in values if hasattr(value, "numel")) < 2**20
-        if is_small and not any(isinstance(v, Opaque) for c in self.calls for v in c.arguments):
+        is_opaque = any(isinstance(v, Opaque) for call in self.calls for v in call.arguments)
+        # Receiving an accelerator's tensors would leave the other process unable to fork.
+        if is_small and not is_opaque and not self.devices:
             return self
         return replace(
             self.without_data(), hazard=self.hazard or "its inputs were lost with the process"

@@ -10,7 +10,6 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
@@ -18,8 +17,10 @@ import torch
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
 from codegen.diagnostics.stacks import frame_at
-from codegen.observe import dynamic_shapes, eager, private, references, stacks, values
+from codegen.observe import dynamic_shapes, eager, private, processes, references, stacks
 from codegen.observe.cases import Subject
+from codegen.observe.conditions import python_text, stated
+from codegen.observe.frames import shown_locals, symbol_names
 from codegen.observe.stand_ins import StandIns
 from codegen.observe.targets import Stack, Target
 
@@ -49,14 +50,12 @@ def trace(
 ) -> Iterator[Traced]:
     """`faulty` names the targets that must be stood in for."""
     tracer = _Tracer(subject, targets, faulty)
-    with private.quiet(), tracer.hooks():
+    with processes.quiet(), tracer.hooks():
         plain = None if faulty else tracer.attempt(drafting=False)
-        if faulty or (
-            plain and (tracer.stand_ins.used or not private.is_constraint_violation(plain))
-        ):
+        if faulty or (plain and (tracer.stand_ins.used or not dynamic_shapes.is_violation(plain))):
             error = tracer.attempt(drafting=True)
             # Drafting has crashes of its own, so only plain export can convict the model.
-            if error and not private.is_constraint_violation(error):
+            if error and not dynamic_shapes.is_violation(error):
                 found = list(tracer.found)
                 error = tracer.attempt(drafting=False, dynamic=not faulty)
                 tracer.found = found or tracer.found
@@ -64,7 +63,7 @@ def trace(
                 error = plain
         else:
             error = plain
-        if error and private.is_constraint_violation(error):
+        if error and dynamic_shapes.is_violation(error):
             violations = tracer.violations(str(error))
             tracer.found += violations
         elif error and not (tracer.found and private.is_data_dependent(error)):
@@ -121,7 +120,8 @@ class _Tracer:
                 stack.enter_context(self.replacing(target))
             yield
 
-    def replacing(self, target: Target) -> contextlib.AbstractContextManager[Any]:
+    @contextlib.contextmanager
+    def replacing(self, target: Target) -> Iterator[None]:
         def make(original: Any) -> Any:
             held = (original,)
 
@@ -135,11 +135,13 @@ class _Tracer:
             return stand_in
 
         function = target.resolve()
-        owner = getattr(function, "__self__", None)
-        if isinstance(owner, type):
-            private.allow_in_graph(owner)
-            return private.patch(owner, "apply", lambda original: staticmethod(make(original)))
-        return references.replaced([(function, make(function))])
+        owner, stand_in = getattr(function, "__self__", None), make(function)
+        with contextlib.ExitStack() as stack:
+            if isinstance(owner, type):
+                private.allow_in_graph(owner)
+                stack.enter_context(private.patch(owner, "apply", lambda _: staticmethod(stand_in)))
+            stack.enter_context(references.replaced([(function, stand_in)]))
+            yield
 
     @contextlib.contextmanager
     def inside(self, op: str) -> Iterator[None]:
@@ -212,26 +214,24 @@ class _Tracer:
         if self.is_made_up(symbols):
             return
         frames = stacks.live_frames()
-        stack = tuple(replace(frame_at(frame), locals=_locals(frame)) for frame in frames[:10])
+        stack = tuple(replace(frame_at(frame), locals=shown_locals(frame)) for frame in frames[:10])
         where = stacks.blamed(stack, in_forward=False) or self.subject.location
         at = next((f for f, s in zip(frames, stack) if s.location == where), None)
-        condition, names = private.stated(expression, value), _names_in(at) if at else {}
+        condition, names = stated(expression, value), symbol_names(at) if at else {}
         origins = [self.origins[symbol] for symbol in symbols]
         if expression.free_symbols <= names.keys():
-            hint = f"If it always holds, add above this line: torch._check({private.python_text(condition, names)})"
+            hint = f"If it always holds, add above this line: torch._check({python_text(condition, names)})"
         else:
-            hint = f"Give the value a name, and if it always holds add: torch._check({private.python_text(condition, names)})"
+            hint = f"Give the value a name, and if it always holds add: torch._check({python_text(condition, names)})"
         ops = {origin.op for origin in origins}
         op = ops.pop() if len(ops) == 1 else ""
         lets = {symbol: origin.let for symbol, origin in zip(symbols, origins) if origin.let}
-        assumption = (
-            private.python_text(condition, lets) if expression.free_symbols <= lets.keys() else ""
-        )
+        assumption = python_text(condition, lets) if expression.free_symbols <= lets.keys() else ""
         finding = rule("data-dependent-expression").finding(
             where,
             hint=f"{hint}\nIf not, keep both branches with torch.cond.",
             op=op,
-            expression=private.python_text(expression, {}),
+            expression=python_text(expression, {}),
             value=value,
         )
         related = tuple(
@@ -271,7 +271,7 @@ class _Tracer:
                 finding = rule("constraint-violation").finding(
                     stacks.blamed(stack, in_forward=False),
                     hint=hint,
-                    expression=private.python_text(expression, names),
+                    expression=python_text(expression, names),
                 )
                 origins = ", ".join(f"{symbol} is {name}" for symbol, name in names.items())
                 details = (("guard", f"{expression}, where {origins}"),)
@@ -289,34 +289,3 @@ class _Tracer:
 def _readable(source: str) -> str:
     """`L['x'].size()[0]` as `x.shape[0]`."""
     return re.sub(r"\b(?:L|inputs)\['(\w+)'\]", r"\1", source).replace(".size()[", ".shape[")
-
-
-def _locals(frame: FrameType) -> tuple[tuple[str, str], ...]:
-    """Those on the frame's current line, as far as they can be shown without forcing a value."""
-    words = set(
-        re.findall(r"\w+", linecache.getline(frame.f_code.co_filename, frame.f_lineno or 1))
-    )
-    found = []
-    for name, value in frame.f_locals.items():
-        if name in words and isinstance(value, torch.Tensor):
-            found.append((name, f"{values.describe(value.dtype)}{list(value.shape)}"))
-        elif name in words and isinstance(
-            value, (int, float, str, torch.SymInt, torch.SymFloat, torch.SymBool)
-        ):
-            found.append((name, repr(value)[:100]))
-    return tuple(found)
-
-
-def _names_in(frame: FrameType) -> dict[Any, str]:
-    """How the user's code can spell each symbol."""
-    names: dict[Any, str] = {}
-    for name, value in frame.f_locals.items():
-        items = enumerate(value) if isinstance(value, (list, tuple)) else ()
-        for text, each in ((name, value), *((f"{name}[{i}]", item) for i, item in items)):
-            spellings = [(text, each)]
-            if isinstance(each, torch.Tensor):
-                spellings = [(f"{text}.shape[{dim}]", size) for dim, size in enumerate(each.shape)]
-            for spelling, number in spellings:
-                if getattr(expression := private.expression_of(number), "is_Symbol", False):
-                    names.setdefault(expression, spelling)
-    return names

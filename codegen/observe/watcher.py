@@ -181,10 +181,7 @@ class Watcher:
         if not values.tensors_in(returned) and not call.outcome.written:
             return "it returns no tensor"
         if isinstance(visit.function, type):
-            wanted = (
-                i for i, v in enumerate(given) if any(t.requires_grad for t in values.tensors_in(v))
-            )
-            call = replace(call, needs_grad=tuple(wanted))
+            call = replace(call, needs_grad=_requiring_grad(given))
         called = visit.escape or visit.op
         target = self.targets.setdefault(name, Target(schema, function, fault, called))
         target.schema = schema
@@ -213,9 +210,14 @@ def _call(
     return Call(tuple(before), values.describe(before), outcome, stack, _needs_grad(after))
 
 
+def _requiring_grad(given: Sequence[Any]) -> tuple[int, ...]:
+    return tuple(
+        i for i, v in enumerate(given) if any(t.requires_grad for t in values.tensors_in(v))
+    )
+
+
 def _needs_grad(given: Sequence[Any]) -> tuple[int, ...]:
-    wanted = (i for i, v in enumerate(given) if any(t.requires_grad for t in values.tensors_in(v)))
-    return tuple(wanted) if torch.is_grad_enabled() else ()
+    return _requiring_grad(given) if torch.is_grad_enabled() else ()
 
 
 def _outline(arguments: Arguments) -> list[Any]:

@@ -3,29 +3,39 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
-import os
 import pickle
 import resource
 import signal
-import subprocess
 import sys
 import time
-from collections.abc import Collection, Sequence
-from multiprocessing.connection import Connection, Pipe
+from collections.abc import Collection, Mapping, Sequence
+from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
 
-from codegen.files.resources import PACKAGE
-from codegen.observe import isolation, private, probes, reproduction, stacks
-from codegen.observe.isolation import Child, Died
+from codegen.observe import (
+    accelerators,
+    isolation,
+    launcher,
+    packages,
+    private,
+    probes,
+    processes,
+    reproduction,
+    stacks,
+)
 from codegen.observe.probes import Outcome, Probe, Status
+from codegen.observe.processes import Child, Died
 from codegen.observe.runner import Runner
 from codegen.observe.targets import Target
 
 #: CPU seconds, so that a busy machine does not turn a slow probe into a hang.
 PROBE_SECONDS = 1.0
+#: An accelerator's kernel may be loaded, or compiled, for each new size.
+ACCELERATOR_SECONDS = 10.0
 FIRST_SECONDS = 60.0
 SPARE_BYTES = 2**30
 
@@ -33,19 +43,24 @@ SPARE_BYTES = 2**30
 class Worker:
     """Forked from the process that saw the calls, because ops do not pickle.
 
-    Once an accelerator is initialised a fork cannot use it, so a new interpreter imports the
-    op's modules instead. That one lacks the fakes that this process has registered since, so
-    they are asked here: a fake touches no data.
+    Once a driver is started, a fork can use neither the device nor autograd. If it needs one of
+    them, the worker is a new process that imports the op's modules. That one lacks the fakes that
+    this process has registered since, so they are asked here: a fake touches no data.
     """
 
     def __init__(
-        self, target: Target, copies_aliases: bool = False, frozen: Collection[int] = ()
+        self,
+        target: Target,
+        copies_aliases: bool = False,
+        frozen: Collection[int] = (),
+        uses_autograd: bool = False,
     ) -> None:
         """The arguments at the `frozen` positions keep their observed values in every probe."""
-        self._frozen = tuple(frozen)
-        self._target, self.copies_aliases = target, copies_aliases
+        self._target, self.copies_aliases, self._frozen = target, copies_aliases, tuple(frozen)
+        self._needs_driver = uses_autograd or bool(target.devices)
         self._child: Child | None = None
-        self._seconds, self._allowed = FIRST_SECONDS, PROBE_SECONDS
+        self._seconds = FIRST_SECONDS
+        self._allowed = ACCELERATOR_SECONDS if target.devices else PROBE_SECONDS
         self._cannot_start: Died | None = None
 
     def __enter__(self) -> Worker:
@@ -62,7 +77,7 @@ class Worker:
 
     def renew_for_fakes(self) -> None:
         """A probe may have corrupted the process, and a fake must not get the blame."""
-        if isolation.can_fork() or not self._has_own_fake():
+        if not self._asks_fakes_here():
             self.restart()
 
     def run(self, batch: Sequence[Probe]) -> list[Outcome]:
@@ -87,9 +102,9 @@ class Worker:
         self, method: str, requests: Sequence[Any], seconds: float = FIRST_SECONDS
     ) -> list[Any]:
         """Runner's `method` of each request. If the worker dies, Died is the last answer."""
-        if method == "compare" and not isolation.can_fork() and self._has_own_fake():
+        if method == "compare" and self._asks_fakes_here():
             runner = Runner(self._target, self.copies_aliases)
-            with private.quiet():
+            with processes.quiet():
                 return [runner.compare(request) for request in requests]
         answers: list[Any] = []
         try:
@@ -98,55 +113,32 @@ class Worker:
                 self._child.connection.send((method, requests, seconds))
             for _ in requests:
                 # A kernel that sleeps or deadlocks uses no CPU time.
-                answers.append(self._child.receive(timeout=5 * seconds))
+                answer = self._child.receive(timeout=5 * seconds)
+                if isinstance(answer, Died):
+                    raise answer
+                answers.append(answer)
         except Died as death:
             answers.append(death)
             self.restart()
         return answers
 
+    def _forks(self) -> bool:
+        return not self._needs_driver or isolation.can_fork()
+
+    def _asks_fakes_here(self) -> bool:
+        name, is_op = self._target.function or self._target.name, not self._target.function
+        return not self._forks() and (private.has_twin(name) or (is_op and private.has_fake(name)))
+
     def _start(self) -> Child:
-        if isolation.can_fork():
-            return Child.fork(
-                lambda connection: _serve(
-                    connection, self._target, self.copies_aliases, self._frozen
-                )
-            )
+        job = (self._target, self.copies_aliases, self._frozen)
+        if self._forks():
+            return Child.fork(functools.partial(_serve, *job))
         if self._cannot_start is None:
             try:
-                return self._spawn()
+                return _launch(job)
             except Died as death:
                 self._cannot_start = death
         raise self._cannot_start
-
-    def _has_own_fake(self) -> bool:
-        name = self._target.function or self._target.name
-        return private.has_twin(name) or not self._target.function and private.has_fake(name)
-
-    def _spawn(self) -> Child:
-        names = reproduction.homes(self._target)
-        if "__main__" in names:
-            raise Died(
-                "is defined by the program itself, which a new process must not run again; "
-                "move it to a module"
-            )
-        ours, theirs = Pipe()
-        code = f"import sys; sys.path[:0] = {[str(PACKAGE.parent), *sys.path]!r}; import {__name__} as w; w.main()"
-        command = [sys.executable, "-c", code, str(theirs.fileno()), str(os.getpid())]
-        self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()])
-        theirs.close()
-        child = Child(self._process.pid, ours)
-        libraries = sorted(torch.ops.loaded_libraries)
-        ours.send((names, libraries, self._target.without_data()))
-        if problem := child.receive(timeout=10 * FIRST_SECONDS):
-            child.stop()
-            raise Died(problem)
-        # `send` would share the tensors' memory with the worker, where a kernel could damage it.
-        try:
-            ours.send_bytes(pickle.dumps((self._target, self.copies_aliases, self._frozen)))
-        except (TypeError, RuntimeError, pickle.PicklingError, ConnectionError):
-            child.stop()
-            raise Died("takes an argument that cannot be sent to another process") from None
-        return child
 
 
 def _outcome(answer: Outcome | Died) -> Outcome:
@@ -155,51 +147,86 @@ def _outcome(answer: Outcome | Died) -> Outcome:
     return answer
 
 
-def main() -> None:
-    connection = Connection(int(sys.argv[1]))
-    isolation.die_with(int(sys.argv[2]))
-    isolation.silence()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    names, libraries, target = connection.recv()
+def _launch(job: tuple[Target, bool, Collection[int]]) -> Child:
+    modules = reproduction.homes(job[0])
+    if "__main__" in modules:
+        raise Died(
+            "is defined by the program itself, which a new process must not run again; "
+            "move it to a module"
+        )
     try:
-        for name, folder in names.items():
+        # `Connection.send` would share the tensors' memory, where a kernel could damage it.
+        pickled = pickle.dumps(job)
+    except (TypeError, RuntimeError, pickle.PicklingError):
+        raise Died("takes an argument that cannot be sent to another process") from None
+    libraries = sorted(torch.ops.loaded_libraries)
+    main = functools.partial(_import_and_serve, modules, libraries, packages.hidden(), pickled)
+    child = launcher.launch(main)
+    if problem := child.receive(timeout=10 * FIRST_SECONDS):
+        child.stop()
+        raise Died(problem)
+    return child
+
+
+def _import_and_serve(
+    modules: Mapping[str, str],
+    libraries: Sequence[str],
+    hidden: Sequence[str],
+    pickled: bytes,
+    connection: Connection,
+) -> None:
+    """First sends why it cannot serve, or None."""
+    processes.silence()
+    try:
+        for name in hidden:
+            packages.hide_package(name)
+        for name, folder in modules.items():
             sys.path += [folder] * (folder not in sys.path)
             importlib.import_module(name)
         for library in libraries:
             torch.ops.load_library(library)  # type: ignore[no-untyped-call]
+        target, copies_aliases, frozen = pickle.loads(pickled)
         if target.resolve() is None:
             return connection.send("is not defined by importing its module in a new process")
     except Exception as error:
         return connection.send(f"does not import in a new process: {stacks.first_line(error)}")
     connection.send(None)
-    _serve(connection, *connection.recv())
+    _serve(target, copies_aliases, frozen, connection)
 
 
 def _serve(
-    connection: Connection, target: Target, copies_aliases: bool, frozen: Collection[int]
+    target: Target, copies_aliases: bool, frozen: Collection[int], connection: Connection
 ) -> None:
-    isolation.silence()
+    processes.silence()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
-    runner = Runner(target, copies_aliases, frozen)
-    _limit_memory(target)
-    with private.quiet():
+    runner, devices = Runner(target, copies_aliases, frozen), target.devices
+    # An accelerator's driver reserves far more address space than it uses.
+    if not devices:
+        _limit_memory(target)
+    with processes.quiet():
         while True:
             method, requests, seconds = connection.recv()
             for request in requests:
                 signal.setitimer(signal.ITIMER_PROF, seconds)
-                answer = None if method == "ready" else getattr(runner, method)(request)
+                answer = _answer(runner, method, request, devices)
                 signal.setitimer(signal.ITIMER_PROF, 0)
                 connection.send(answer)
+
+
+def _answer(runner: Runner, method: str, request: Any, devices: Sequence[str]) -> Any:
+    answer = None if method == "ready" else getattr(runner, method)(request)
+    try:
+        accelerators.synchronize(devices)
+    except RuntimeError as error:
+        return Died(f"left its device unusable ({stacks.first_line(error)})")
+    return answer
 
 
 def _limit_memory(target: Target) -> None:
     metas = [
         t for c in target.calls for t in probes.tensors(c.arguments + c.outcome.results).values()
     ]
-    # An accelerator's driver reserves far more address space than it uses.
-    if any(meta.device != "cpu" for meta in metas):
-        return
     with contextlib.suppress(OSError, ValueError), open("/proc/self/statm") as file:
         used = int(file.read().split()[0]) * resource.getpagesize()
         limit = used + SPARE_BYTES + 64 * sum(meta.numel for meta in metas)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from codegen.diagnostics.catalog import rule
 from codegen.infer.explorer import Explorer
 from codegen.infer.inference import infer
 from codegen.observe import private, probes
 from codegen.observe.fakes import Difference
-from codegen.observe.isolation import Died
 from codegen.observe.probes import Fill, Outcome, Probe
 from codegen.observe.targets import Target
 from codegen.observe.worker import Worker
+from codegen.repair.effects import check_effects, check_gradients
+from codegen.repair.examination import Calls, Examination, Fault
+from codegen.repair.fake_check import check_fake
 from codegen.repair.twin_schema import corrected
 from codegen.spec.entry import Entry
 from codegen.spec.model import Op, Wrap
@@ -21,8 +22,6 @@ from codegen.spec.model import Op, Wrap
 #: The mutations that stay close to what a model passes.
 SIZES = ("size",)
 SIZES_AND_FLAGS = ("size", "flag", "precision")
-
-_COMPARED = 120
 
 
 @dataclass(frozen=True)
@@ -34,28 +33,6 @@ class Options:
     infers: bool = True
 
 
-@dataclass(frozen=True)
-class Fault:
-    difference: Difference
-    #: The call that shows it, if that is not an observed one.
-    probe: Probe | None = None
-
-
-@dataclass
-class Examination:
-    target: Target
-    faults: list[Fault] = field(default_factory=list)
-    entry: Entry | None = None
-    #: Why `entry` has no rule, or why the op was not probed.
-    failure: str = ""
-    unprobed: str = ""
-    #: Accepted probes, for holding an existing entry to.
-    evidence: list[tuple[Probe, Outcome]] = field(default_factory=list)
-
-    def add(self, name: str, detail: str = "") -> None:
-        self.faults.append(Fault(Difference(name, detail)))
-
-
 def examine(
     target: Target, options: Options, known: Op | None = None, traced: Sequence[Difference] = ()
 ) -> Examination:
@@ -64,9 +41,7 @@ def examine(
     `traced` are faults that tracing has found.
     """
     target = replace(target, has_twin=private.has_twin(target.function or target.name))
-    result = Examination(target.without_data(), unprobed=target.hazard)
-    if known and known.probe is False:
-        result.unprobed = "its entry says `probe: false`"
+    result = Examination(target.without_data(), unprobed=why_unprobed(target, known))
     names = target.schema.rule_names
     frozen = frozen_positions(target, known)
     with Worker(target, frozen=frozen) as worker:
@@ -91,28 +66,27 @@ def examine(
                 if may_probe
                 else None
             )
-            _check_fake(worker, result, observed, explorer)
+            check_fake(worker, result, observed, explorer)
         result.faults += map(Fault, traced)
         written = sorted({position for outcome in effects for position in outcome.written})
         # Tracing sees what a sound catch-all op does, so its schema need not say.
         if not target.has_twin and (result.faults or not target.is_catch_all):
-            _check_effects(result, written, observed)
-        differentiable = _check_gradients(worker, result, observed)
-        flagged = tuple(
-            dict.fromkeys(
-                f.difference.rule for f in result.faults if rule(f.difference.rule).generate
-            )
-        )
-        if not flagged:
+            check_effects(result, written, observed)
+        differentiable = check_gradients(target, result, observed)
+        if not result.flagged:
             return result
         wrap = known.wrap if known and target.has_twin else None
-        if any("wrap" in rule(name).generate for name in flagged):
+        if result.needs_twin:
             schema = corrected(target.schema, written, observed)
             wrap = Wrap(schema, differentiable, any(o.random for o in effects), target.function)
-        result.entry = _entry(target, flagged, wrap, known)
+        result.entry = _entry(target, result.flagged, wrap, known)
         if options.infers:
             _infer(worker, result, options.budget * may_probe, frozen)
     return result
+
+
+def why_unprobed(target: Target, known: Op | None) -> str:
+    return "its entry says `probe: false`" if known and known.probe is False else target.hazard
 
 
 def frozen_positions(target: Target, known: Op | None) -> list[int]:
@@ -135,16 +109,13 @@ def from_observed_calls(target: Target) -> Examination:
 
 
 def _entry(target: Target, flagged: tuple[str, ...], wrap: Wrap | None, known: Op | None) -> Entry:
-    devices = (
-        t.device for t in probes.tensors(target.calls[0].arguments).values() if t.device != "cpu"
-    )
     probe = known.probe if known else () if not target.hazard else False
-    return Entry(target.schema, flagged, wrap, probe, device=next(devices, "cpu").partition(":")[0])
+    return Entry(
+        target.schema, flagged, wrap, probe, device=(target.devices or ["cpu"])[0].partition(":")[0]
+    )
 
 
-def _replayed(
-    worker: Worker, result: Examination, options: Options
-) -> tuple[list[tuple[Probe, Outcome]], list[Outcome]]:
+def _replayed(worker: Worker, result: Examination, options: Options) -> tuple[Calls, list[Outcome]]:
     """The observed calls, and every outcome that shows the op's side effects."""
     observed = result.target.observed
     effects = [outcome for _, outcome in observed]
@@ -176,127 +147,6 @@ def _sizes(outcome: Outcome) -> list[object]:
         for _, _, v in probes.leaves(outcome.results)
         if not isinstance(v, float)
     ]
-
-
-def differences(
-    worker: Worker, calls: Sequence[tuple[Probe, Outcome]], symbolic: bool
-) -> Iterator[Fault]:
-    """How the op's fake differs from these outcomes."""
-    pending = list(calls)
-    for _ in range(3):
-        answers = worker.ask("compare", [(*call, symbolic) for call in pending]) if pending else []
-        for (probe, _outcome), answer in zip(pending, answers):
-            if isinstance(answer, Died):
-                yield Fault(Difference("fake-kernel-raises", f"it {answer}"), probe)
-            elif answer is not None:
-                yield Fault(answer, probe)
-        pending = pending[len(answers) :]
-
-
-def _check_fake(
-    worker: Worker,
-    result: Examination,
-    observed: list[tuple[Probe, Outcome]],
-    explorer: Explorer | None,
-) -> None:
-    target = result.target
-    if target.has_twin:
-        worker.copies_aliases = True
-        worker.restart()
-        observed = [(p, o._replace(aliases=())) for p, o in observed]
-    faults = [replace(f, probe=None) for f in differences(worker, observed, symbolic=True)]
-    if (
-        explorer
-        and all(f.difference.rule == "fake-pins-size" for f in faults)
-        and (target.has_twin or not target.is_catch_all)
-    ):
-        explorer.explore(_COMPARED * 2)
-        calls = sorted(
-            ((p, o) for p, o in explorer.outcomes.items() if o.ok and _is_ordinary(p)),
-            key=lambda call: probes.elements(call[0].arguments),
-        )
-        calls = (
-            calls[: _COMPARED // 2] + calls[_COMPARED // 2 :: max(1, len(calls) // _COMPARED * 2)]
-        )
-        # A fake may refuse more than its kernel does; that is no wrong answer.
-        wrong = (
-            f
-            for f in differences(worker, calls, symbolic=False)
-            if f.difference.rule == "mismatched-fake-kernel"
-        )
-        faults += [fault for fault in [next(wrong, None)] if fault]
-    for fault in faults:
-        difference = fault.difference
-        if target.is_catch_all and not target.has_twin:
-            if difference.rule == "missing-fake-kernel" and target.calls_ops:
-                continue
-            detail = (
-                f"it pins {difference.detail}"
-                if difference.rule == "fake-pins-size"
-                else difference.detail
-            )
-            difference = difference._replace(rule="catch-all-reads-data", detail=detail)
-        elif difference.rule == "fake-kernel-raises" and not (target.has_fake or target.has_twin):
-            difference = difference._replace(rule="missing-fake-kernel")
-        if all(difference.rule != known.difference.rule for known in result.faults):
-            result.faults.append(replace(fault, difference=difference))
-
-
-def _is_ordinary(probe: Probe) -> bool:
-    return all(0 not in tensor.shape for tensor in probes.tensors(probe.arguments).values())
-
-
-def _check_effects(
-    result: Examination, written: Sequence[int], observed: list[tuple[Probe, Outcome]]
-) -> None:
-    schema = result.target.schema
-    names = schema.rule_names
-    undeclared = [f"`{names[i]}`" for i in written if not schema.arguments[i].is_written]
-    if result.target.function:
-        return
-    if undeclared:
-        result.add("undeclared-mutation", " and ".join(undeclared))
-    for index, position, _ in dict.fromkeys(a for _, outcome in observed for a in outcome.aliases):
-        declared = schema.returns[index].aliases
-        other = f"`{names[position]}`" if position >= 0 else "another result"
-        if not declared:
-            return result.add("undeclared-alias", f"result {index} shares memory with {other}")
-        if result.faults:
-            return result.add(
-                "undeclared-alias",
-                f"result {index} is {other} or a view of it, which torch.compile cannot functionalise",
-            )
-
-
-def _check_gradients(
-    worker: Worker, result: Examination, observed: list[tuple[Probe, Outcome]]
-) -> tuple[str, ...]:
-    """The arguments that a twin must differentiate."""
-    target = result.target
-    needs_twin = any("wrap" in rule(f.difference.rule).generate for f in result.faults)
-    trained = [(p, o) for p, o in observed if target.calls[p.origin].needs_grad]
-    if target.has_twin or not (trained or needs_twin):
-        return ()
-    if result.unprobed:
-        return tuple(
-            target.schema.rule_names[i]
-            for i in sorted({i for c in target.calls for i in c.needs_grad})
-        )
-    answers = worker.ask("differentiable", [probe for probe, _ in trained + observed])
-    positions = sorted({i for answer in answers if isinstance(answer, tuple) for i in answer})
-    wanted = (
-        tuple(i for i in target.calls[trained[0][0].origin].needs_grad if i in positions)
-        if trained
-        else ()
-    )
-    if wanted and not needs_twin and not target.is_catch_all:
-        loss = worker.ask("gradient_loss", [(*trained[0], wanted)])[0]
-        worker.restart()
-        if loss:
-            result.add(
-                "lost-gradient", loss if isinstance(loss, str) else f"tracing its backward {loss}"
-            )
-    return tuple(target.schema.rule_names[position] for position in positions)
 
 
 def _infer(worker: Worker, result: Examination, budget: int, frozen: Sequence[int]) -> None:

@@ -15,17 +15,17 @@ from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
 from codegen.diagnostics.policy import load_policy
 from codegen.diagnostics.text import render_text
-from codegen.emit.generate import PathLike, Paths, as_paths, check_package_name, generate
+from codegen.emit.generate import check_package_name, generate
 from codegen.files.errors import FakegenError
-from codegen.infer.explorer import DEFAULT_BUDGET
+from codegen.files.paths import PathLike, Paths, as_paths
 from codegen.observe import isolation
 from codegen.observe.cases import Subject
-from codegen.observe.isolation import Died
 from codegen.observe.packages import hide_package, import_package
+from codegen.observe.processes import Died
 from codegen.observe.proof import prove
-from codegen.repair import reporting
+from codegen.repair import defaults, reporting
 from codegen.repair.examine import Options
-from codegen.repair.loop import DEFAULT_TIMEOUT, Progress, Settings
+from codegen.repair.loop import Progress, Settings
 from codegen.repair.reconcile import Change
 from codegen.repair.subjects import loader
 from codegen.repair.survey import survey
@@ -39,8 +39,8 @@ class Job:
     name: str = "fakes"
     rules: Sequence[Path] = ()
     assume: bool = False
-    budget: int = DEFAULT_BUDGET
-    timeout: float = DEFAULT_TIMEOUT
+    budget: int = defaults.BUDGET
+    timeout: float = defaults.TIMEOUT
 
 
 @dataclass
@@ -136,8 +136,8 @@ def fix(
     name: str = "fakes",
     rules: Paths = (),
     assume: bool = False,
-    budget: int = DEFAULT_BUDGET,
-    timeout: float = DEFAULT_TIMEOUT,
+    budget: int = defaults.BUDGET,
+    timeout: float = defaults.TIMEOUT,
 ) -> Any:
     """Repair a model's custom ops in this process, and return its exported program with guards.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -14,23 +15,23 @@ from codegen.files.source import Source
 from codegen.observe import isolation, modules, private
 from codegen.observe.cases import Subject
 from codegen.observe.fakes import Difference
-from codegen.observe.isolation import Died
-from codegen.observe.packages import import_package
+from codegen.observe.packages import trying_package
+from codegen.observe.processes import Died
 from codegen.observe.targets import Target
 from codegen.observe.tracing import Traced, trace
-from codegen.repair import reporting
-from codegen.repair.examine import Examination, Options, examine
+from codegen.repair import defaults, reporting
+from codegen.repair.examination import Examination
+from codegen.repair.examine import Options, examine
 from codegen.repair.reconcile import Change, reconcile
+from codegen.spec.entry import Entry
 from codegen.spec.merge import merged
 from codegen.spec.model import Spec
 
 Progress = Callable[[str], None]
 
-DEFAULT_TIMEOUT = 60.0
-#: Loading a case and tracing it may take this many times as long as an eager run.
-SLOW = 10
 _ROUNDS = 5
 _PACKAGE = "fakegen_trial"
+_TRACED = ("size-passed-as-int", "data-dependent-expression")
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Settings:
     """With `repairs`, entries are made to be merged into `spec`; else it only limits probes."""
 
     options: Options
-    timeout: float = DEFAULT_TIMEOUT
+    timeout: float = defaults.TIMEOUT
     spec: Spec = Spec()
     source: Source = Source("ops.yaml", "")
     repairs: bool = False
@@ -50,7 +51,7 @@ class Survey:
     findings: list[Finding] = field(default_factory=list)
     changes: dict[str, Change] = field(default_factory=dict)
     imports: list[str] = field(default_factory=list)
-    #: The ops whose kernels are Python.
+    #: The ops that a process without Python cannot run.
     python_ops: list[str] = field(default_factory=list)
 
 
@@ -147,10 +148,7 @@ class Loop:
             for m in modules.defining(t, [self.subject.module])
         ]
         python_ops = [
-            t.function or t.name
-            for t in targets
-            if (t.function and (changes[t.name].flagged))
-            or (not t.function and private.has_python_kernel(t.name))
+            t.function or t.name for t in targets if _needs_python(t, self.examined[t.name].entry)
         ]
         return Survey(findings, changes, list(dict.fromkeys(imports)), python_ops)
 
@@ -167,16 +165,17 @@ class Loop:
         )
 
         def work() -> Iterator[Traced]:
-            if entries or spec.ops:
-                path = Path(folder, "ops.yaml")
-                path.write_text(merged(source, spec, entries, ()), encoding="utf-8")
-                generate(folder, path, name=_PACKAGE, shards=1, format=False)
-                import_package(Path(folder), _PACKAGE)
-            yield from trace(self.subject, self.targets, faulty)
+            with contextlib.ExitStack() as stack:
+                if entries or spec.ops:
+                    path = Path(folder, "ops.yaml")
+                    path.write_text(merged(source, spec, entries, ()), encoding="utf-8")
+                    generate(folder, path, name=_PACKAGE, shards=1, format=False)
+                    stack.enter_context(trying_package(Path(folder), _PACKAGE))
+                yield from trace(self.subject, self.targets, faulty)
 
         with tempfile.TemporaryDirectory(prefix="fakegen-") as folder:
             try:
-                return list(isolation.isolated(work, lambda: settings.timeout * SLOW))
+                return list(isolation.isolated(work, lambda: settings.timeout * defaults.SLOW))
             except Died as death:
                 return [
                     Traced(
@@ -232,4 +231,11 @@ class Loop:
         return True
 
 
-_TRACED = ("size-passed-as-int", "data-dependent-expression")
+def _needs_python(target: Target, entry: Entry | None) -> bool:
+    if target.function:
+        return entry is not None
+    wrap = entry.wrap if entry else None
+    writes = wrap is not None and any(argument.is_written for argument in wrap.schema.arguments)
+    # Traced with gradients, a twin that writes becomes two ops, and C++ has only one of them.
+    is_split = writes and any(call.needs_grad for call in target.calls)
+    return private.has_python_kernel(target.name) or bool(is_split and wrap and wrap.differentiable)

@@ -10,7 +10,7 @@ from codegen.infer.judge import Judge, Verdict
 from codegen.observe import probes
 from codegen.observe.probes import show
 from codegen.repair import reporting
-from codegen.repair.examine import Examination
+from codegen.repair.examination import Examination
 from codegen.spec.entry import Entry
 from codegen.spec.model import Op
 from codegen.spec.tree import Check, walk
@@ -131,11 +131,5 @@ def _objection(examination: Examination, entry: Entry, known: Op) -> str:
 
 def _is_alike(examination: Examination, arguments: tuple[object, ...]) -> bool:
     """A person's rule need not cover ranks, dtypes and layouts that their program never uses."""
-
-    def outline(values: tuple[object, ...]) -> list[object]:
-        return [
-            (t.ndim, t.dtype, t.is_contiguous(), t.numel > 0)
-            for t in probes.tensors(values).values()
-        ]
-
-    return any(outline(call.arguments) == outline(arguments) for call in examination.target.calls)
+    traits = probes.traits(arguments)
+    return any(probes.traits(call.arguments) == traits for call in examination.target.calls)

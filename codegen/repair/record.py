@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import os
 import signal
 import threading
@@ -14,17 +15,16 @@ from typing import Any
 
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
-from codegen.emit.generate import PathLike
 from codegen.files.errors import FakegenError
-from codegen.infer.explorer import DEFAULT_BUDGET
+from codegen.files.paths import PathLike
 from codegen.infer.judge import Judge, Verdict
 from codegen.observe import isolation, modules, private, probes, programs
-from codegen.observe.isolation import Died
-from codegen.observe.runner import warm_up
+from codegen.observe.processes import Died
 from codegen.observe.targets import Target
 from codegen.observe.watcher import MAX_CALLS, Watcher
-from codegen.repair import reporting
-from codegen.repair.examine import SIZES_AND_FLAGS, Examination, Options, from_observed_calls
+from codegen.repair import defaults, reporting
+from codegen.repair.examination import Examination
+from codegen.repair.examine import SIZES_AND_FLAGS, Options, from_observed_calls
 from codegen.repair.loop import Progress, examine_all
 from codegen.repair.reconcile import Change, reconcile
 from codegen.spec.entry import Entry
@@ -69,7 +69,7 @@ def record(
     args: Sequence[str] = (),
     *,
     module: str | None = None,
-    budget: int = DEFAULT_BUDGET,
+    budget: int = defaults.BUDGET,
     progress: Progress | None = None,
 ) -> Recording:
     """Run `script`, or `module` as `python -m` would, and merge what is learned into `out`.
@@ -82,9 +82,8 @@ def record(
         raise FakegenError(f"there is no file {script}")
     _, spec = open_spec(Path(out))
     private.preload()
-    warm_up()
     program = programs.Program(None if script is None else os.fspath(script), module, tuple(args))
-    child = isolation.start(lambda: _watch(program, spec, Options(budget, SIZES_AND_FLAGS)))
+    child = isolation.start(functools.partial(_watch, program, Path(out), budget))
     seen, results, ended, failure = dict[str, Target](), dict[str, _Result](), None, ""
     try:
         with contextlib.ExitStack() as running:
@@ -157,7 +156,8 @@ def _has_tensors(target: Target) -> bool:
     return any(probes.tensors(call.arguments + call.outcome.results) for call in target.calls)
 
 
-def _watch(program: programs.Program, spec: Spec, options: Options) -> Iterator[_Result | _Ended]:
+def _watch(program: programs.Program, out: Path, budget: int) -> Iterator[_Result | _Ended]:
+    spec, options = open_spec(out)[1], Options(budget, SIZES_AND_FLAGS)
     context, lock = contextvars.copy_context(), threading.RLock()
 
     def tell(item: Target | _Result) -> None:

@@ -12,7 +12,7 @@ from codegen.files.source import Location
 from codegen.observe import stacks
 from codegen.observe.probes import Arguments, show
 from codegen.observe.targets import Stack, Target
-from codegen.repair.examine import Examination, Fault
+from codegen.repair.examination import Examination, Fault
 
 
 def sites(target: Target, opaque: Collection[str]) -> list[tuple[Stack, int]]:

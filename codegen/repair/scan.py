@@ -11,15 +11,14 @@ from typing import Any
 from codegen.diagnostics.formats import FORMATS, format_of, save
 from codegen.diagnostics.model import Finding
 from codegen.diagnostics.policy import load_policy
-from codegen.emit.generate import PathLike, Paths, as_paths
 from codegen.files.errors import FakegenError
-from codegen.infer.explorer import DEFAULT_BUDGET
+from codegen.files.paths import PathLike, Paths, as_paths
 from codegen.observe.cases import Subject
 from codegen.observe.draft_report import findings_of
-from codegen.repair import reporting
+from codegen.repair import defaults, reporting
 from codegen.repair.examine import Options
 from codegen.repair.fix import fix_subject
-from codegen.repair.loop import DEFAULT_TIMEOUT, Progress, Settings
+from codegen.repair.loop import Progress, Settings
 from codegen.repair.subjects import is_program, loader, subject_from
 from codegen.repair.survey import survey
 from codegen.spec.reader import load_spec
@@ -54,7 +53,7 @@ class Report:
         install_dir: PathLike | None = None,
         *,
         assume: bool = False,
-        budget: int = DEFAULT_BUDGET,
+        budget: int = defaults.BUDGET,
     ) -> Any:
         """Do what `fix` does, and return the exported program with its guards in."""
         return fix_subject(
@@ -76,7 +75,7 @@ def scan(
     probe: bool = True,
     rules: Paths = (),
     spec: Paths = (),
-    timeout: float = DEFAULT_TIMEOUT,
+    timeout: float = defaults.TIMEOUT,
     progress: Progress | None = None,
 ) -> Report:
     """Report what is wrong with a model's custom ops, and what else stops its export.
@@ -92,7 +91,7 @@ def scan(
         return Report(tuple(findings), "draft export", lambda: subject_from(model), tuple(paths))
     load = loader(model, args, kwargs, dynamic_shapes, strict, preserve_module_call_signature)
     settings = Settings(
-        Options(DEFAULT_BUDGET * probe, infers=probe), timeout, load_spec(as_paths(spec))
+        Options(defaults.BUDGET * probe, infers=probe), timeout, load_spec(as_paths(spec))
     )
     findings = policy.apply(
         reporting.tidy(survey(load, settings, progress or (lambda _: None)).findings)

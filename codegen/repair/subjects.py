@@ -25,8 +25,8 @@ def subject_from(program: Any) -> Subject:
 
 def loader(
     model: Any,
-    args: tuple[Any, ...],
-    kwargs: Mapping[str, Any] | None,
+    args: tuple[Any, ...] = (),
+    kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
     strict: bool = False,
     preserve: tuple[str, ...] = (),

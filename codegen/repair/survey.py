@@ -13,11 +13,11 @@ from codegen.files.errors import FakegenError
 from codegen.observe import isolation, private, stacks
 from codegen.observe.cases import Subject
 from codegen.observe.eager import run_eagerly
-from codegen.observe.isolation import Died
+from codegen.observe.processes import Died
 from codegen.observe.targets import Stack, Target
 from codegen.observe.watcher import Watcher
-from codegen.repair import reporting
-from codegen.repair.loop import SLOW, Loop, Progress, Settings, Survey
+from codegen.repair import defaults, reporting
+from codegen.repair.loop import Loop, Progress, Settings, Survey
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class _Stage:
     name: str
     op: str = ""
     stack: Stack = ()
+    #: The host cannot fork, and so cannot time the eager run.
+    is_alone: bool = False
 
 
 _Event = Union[str, _Stage, Target, Survey]
@@ -33,16 +35,19 @@ _Event = Union[str, _Stage, Target, Survey]
 def survey(load: Callable[[], Subject], settings: Settings, progress: Progress) -> Survey:
     """`load` runs in a child process. Raises FakegenError if it fails."""
     private.preload()
-    result, stage = Survey(), _Stage("loading")
+    result, stage, is_alone = Survey(), _Stage("loading"), False
 
     def timeout() -> float | None:
-        return settings.timeout * SLOW if stage.name == "loading" else None
+        if stage.name == "eager" and is_alone:
+            return settings.timeout
+        return settings.timeout * defaults.SLOW if stage.name == "loading" else None
 
     try:
         for event in isolation.isolated(lambda: _host(load, settings), timeout):
             if isinstance(event, str):
                 progress(event)
             stage = event if isinstance(event, _Stage) else stage
+            is_alone |= stage.is_alone
             result = event if isinstance(event, Survey) else result
     except Died as death:
         if stage.name == "loading":
@@ -64,7 +69,7 @@ def _host(load: Callable[[], Subject], settings: Settings) -> Iterator[_Event]:
     if isolation.is_child():
         os.dup2(2, 1)  # what the model prints is not a result
     subject = load()
-    yield (stage := _Stage("eager"))
+    yield (stage := _Stage("eager", is_alone=not isolation.can_fork()))
     seen: dict[str, Target] = {}
 
     def timeout() -> float | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,29 +12,28 @@ from typing import Any
 
 from codegen.diagnostics.model import Finding
 from codegen.diagnostics.text import render_text
-from codegen.emit.generate import Paths, as_paths, generate
+from codegen.emit.generate import generate
 from codegen.files.errors import FakegenError
+from codegen.files.paths import Paths, as_paths
 from codegen.files.resources import library_specs
 from codegen.infer.explorer import Explorer
 from codegen.observe import isolation, private, probes, reproduction, stacks
 from codegen.observe.cases import Subject
 from codegen.observe.eager import run_eagerly
 from codegen.observe.fakes import Difference
-from codegen.observe.isolation import Died
-from codegen.observe.packages import import_package
+from codegen.observe.packages import trying_package
 from codegen.observe.probes import Outcome, Probe
-from codegen.observe.runner import warm_up
+from codegen.observe.processes import Died
 from codegen.observe.targets import Target
 from codegen.observe.watcher import Watcher
 from codegen.observe.worker import Worker
-from codegen.repair import reporting
-from codegen.repair.examine import Fault, differences, frozen_positions
-from codegen.repair.loop import DEFAULT_TIMEOUT
+from codegen.repair import defaults, reporting
+from codegen.repair.examination import Fault
+from codegen.repair.examine import frozen_positions, why_unprobed
+from codegen.repair.fake_check import differences
 from codegen.repair.subjects import loader
 from codegen.spec.model import Op
 from codegen.spec.reader import load_spec
-
-DEFAULT_BUDGET = 600
 
 _PACKAGE = "fakegen_verified"
 _SYMBOLIC = 25
@@ -60,8 +60,8 @@ class Verdict:
 class Check:
     spec: Sequence[Path] = ()
     library: Sequence[str] = ()
-    budget: int = DEFAULT_BUDGET
-    timeout: float = DEFAULT_TIMEOUT
+    budget: int = defaults.VERIFY_BUDGET
+    timeout: float = defaults.TIMEOUT
 
 
 def verify(
@@ -71,7 +71,7 @@ def verify(
     *,
     spec: Paths = (),
     library: str | Iterable[str] = (),
-    budget: int = DEFAULT_BUDGET,
+    budget: int = defaults.VERIFY_BUDGET,
 ) -> None:
     """Raise AssertionError, with a program that shows it, if a fake differs from its kernel.
 
@@ -91,7 +91,8 @@ def verdicts(load: Callable[[], Subject], check: Check) -> Iterator[Verdict]:
     is_running = True
     try:
         for verdict in isolation.isolated(
-            lambda: _work(load, check), lambda: 10 * check.timeout if is_running else None
+            lambda: _work(load, check),
+            lambda: defaults.SLOW * check.timeout if is_running else None,
         ):
             is_running = False
             yield from [verdict] if verdict else ()
@@ -107,16 +108,15 @@ def _work(load: Callable[[], Subject], check: Check) -> Iterator[Verdict | None]
         where = stacks.blamed(stacks.of_error(error), in_forward=False) or "the model"
         raise FakegenError(f"{where}: the model raises {stacks.first_line(error)}")
     yield None
-    warm_up()
     spec = load_spec(check.spec, library_specs(check.library))
     targets = [target for target in watcher.targets.values() if target.calls]
-    with tempfile.TemporaryDirectory(prefix="fakegen-") as folder:
+    with tempfile.TemporaryDirectory(prefix="fakegen-") as folder, contextlib.ExitStack() as stack:
         setup: list[str] = []
         if check.spec or check.library:
             generate(
                 folder, check.spec, library=check.library, name=_PACKAGE, shards=1, format=False
             )
-            import_package(Path(folder), _PACKAGE)
+            stack.enter_context(trying_package(Path(folder), _PACKAGE))
             targets = [target for target in targets if spec.find(target.name)]
             given = f"{[str(path) for path in check.spec]}, library={list(check.library)}"
             setup = [
@@ -151,10 +151,7 @@ def _work(load: Callable[[], Subject], check: Check) -> Iterator[Verdict | None]
 
 def _verdict(target: Target, known: Op | None, budget: int, imports: Sequence[str]) -> Verdict:
     has_twin = private.has_twin(target.function or target.name)
-    unprobed = target.hazard or (
-        "its entry says `probe: false`" if known and known.probe is False else ""
-    )
-    frozen = frozen_positions(target, known)
+    unprobed, frozen = why_unprobed(target, known), frozen_positions(target, known)
     with Worker(target, has_twin, frozen) as worker:
         observed = target.observed
         if not unprobed:
@@ -205,17 +202,12 @@ def _is_wrong(difference: Difference) -> bool:
 def _smallest(worker: Worker, explorer: Explorer, faults: list[Fault], shrinks: bool) -> Fault:
     """Of the calls that differ, the smallest among those most like an observed one."""
 
-    def outline(probe: Probe) -> list[Any]:
-        tensors = probes.tensors(probe.arguments).values()
-        return [
-            trait for t in tensors for trait in (t.ndim, t.dtype, t.numel > 0, t.is_contiguous())
-        ]
-
     def size(fault: Fault) -> tuple[int, int, int]:
         assert fault.probe is not None
-        mine = outline(fault.probe)
+        mine = probes.traits(fault.probe.arguments)
         distance = min(
-            sum(a != b for a, b in zip(mine, outline(seen))) for seen in explorer.observed
+            sum(a != b for a, b in zip(mine, probes.traits(seen.arguments)))
+            for seen in explorer.observed
         )
         return (
             fault.difference.rule == "fake-pins-size",

@@ -16,10 +16,10 @@ def replace_references(pairs: Sequence[tuple[Any, Any]]) -> None:
     news = {id(old): new for old, new in pairs}
     olds = [old for old, _ in pairs]
     for old, new in pairs:
-        if isinstance(old, types.MethodType):
+        if isinstance(getattr(old, "__self__", None), type):
             # Each `Function.apply` that was saved under a name is an object of its own.
             for method in gc.get_referrers(old.__self__):
-                if type(method) is types.MethodType and method == old:
+                if type(method) is type(old) and method == old:
                     olds.append(method)
                     news[id(method)] = new
     holders = gc.get_referrers(*olds)

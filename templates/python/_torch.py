@@ -1,15 +1,27 @@
 """Every use of torch's private API."""
 
 import contextlib
+import functools
 import sys
+import traceback
 import types
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 
 TESTED = "2.13 and 2.14"
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _mismatch(error: Exception) -> ImportError:
+    return ImportError(
+        f"this package uses private APIs of torch {TESTED}, and one has changed in "
+        f"torch {torch.__version__} ({error}). Generate it again with a newer "
+        "torch-fakegen, or install a tested torch."
+    )
+
 
 try:
     import torch._library.custom_ops
@@ -28,9 +40,10 @@ try:
     parse_schema = _C.parse_schema
     resolve_overload = _C._jit_resolve_packet
     set_context = _library.fake_impl.set_ctx_getter
-    register_builtin: Any = torch.jit._builtins._register_builtin
+    _script_builtins: Any = torch.jit._builtins._get_builtin_table
     pytree: Any = _pytree
     check: Any = torch._check
+    _SymInt: Any = torch.SymInt
     _Library: Any = torch.library.Library
     _keys, _fake_key = _C.DispatchKey, _C._TorchDispatchModeKey.FAKE
     _excluded_keys = _C._dispatch_tls_local_exclude_set
@@ -41,11 +54,23 @@ try:
     _update_program: Any = torch.export.ExportedProgram._update
     has_side_effect = torch.fx.node.has_side_effect
 except (ImportError, AttributeError) as error:
-    raise ImportError(
-        f"this package uses private APIs of torch {TESTED}, and torch "
-        f"{torch.__version__} lacks one ({error}). Generate it again with a newer "
-        "torch-fakegen, or install a tested torch."
-    ) from None
+    raise _mismatch(error) from None
+
+
+def _checked(function: Function) -> Function:
+    """For a function that uses what cannot be looked up until it runs."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except (AttributeError, ImportError, TypeError) as error:
+            *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
+            if frame.f_globals is globals():
+                raise _mismatch(error) from None
+            raise
+
+    return cast(Function, call)
 
 
 def shared() -> Any:
@@ -57,11 +82,18 @@ def shared() -> Any:
     return module
 
 
+def on_removal(undo: Callable[..., object], *arguments: object) -> None:
+    """torch-fakegen takes back a package that it has only tried out."""
+    vars(shared()).setdefault("undo", []).append(functools.partial(undo, *arguments))
+
+
+@_checked
 def library(namespace: str) -> Any:
     """A registration lasts as long as its Library."""
     libraries = shared().libraries
     if namespace not in libraries:
         libraries[namespace] = _Library(namespace, "FRAGMENT")
+        on_removal(libraries[namespace]._destroy)
     return libraries[namespace]
 
 
@@ -74,6 +106,7 @@ def find_op(name: str) -> Any:
     return getattr(find_packet(name), name.partition(".")[2] or "default", None)
 
 
+@_checked
 def schema_of(op: Any) -> Any:
     return op._schema
 
@@ -103,12 +136,16 @@ def implement(name: str, kernel: Callable[..., Any], key: str) -> None:
     library(name.partition("::")[0]).impl(name, kernel, key, allow_override=True)
 
 
+@_checked
 def register_fake(name: str, fake: Callable[..., Any]) -> None:
     """`torch.library.register_fake` refuses ops that name a Python module of their own."""
     holder = _registry.find(name).fake_impl
-    _register_fake(holder, fake, __package__, library(name.partition("::")[0]))
+    owner = library(name.partition("::")[0])
+    handle = _register_fake(holder, fake, __package__, owner, allow_override=True)
+    on_removal(handle.destroy)
 
 
+@_checked
 def has_fake(name: str) -> bool:
     # Every `custom_op` has a fake, if only one that raises.
     kernels = _registry.find(name).fake_impl.kernels
@@ -121,12 +158,18 @@ def is_catch_all(name: str) -> bool:
     return bool(_has_kernel(name, "CompositeImplicitAutograd"))
 
 
-def reroute(op: Any, make: Callable[[Any], Callable[..., Any]]) -> None:
+@_checked
+def reroute(op: Any, name: str, make: Callable[[Any], Callable[..., Any]]) -> None:
     """Send the calls of an op or a packet through `make(what it called before)`.
 
     Changing the object in place keeps its schema and reaches every reference to it.
     """
-    op._op = make(op._op)
+    route = make(op._op)
+    on_removal(setattr, op, "_op", op._op)
+    op._op = route
+    # TorchScript finds an op by the function that it calls.
+    _script_builtins()[id(route)] = name
+    on_removal(_script_builtins().pop, id(route))
 
 
 def is_traced(arguments: Any) -> bool:
@@ -163,31 +206,33 @@ def allow_in_graph(function: Any) -> None:
     compiler.allow_in_graph(function)
 
 
-def _shapes() -> Any:
+@_checked
+def _ask(question: str, condition: Any) -> bool:
     # It imports sympy, which code that never traces need not pay for.
     from torch.fx.experimental import symbolic_shapes
 
-    return symbolic_shapes
+    return bool(getattr(symbolic_shapes, question)(condition))
 
 
 def is_known(condition: Any) -> bool:
     """Whether `condition` is true whatever the symbolic sizes are."""
     if isinstance(condition, bool):
         return condition
-    return bool(_shapes().statically_known_true(condition))
+    return _ask("statically_known_true", condition)
 
 
 def holds_or_false(condition: Any) -> bool:
     if isinstance(condition, bool):
         return condition
-    return bool(_shapes().guard_or_false(condition))
+    return _ask("guard_or_false", condition)
 
 
+@_checked
 def if_then_else(test: Any, a: Any, b: Any) -> Any:
     a, b = (
         v.node if isinstance(v, torch.SymInt) else test.node.wrap_int(v) for v in (a, b)
     )
-    return torch.SymInt(test.node.sym_ite(a, b))  # type: ignore[no-untyped-call]
+    return _SymInt(test.node.sym_ite(a, b))
 
 
 def with_bindable_sizes(fake: Callable[..., Any]) -> Callable[..., Any]:
@@ -197,6 +242,7 @@ def with_bindable_sizes(fake: Callable[..., Any]) -> Callable[..., Any]:
     is given up, and each expression over it becomes a new size with the same range.
     """
 
+    @_checked
     def run(*args: Any, **kwargs: Any) -> Any:
         env = getattr(_dispatch_mode(_fake_key), "shape_env", None)
         known = len(env.var_to_range) if env else 0
@@ -247,5 +293,6 @@ def with_bindable_sizes(fake: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
+@_checked
 def with_graph(program: Any, graph_module: Any) -> Any:
     return _update_program(program, graph_module, program.graph_signature)

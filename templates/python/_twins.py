@@ -199,7 +199,6 @@ def _route_op(name: str, call_twin: Function) -> Any:
             traced = _wants_twin(args, kwargs) and is_mine(*args, **kwargs)
             return (call_twin if traced else original)(*args, **kwargs)
 
-        _torch.register_builtin(route, qualified)
         return route
 
     def resolves_here(*args: Any, **kwargs: Any) -> bool:
@@ -210,8 +209,10 @@ def _route_op(name: str, call_twin: Function) -> Any:
         found = _torch.resolve_overload(qualified, *args, **kwargs)
         return bool(found == (overload or "default"))
 
-    _torch.reroute(op, lambda original: router(original, lambda *a, **k: True))
-    _torch.reroute(packet, lambda original: router(original, resolves_here))
+    _torch.reroute(
+        op, qualified, lambda original: router(original, lambda *a, **k: True)
+    )
+    _torch.reroute(packet, qualified, lambda original: router(original, resolves_here))
     return op
 
 
@@ -227,6 +228,9 @@ def _route_function(name: str, call_twin: Function) -> Any:
 
     functools.update_wrapper(route, original)
     vars(route)["__prepare_scriptable__"] = lambda: original  # shares `route`'s cell
+    if is_class and "apply" not in vars(target):
+        _torch.on_removal(delattr, target, "apply")
+    _torch.on_removal(replace_references, [(route, original)])
     replace_references([(original, route)])
     if is_class:
         target.apply = staticmethod(route)

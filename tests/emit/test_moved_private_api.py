@@ -40,3 +40,35 @@ def test_each_missing_name_is_one_message(write, python, tmp_path):
     for name, message in zip(names, messages, strict=True):
         assert message.startswith("this package uses private APIs of torch")
         assert name.rpartition(".")[2] in message
+
+
+def test_a_change_that_shows_only_in_use_is_one_message(write, python, tmp_path):
+    spec = """
+        version: 1
+        ops:
+          - func: a::f(Tensor x) -> Tensor
+            define: true
+            returns: x.new_empty(2 if x.shape[0] > 4 else 3)
+    """
+    script = """
+        import pytest, sys, torch
+        from torch._library.fake_impl import FakeImplHolder
+        from torch._subclasses import FakeTensorMode
+        from torch.fx.experimental import sym_node, symbolic_shapes
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(FakeImplHolder, "register", lambda self, renamed: None)
+            with pytest.raises(ImportError, match="^this package uses private APIs.*allow_over"):
+                import fakes
+        for name in [name for name in sys.modules if name.startswith("fakes.")]:
+            del sys.modules[name]
+        import fakes
+
+        mode = FakeTensorMode(shape_env=symbolic_shapes.ShapeEnv())
+        x = mode.from_tensor(torch.ones(5), static_shapes=False)
+        del sym_node.SymNode.sym_ite
+        with mode, pytest.raises(ImportError, match="^this package uses private APIs.*sym_ite"):
+            torch.ops.a.f(x)
+    """
+    generate(tmp_path, write("ops.yaml", spec), format=False)
+    python(write("moved.py", script), path=["python"])

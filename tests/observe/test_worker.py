@@ -1,4 +1,4 @@
-"""The worker: what a bad kernel costs, and the new interpreter that an accelerator needs."""
+"""What a bad kernel costs, and what changes once an accelerator keeps a process from forking."""
 
 import pytest
 import yaml
@@ -25,14 +25,41 @@ KERNELS = """
     def grow(x: torch.Tensor) -> torch.Tensor:
         return x.new_zeros(x.shape[0] + 1)
 """
-NO_FORK = "from codegen.observe import isolation\nisolation.can_fork = lambda: False\n"
+NO_FORK = """
+from codegen.observe import accelerators, worker
+accelerators.is_in_use = lambda: True
+worker.Worker._forks = lambda self: False
+"""
+#: A twin of each kind, one of which a second round of tracing changes, and a wrong fake.
+MODEL = """
+    import torch
+
+    library = torch.library.Library("lib", "FRAGMENT")
+    library.define("spread(Tensor x, int n) -> Tensor")
+    library.impl("spread", lambda x, n: x.new_ones(n) * float(x.sum()), "CompositeImplicitAutograd")
+    library.define("grow(Tensor x) -> Tensor")
+    library.impl("grow", lambda x: x.new_ones(x.shape[0] + 1), "CPU")
+    torch.library.register_fake("lib::grow", torch.empty_like, lib=library)
+
+    def in_numpy(x):
+        return torch.from_numpy(x.numpy() + 1)
+
+    class Opaque(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return torch.from_numpy(x.numpy() * 2)
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            ops = torch.ops.lib
+            return ops.spread(x, x.shape[0]), ops.grow(x), in_numpy(x), Opaque.apply(x)
+"""
 
 
 @pytest.mark.parametrize("forks", [True, False])
 def test_a_bad_kernel_costs_one_probe(write, python, forks):
     write("risky.py", KERNELS)
-    # Each death costs a new interpreter its import of torch.
-    modes = (1, 0, 2, 3, 4, 5, 0) if forks else (1, 3, 5, 0)
+    modes = (1, 0, 2, 3, 4, 5, 0)
     script = f"""
 import torch, risky
 from codegen.observe import worker
@@ -82,10 +109,11 @@ for frozen in ((), (0,)):
 
 def test_record_without_fork_imports_modules_but_never_the_program(write, python, tmp_path):
     write("risky.py", KERNELS)
+    write("no_fork.py", NO_FORK)
     write(
         "main.py",
         """
-        import torch, risky
+        import torch, risky, no_fork
 
         print("ran", file=open("runs.log", "a"), flush=True)
 
@@ -112,3 +140,45 @@ risky.grow.register_fake(lambda x: x.new_empty(x.shape[0] * 2 - 3))
 codegen.verify(risky.grow, (torch.ones(4),), budget=60)
 """
     assert "mismatched-fake-kernel" in python("-c", NO_FORK + script, status=1).stderr
+
+
+def test_scan_without_fork_takes_back_the_rules_that_it_tried(write, python):
+    write("model.py", MODEL)
+    script = """
+import codegen, model, sys, torch
+from codegen.repair import defaults
+
+defaults.BUDGET = 200
+call = model.Model(), (torch.rand(5),)
+shapes = ({0: torch.export.Dim.DYNAMIC},)
+
+def state():
+    return model.in_numpy, torch.ops.lib.spread._op, dict(vars(model.Opaque))
+
+before = state()
+first, second = (codegen.scan(*call, dynamic_shapes=shapes) for _ in range(2))
+assert first.findings == second.findings and state() == before and "_fakegen" not in sys.modules
+print(*sorted({finding.rule.name for finding in first.findings}))
+print(*(len(result) for result in first.apply_suggested_fixes(budget=200).module()(torch.rand(7))))
+"""
+    assert python("-c", NO_FORK + script).stdout.splitlines() == [
+        "catch-all-reads-data mismatched-fake-kernel not-an-op size-passed-as-int",
+        "7 8 7 7",
+    ]
+
+
+def test_a_gradient_that_cannot_be_asked_for_is_kept(write, fakegen, tmp_path):
+    """Autograd needs a new process, which cannot have an op that the program defines."""
+    script = """
+        import torch
+        from codegen.observe import accelerators
+
+        accelerators.is_in_use = lambda: True
+        library = torch.library.Library("main", "FRAGMENT")
+        library.define("scale(Tensor x) -> Tensor")
+        library.impl("scale", lambda x: x * float(x.detach().sum()), "CompositeImplicitAutograd")
+        torch.ops.main.scale(torch.ones(3, 4, requires_grad=True))
+    """
+    fakegen("record", "--budget", 150, "--out", "ops.yaml", write("main.py", script))
+    (entry,) = yaml.safe_load((tmp_path / "ops.yaml").read_text())["ops"]
+    assert entry["wrap"]["differentiable"] == ["x"] and entry["inferred"]["probes"] > 30

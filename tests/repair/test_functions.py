@@ -98,3 +98,8 @@ def test_an_argument_that_no_schema_can_hold_is_named(extension, write, fakegen)
     text = fakegen("scan", write("case.py", case).name, status=1).stdout
     assert text.startswith("case.py:5:13: error[unsupported-argument]: extension.configured")
     assert "the argument `options` is a Options" in text and text.endswith(": 1 error\n")
+
+
+def test_without_probes_a_saved_apply_is_one_finding(fakegen):
+    text = fakegen("scan", "numpy_autograd_function", "--no-probe", status=1).stdout
+    assert "error[not-an-op]" in text and text.endswith(": 1 error\n")

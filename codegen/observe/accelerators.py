@@ -1,0 +1,47 @@
+"""What an accelerator changes for a process: whether it can fork, and when its errors show."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from collections.abc import Iterable
+
+import torch
+
+#: With this, `torch.cuda.is_available()` leaves the driver alone, and the process can still fork.
+GENTLE_CHECK = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+
+
+def is_in_use() -> bool:
+    """Whether this process has started a driver. With a GPU present, any `backward` does that."""
+    if torch.cuda.is_initialized() or torch.xpu.is_initialized():  # type: ignore[no-untyped-call]
+        return True
+    if sys.platform != "linux":
+        return False
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    # This call fails until the driver is started, and does not start it.
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
+
+
+def cuda_devices_in_use() -> range:
+    return range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)  # type: ignore[no-untyped-call]
+
+
+def synchronize(devices: Iterable[str]) -> None:
+    """Raises if a kernel has failed since it was launched. The device then stays unusable."""
+    for device in devices:
+        torch.get_device_module(device).synchronize(device)
+
+
+def seed(devices: Iterable[str], value: int) -> None:
+    torch.default_generator.manual_seed(value)
+    for device in devices:
+        torch.get_device_module(device).manual_seed(value)
+
+
+def generator_states(devices: Iterable[str]) -> list[torch.Tensor]:
+    return [torch.get_rng_state(), *(torch.get_device_module(d).get_rng_state(d) for d in devices)]

@@ -1,0 +1,8 @@
+"""Defaults that the command line shows, without importing torch, and the API uses."""
+
+#: Probes per op.
+BUDGET, VERIFY_BUDGET = 2500, 600
+#: Seconds for an eager run.
+TIMEOUT = 60.0
+#: Loading a case and tracing it may take this many times as long as an eager run.
+SLOW = 10
