@@ -1,9 +1,10 @@
-// Kernels that are bound with pybind and are not ops. Few headers keep the build short.
+// Kernels that are bound with pybind, and one op. Few headers keep the build short.
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
+#include <torch/library.h>
 
 namespace py = pybind11;
 using at::Tensor;
@@ -43,9 +44,19 @@ void times_into(const Tensor& x, Tensor out) {
   std::copy_n(result.data_ptr<float>(), x.numel(), out.data_ptr<float>());
 }
 
+Tensor counted(const Tensor& x, const Tensor& calls) {
+  TORCH_CHECK(calls.numel() == 1 && checked(calls).is_same(calls), "expected one counter");
+  *calls.data_ptr<float>() += 1;
+  return checked(x).mul(2);
+}
+
 struct Options {};
 
 }  // namespace
+
+TORCH_LIBRARY(native, m) {
+  m.def("counted(Tensor x, Tensor calls) -> Tensor", &counted);
+}
 
 PYBIND11_MODULE(extension, m) {
   m.def("times", &times);

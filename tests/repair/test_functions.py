@@ -84,6 +84,25 @@ def test_pybind_and_numpy_functions_become_ops(extension, write, fix, use, tmp_p
     use()
 
 
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_a_cpp_op_that_writes_needs_python_only_with_gradients(extension, write, fix, is_trained):
+    case = f"""
+        import torch, extension
+
+        class Model(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.weight = torch.nn.Parameter(torch.tensor(2.0), requires_grad={is_trained})
+
+            def forward(self, x, calls):
+                return torch.ops.native.counted(x * self.weight, calls)
+
+        model, example_args = Model(), (torch.randn(9), torch.zeros(1))
+    """
+    write("case.py", case)
+    assert ("need Python at run time: native::counted" in fix(budget=150)) == is_trained
+
+
 def test_an_argument_that_no_schema_can_hold_is_named(extension, write, fakegen):
     case = """
         import torch, extension
