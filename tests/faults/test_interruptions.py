@@ -111,7 +111,7 @@ KILLER = """
 
     def run(after):
         def watch(frame, event, function):
-            if event == "c_return" and frame.f_globals["__name__"] == "codegen.files.disk":
+            if event == "c_return" and frame.f_globals.get("__name__") == "codegen.files.disk":
                 if function.__name__ == after:
                     os.kill(os.getpid(), signal.SIGKILL)
 
