@@ -17,6 +17,8 @@ from codegen.gallery.reference import builtins_page
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FILE_NAME = re.compile(r"(?:#|//|\{#) ([\w./-]+\.\w+)(?: #\})?$")
+# Optimising is a large part of a build's time, and no page depends on it.
+QUICK_BUILDS = {"CFLAGS": "-O0 -g0", "CXXFLAGS": "-O0 -g0", "SKBUILD_CMAKE_BUILD_TYPE": "None"}
 
 
 def blocks(page):
@@ -38,7 +40,7 @@ def test_a_page_runs(page, tmp_path):
             done = subprocess.run(
                 ["bash", "-ec", text],
                 cwd=tmp_path,
-                env={**os.environ, "PATH": path},
+                env={**os.environ, **QUICK_BUILDS, "PATH": path},
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 text=True,
