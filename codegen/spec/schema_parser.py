@@ -153,7 +153,8 @@ class _Parser:
                 length, self.at = int(token), self.at + 1
             self.expect("]")
             type = SchemaType("list", (type,))
-            aliases = (*(replace(alias, of_items=True) for alias in aliases), *self.alias())
+            # Of a list of lists, torch prints only the annotations of the two outer levels.
+            aliases = (*(replace(alias, of_items=True) for alias in aliases[-1:]), *self.alias())
         return type, aliases, length
 
     def check_depth(self, depth: int) -> None:

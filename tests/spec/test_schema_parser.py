@@ -47,6 +47,7 @@ def test_every_registered_schema_prints_as_torch_prints_it(python):
     [
         "Tensor! x, Tensor![] y, Tensor!? z, int!? n",
         "Tensor(a0!)  _0 ,Tensor (b) [ ] lambda, Tensor(c!)?[] from",
+        "Tensor(a)[](b)[] x, Tensor(c)[](d)[](e) y",
         "int x, int x",
         "int[2] a=1, int[] b=[1,2], int[] c=[1,1], SymInt[2] d=1, int[2]? e=1, bool[2] f=True",
         "float a=1e3, float b=-0.0, float c=1e10, float d=0.1, float e=1e18, float? f=1",
