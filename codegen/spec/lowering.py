@@ -154,7 +154,8 @@ class _Lowering:
         value = self.checked(block, self.clauses.let[name], None)
         self.placing.pop()
         if value and value.type.base == "nothing":
-            value = convert(value, types.list_of(types.INT))
+            value = convert(value, types.settled(value.type))
+            assert value is not None
         elif value and value.type == types.NONE:
             value = convert(value, types.optional(Type("Tensor")))
         if value is None:

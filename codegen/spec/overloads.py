@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from codegen.spec import types
@@ -69,6 +70,9 @@ def convert(value: Expression, wanted: Type) -> Expression | None:
             return _fill(value.items, wanted.like(value.type))
         element = convert(Name(value.type.inner, "each"), wanted.inner)
         return element and Comprehension(wanted.like(value.type), element, ("each",), (value,))
+    if have.base == "nothing" and wanted == types.settled(have):
+        # Both back ends already hold it so.
+        return replace(value, type=wanted)
     if isinstance(value, Literal):
         if have == STR and wanted == DEVICE:
             return Literal(DEVICE, value.value) if is_device(str(value.value)) else None

@@ -73,6 +73,13 @@ def optional(item: Type) -> Type:
     return Type("optional", item.plain, item.symbolic, item.aliases)
 
 
+def settled(type: Type) -> Type:
+    """The type of a value that nothing more is known about: an empty list holds ints."""
+    if type.item is None:
+        return INT if type == NOTHING else type
+    return type._replace(item=settled(type.item))
+
+
 @lru_cache(maxsize=4096)
 def from_schema(type: SchemaType) -> Type:
     """A type that rules cannot look into, such as a Generator, is `opaque`."""

@@ -153,6 +153,11 @@ CASES = [
      returns: [x.new_zeros(x.shape), torch.zeros_like(x), x.new_ones(2), x.clone()]
      """, ([X.t()], [E(4, 6), X.t(), E(2), X.t()])),
     ("""
+     func: empty_lists(Tensor x, int[] dims) -> Tensor
+     let: {rows: "[[], []]", maybe: "[] if dims else None"}
+     returns: x.new_empty((len(rows), len(rows[0]), all(() for d in dims), maybe is None))
+     """, ([X, []], E(2, 0, 1, 1)), ([X, [1]], E(2, 0, 0, 0))),
+    ("""
      func: stub(Tensor x, int[] sizes) -> (Tensor, Tensor[])
      """, ([X, [1]], REFUSED)),
 ]

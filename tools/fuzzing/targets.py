@@ -17,6 +17,7 @@ from codegen.spec.derived import DERIVED
 from codegen.spec.problem import Problem
 from codegen.spec.reader import read_specs
 from codegen.spec.schema_parser import parse_schema
+from codegen.spec.tree import Return, walk
 from fuzzing.mutation import edit_lines, edit_tokens, graft
 
 _SCHEMA = (
@@ -42,6 +43,7 @@ _EXPRESSIONS = (
     "any(d != 1 for ds in [dims, x.shape] for d in ds) == (x.device == device)",
     "int(math.floor(s * p / 3)) << min(k, len(xs), abs(n)) if flag else sum(range(n))",
     "x.transpose(0, n).contiguous().to(torch.promote_types(x.dtype, torch.half))",
+    "[[], [None, []][n] or ()] if any([] for d in dims) else None",
     *(text for builtin in DERIVED for text in (builtin.returns, *builtin.let.values())),
 )
 _SPEC = """\
@@ -84,6 +86,10 @@ def check_spec(content: bytes) -> bool:
     for place in (finding.location for finding in findings):
         assert place and 1 <= place.column <= len(lines[place.line - 1]) + 1, place
     assert render_text(findings).replace("\n", "").isprintable()
+    for op in () if findings else spec.ops:
+        # A clause that fails without a finding leaves a result out.
+        returns = [node for node in walk(*op.body) if isinstance(node, Return)]
+        assert all(len(node.values) == len(op.schema.returns) for node in returns)
     for plan in () if findings else make_plans(spec, Policy()):
         code = python.kernel(plan).code
         compile(code.encode(), "kernel", "exec")
@@ -111,7 +117,7 @@ def check_schema(text: str) -> bool:
 def check_expression(text: str) -> bool:
     uses = ({"requires": [text]}, {"let": {"v": text}, "returns": "v"})
     # A `let` is emitted only where it is used, and this use takes a value of any type.
-    anything = {"let": {"v": text}, "requires": "len([v]) > 0"}
+    anything = {"let": {"v": text}, "returns": "x.new_empty(len([v]))"}
     return any(_check_entry(func=_SCHEMA, **keys) for keys in (*uses, anything))
 
 
