@@ -2,8 +2,11 @@
 
 import argparse
 import functools
+import os
 from pathlib import Path
 
+from codegen.files.disk import check_writable
+from codegen.files.errors import FakegenError
 from codegen.observe.support import SupportLevel
 from codegen.repair import defaults
 
@@ -68,6 +71,19 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def check_report_file(options: argparse.Namespace) -> None:
+    """`fix` and `record` take the spec as `--out`, so that slip is an easy one."""
+    out: Path | None = options.out
+    if out is None:
+        return
+    inputs = [*options.spec, *options.rules, getattr(options, "case", "")]
+    is_input = out.is_file() and any(os.path.isfile(path) and out.samefile(path) for path in inputs)
+    is_source = out.is_file() and out.suffix in (".py", ".yaml", ".yml") and not options.format
+    if is_input or is_source:
+        raise FakegenError(f"--out names the report, which would replace {out}; give another file")
+    check_writable(out)
+
+
 def add_budget(parser: argparse.ArgumentParser, default: int = defaults.BUDGET) -> None:
     def count(text: str) -> int:
         if int(text) < 0:
@@ -86,7 +102,7 @@ def add_budget(parser: argparse.ArgumentParser, default: int = defaults.BUDGET) 
 def add_timeout(parser: argparse.ArgumentParser) -> None:
     def seconds(text: str) -> float:
         if not 0 < float(text) < 1e5:
-            raise ValueError
+            raise argparse.ArgumentTypeError("give more than 0 and less than 100000 seconds")
         return float(text)
 
     parser.add_argument(

@@ -10,6 +10,7 @@ from codegen.cli.commands import (
     add_report_options,
     add_rules_option,
     add_spec_options,
+    check_report_file,
     parser_for,
 )
 from codegen.cli.terminal import emit_report, say
@@ -32,6 +33,7 @@ def run(arguments: list[str]) -> int:
         local = Path("yaml", "ops.yaml")
         options.spec = [local if local.exists() else resource("yaml") / "ops.yaml"]
         say(f"fakegen: using {local if local.exists() else 'the packaged demo spec'}")
+    check_report_file(options)
     # The model has no cycles, and collecting it again and again takes a third of a large run.
     gc.set_threshold(200_000)
     reports = options.format or options.out

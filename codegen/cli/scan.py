@@ -5,6 +5,7 @@ from codegen.cli.commands import (
     add_report_options,
     add_rules_option,
     add_timeout,
+    check_report_file,
     parser_for,
 )
 from codegen.cli.terminal import emit_report, status_line
@@ -23,6 +24,7 @@ def run(arguments: list[str]) -> int:
     add_rules_option(parser)
     add_timeout(parser)
     options = parser.parse_args(arguments)
+    check_report_file(options)
 
     from codegen.diagnostics.errors import SpecError
     from codegen.repair.scan import scan

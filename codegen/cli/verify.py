@@ -7,6 +7,7 @@ from codegen.cli.commands import (
     add_rules_option,
     add_spec_options,
     add_timeout,
+    check_report_file,
     parser_for,
 )
 from codegen.cli.terminal import emit_report, print_table, status_line
@@ -22,6 +23,7 @@ def run(arguments: list[str]) -> int:
     add_rules_option(parser)
     add_timeout(parser)
     options = parser.parse_args(arguments)
+    check_report_file(options)
 
     from codegen.diagnostics.policy import load_policy
     from codegen.repair.reporting import tidy

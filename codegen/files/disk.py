@@ -50,6 +50,15 @@ def write_users_file(path: Path, content: bytes) -> None:
         write_atomically(path.resolve() if path.is_symlink() else path, content, durable=True)
 
 
+def check_writable(path: Path, is_folder: bool = False) -> None:
+    """Before long work, finds a file in a folder's place, or the reverse."""
+    if not is_folder and os.path.isdir(path):
+        raise GenerationError(f"cannot write {path}: it is a folder")
+    for folder in (path, *path.parents) if is_folder else path.parents:
+        if os.path.exists(folder) and not os.path.isdir(folder):
+            raise GenerationError(f"cannot write {path}: {folder} is not a folder")
+
+
 def partials(folder: Path) -> list[Path]:
     """The files in `folder` that are being written, or were when a run was killed."""
     try:

@@ -16,6 +16,7 @@ from codegen.diagnostics.model import Finding
 from codegen.diagnostics.policy import load_policy
 from codegen.diagnostics.text import render_text
 from codegen.emit.generate import check_package_name, generate
+from codegen.files.disk import check_writable
 from codegen.files.errors import FakegenError
 from codegen.files.paths import PathLike, Paths, as_paths
 from codegen.observe import isolation
@@ -76,6 +77,8 @@ def repair(load: Callable[[], Subject], job: Job, progress: Progress, here: bool
     check_package_name(job.name)
     policy = load_policy(job.rules)
     source, spec = open_spec(job.out)
+    check_writable(job.out)
+    check_writable(job.install_dir, is_folder=True)
 
     def load_alone() -> Subject:
         if not here:
@@ -98,7 +101,7 @@ def repair(load: Callable[[], Subject], job: Job, progress: Progress, here: bool
     remaining += [change.finding for change in changes if change.finding]
     found = policy.apply(reporting.tidy(result.findings))
     outcome = Repair(found, [], changes, result.python_ops, spec_changed, len(generated.changed))
-    if all(finding.rule.name == "baked-address" for finding in remaining):
+    if all(finding.rule.name in ("baked-address", "op-not-probed") for finding in remaining):
         progress("proving the repair")
         remaining += _proof(load_alone, job, outcome, here)
     outcome.remaining = [

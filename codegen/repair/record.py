@@ -15,6 +15,7 @@ from typing import Any
 
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
+from codegen.files.disk import check_writable
 from codegen.files.errors import FakegenError
 from codegen.files.paths import PathLike
 from codegen.infer.judge import Judge, Verdict
@@ -81,6 +82,7 @@ def record(
     if script is not None and not os.path.exists(script):
         raise FakegenError(f"there is no file {script}")
     _, spec = open_spec(Path(out))
+    check_writable(Path(out))
     private.preload()
     program = programs.Program(None if script is None else os.fspath(script), module, tuple(args))
     child = isolation.start(functools.partial(_watch, program, Path(out), budget))
