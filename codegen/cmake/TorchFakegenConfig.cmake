@@ -15,6 +15,13 @@ cmake_policy(VERSION 3.20...3.31)
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
 set(TorchFakegen_PYTHON "${Python_EXECUTABLE}" CACHE INTERNAL "")
 
+function(_fakegen_link target scope name folder)
+  find_library(_fakegen_library ${name} PATHS "${folder}" NO_DEFAULT_PATH REQUIRED)
+  target_link_libraries(${target} ${scope} "${_fakegen_library}")
+  # NO_CACHE needs CMake 3.21.
+  unset(_fakegen_library CACHE)
+endfunction()
+
 # find_package(Torch) wants the CUDA toolkit with a CUDA wheel, and a fake needs none of it.
 if(NOT TARGET TorchFakegen::torch)
   if(NOT TorchFakegen_TORCH_DIR)
@@ -29,10 +36,7 @@ if(NOT TARGET TorchFakegen::torch)
     target_include_directories(TorchFakegen::torch INTERFACE
       "${TorchFakegen_TORCH_DIR}/include" "${TorchFakegen_TORCH_DIR}/include/torch/csrc/api/include")
     foreach(name c10 torch_cpu)
-      unset(_fakegen_library)
-      find_library(_fakegen_library ${name}
-        PATHS "${TorchFakegen_TORCH_DIR}/lib" NO_DEFAULT_PATH NO_CACHE REQUIRED)
-      target_link_libraries(TorchFakegen::torch INTERFACE "${_fakegen_library}")
+      _fakegen_link(TorchFakegen::torch INTERFACE ${name} "${TorchFakegen_TORCH_DIR}/lib")
     endforeach()
   endif()
 endif()
@@ -165,8 +169,7 @@ function(fakegen_add_library target)
     get_target_property(torch_libraries TorchFakegen::torch INTERFACE_LINK_LIBRARIES)
     list(GET torch_libraries 0 c10)
     get_filename_component(torch_folder "${c10}" DIRECTORY)
-    find_library(_fakegen_libtorch torch PATHS "${torch_folder}" NO_DEFAULT_PATH NO_CACHE REQUIRED)
-    target_link_libraries(${target} PUBLIC "${_fakegen_libtorch}")
+    _fakegen_link(${target} PUBLIC torch "${torch_folder}")
   endif()
   # Two libraries made from different specs have kernels of the same name.
   set_target_properties(${target} PROPERTIES
