@@ -298,6 +298,19 @@ rules:
     example: |
       - {name: missing-fake-kernel, op: "lib::old_*", xfail: not ported yet}
 
+  - id: FG404
+    name: op-not-probed
+    level: warning
+    summary: A fake was held only to the calls that were seen.
+    message: "{op} was not probed, so its fake may be wrong for other inputs: {detail}"
+    next_step: "Remove the cause, or give the op `probe: false` in a spec."
+    help: >-
+      Probes count only if the worker process repeats the program's own calls. It cannot if the
+      kernel depends on state outside its arguments. On a GPU the worker is a new process, so the op
+      must also be defined by importing a module.
+    example: |
+      ops.BLOCK = 128    # set by the program, and read by the kernel
+
   # Raised by generated code
   - id: FG501
     name: unmet-precondition

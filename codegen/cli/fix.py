@@ -55,7 +55,7 @@ def run(arguments: list[str]) -> int:
         lines.append("No op needed a repair.")
     print(printable("\n".join(lines)))
     print_findings(result.remaining)
-    if result.graph and not result.remaining:
+    if result.graph and all(f.rule.name == "op-not-probed" for f in result.remaining):
         print("torch.export.export succeeds, and the program agrees with the eager model.")
     if result.python_ops:
         print(printable(f"These still need Python at run time: {', '.join(result.python_ops)}"))

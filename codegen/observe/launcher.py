@@ -20,6 +20,9 @@ from codegen.files.resources import PACKAGE
 from codegen.observe import accelerators, private, processes
 from codegen.observe.processes import Child, Died, Main
 
+#: Where torch was imported from. A case's folder is added later, and may hide a standard module.
+_PATH = [*map(os.path.abspath, sys.path), str(PACKAGE.parent)]
+
 
 class _Request(NamedTuple):
     """`main` stays pickled until the child has the paths to import it from."""
@@ -33,8 +36,7 @@ class _Request(NamedTuple):
 class _Launcher:
     def __init__(self) -> None:
         self.connection, theirs = Pipe()
-        paths = [str(PACKAGE.parent), *map(str, sys.path)]
-        code = f"import sys; sys.path[:0] = {paths!r}; import {__name__} as m; m.serve()"
+        code = f"import sys; sys.path[:] = {_PATH!r}; import {__name__} as m; m.serve()"
         self.process = subprocess.Popen(
             [sys.executable, "-c", code, str(theirs.fileno()), str(os.getpid())],
             pass_fds=[theirs.fileno()],
@@ -97,6 +99,6 @@ def serve() -> None:
 def _run(request: _Request, connection: Connection) -> None:
     os.chdir(request.folder)
     os.environ.clear()
-    os.environ.update(request.environment | accelerators.GENTLE_CHECK)
+    os.environ.update(accelerators.GENTLE_CHECK | request.environment)
     sys.path[:] = request.path
     pickle.loads(request.main)(connection)

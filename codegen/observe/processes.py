@@ -133,7 +133,7 @@ def _run_child(main: Main, connection: Connection, parent: int) -> NoReturn:
             sys.modules["faulthandler"].disable()
         # OpenMP's threads do not survive a fork, and waiting for them never ends.
         torch.set_num_threads(1)
-        os.environ.update(accelerators.GENTLE_CHECK)
+        os.environ.update(accelerators.GENTLE_CHECK | os.environ)
         main(connection)
     finally:
         flush()

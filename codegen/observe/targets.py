@@ -27,6 +27,7 @@ class Call:
     stack: Stack
     #: The positions of the arguments that needed a gradient.
     needs_grad: tuple[int, ...] = ()
+    in_autocast: bool = False
 
 
 @dataclass

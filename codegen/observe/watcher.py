@@ -207,7 +207,13 @@ def _call(
 ) -> Call:
     outcome = values.outcome_of(after, values.results_of(schema, returned), copies_aliases=False)
     outcome = outcome._replace(written=values.changed(before, after))
-    return Call(tuple(before), values.describe(before), outcome, stack, _needs_grad(after))
+    devices = filter(
+        torch.amp.is_autocast_available, {t.device.type for t in values.tensors_in(after)}
+    )
+    in_autocast = any(map(torch.is_autocast_enabled, devices))
+    return Call(
+        tuple(before), values.describe(before), outcome, stack, _needs_grad(after), in_autocast
+    )
 
 
 def _requiring_grad(given: Sequence[Any]) -> tuple[int, ...]:

@@ -61,7 +61,8 @@ class Worker:
         self._child: Child | None = None
         self._seconds = FIRST_SECONDS
         self._allowed = ACCELERATOR_SECONDS if target.devices else PROBE_SECONDS
-        self._cannot_start: Died | None = None
+        #: Why a new process cannot have the op, once that has been tried.
+        self.cannot_start: Died | None = None
 
     def __enter__(self) -> Worker:
         return self
@@ -122,23 +123,29 @@ class Worker:
             self.restart()
         return answers
 
+    @property
+    def is_new_process(self) -> bool:
+        """Then it lacks whatever the program has set since the op's module was imported."""
+        return not self._forks()
+
     def _forks(self) -> bool:
         return not self._needs_driver or isolation.can_fork()
 
     def _asks_fakes_here(self) -> bool:
         name, is_op = self._target.function or self._target.name, not self._target.function
-        return not self._forks() and (private.has_twin(name) or (is_op and private.has_fake(name)))
+        has_fake = private.has_twin(name) or (is_op and private.has_fake(name))
+        return self.is_new_process and (has_fake or self.cannot_start is not None)
 
     def _start(self) -> Child:
         job = (self._target, self.copies_aliases, self._frozen)
         if self._forks():
             return Child.fork(functools.partial(_serve, *job))
-        if self._cannot_start is None:
+        if self.cannot_start is None:
             try:
                 return _launch(job)
             except Died as death:
-                self._cannot_start = death
-        raise self._cannot_start
+                self.cannot_start = death
+        raise self.cannot_start
 
 
 def _outcome(answer: Outcome | Died) -> Outcome:
@@ -156,19 +163,22 @@ def _launch(job: tuple[Target, bool, Collection[int]]) -> Child:
         )
     try:
         # `Connection.send` would share the tensors' memory, where a kernel could damage it.
-        pickled = pickle.dumps(job)
+        pickled = pickle.dumps((*job, torch.get_default_dtype()))
     except (TypeError, RuntimeError, pickle.PicklingError):
         raise Died("takes an argument that cannot be sent to another process") from None
     libraries = sorted(torch.ops.loaded_libraries)
-    main = functools.partial(_import_and_serve, modules, libraries, packages.hidden(), pickled)
-    child = launcher.launch(main)
-    if problem := child.receive(timeout=10 * FIRST_SECONDS):
+    # Mostly a module loads its libraries, in an order that matters. But a program may have done so.
+    for first in ((), libraries) if libraries else ((),):
+        setup = (first, modules, libraries, packages.hidden(), pickled)
+        child = launcher.launch(functools.partial(_import_and_serve, *setup))
+        if not (problem := child.receive(timeout=10 * FIRST_SECONDS)):
+            return child
         child.stop()
-        raise Died(problem)
-    return child
+    raise Died(problem)
 
 
 def _import_and_serve(
+    first_libraries: Sequence[str],
     modules: Mapping[str, str],
     libraries: Sequence[str],
     hidden: Sequence[str],
@@ -180,12 +190,15 @@ def _import_and_serve(
     try:
         for name in hidden:
             packages.hide_package(name)
+        for library in first_libraries:
+            torch.ops.load_library(library)  # type: ignore[no-untyped-call]
         for name, folder in modules.items():
             sys.path += [folder] * (folder not in sys.path)
             importlib.import_module(name)
         for library in libraries:
             torch.ops.load_library(library)  # type: ignore[no-untyped-call]
-        target, copies_aliases, frozen = pickle.loads(pickled)
+        target, copies_aliases, frozen, dtype = pickle.loads(pickled)
+        torch.set_default_dtype(dtype)
         if target.resolve() is None:
             return connection.send("is not defined by importing its module in a new process")
     except Exception as error:

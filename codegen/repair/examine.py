@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from codegen.infer.explorer import Explorer
 from codegen.infer.inference import infer
-from codegen.observe import private, probes
+from codegen.observe import private
 from codegen.observe.fakes import Difference
 from codegen.observe.probes import Fill, Outcome, Probe
 from codegen.observe.targets import Target
@@ -15,6 +15,7 @@ from codegen.observe.worker import Worker
 from codegen.repair.effects import check_effects, check_gradients
 from codegen.repair.examination import Calls, Examination, Fault
 from codegen.repair.fake_check import check_fake
+from codegen.repair.replay import replay
 from codegen.repair.twin_schema import corrected
 from codegen.spec.entry import Entry
 from codegen.spec.model import Op, Wrap
@@ -50,8 +51,9 @@ def examine(
             a is True for a in worker.ask("reads_data", [p for p, _ in target.observed])
         ):
             return result
+        wants_probes = bool(options.budget) and not result.unprobed
         observed, effects = _replayed(worker, result, options)
-        may_probe = bool(options.budget) and not result.unprobed
+        may_probe = wants_probes and not result.unprobed
         for position in target.addresses:
             result.add("baked-address", f"`{names[position]}`")
         if target.function and not target.has_twin:
@@ -74,6 +76,9 @@ def examine(
             check_effects(result, written, observed)
         differentiable = check_gradients(target, result, observed)
         if not result.flagged:
+            # A sound catch-all op has no fake that probes could find wrong.
+            if wants_probes and not may_probe and (target.has_fake or target.has_twin):
+                result.add("op-not-probed", result.unprobed)
             return result
         wrap = known.wrap if known and target.has_twin else None
         if result.needs_twin:
@@ -121,32 +126,14 @@ def _replayed(worker: Worker, result: Examination, options: Options) -> tuple[Ca
     effects = [outcome for _, outcome in observed]
     if result.unprobed:
         return observed, effects
-    replays = [(probe, worker.inspect(probe)) for probe, _ in observed]
-    worker.limit_time()
-    repeated = [
-        (p, again)
-        for (p, again), first in zip(replays, effects)
-        if again.ok and (again.random or _sizes(again) == _sizes(first))
-    ]
+    repeated, result.unprobed = replay(worker, result.target)
     if not repeated:
-        result.unprobed = (
-            f"a replay of its call went differently ({replays[0][1].message or 'other results'})"
-        )
         return observed, effects
     effects += [outcome for _, outcome in repeated]
     # A write to a buffer that already holds the answer shows only with other values in it.
     for fill in (Fill.RANDOM, Fill.NEGATIVE) if options.budget else ():
         effects.append(worker.inspect(repeated[0][0]._replace(fill=fill)))
     return repeated, effects
-
-
-def _sizes(outcome: Outcome) -> list[object]:
-    """Autocast may have changed the dtypes, and a float result may differ in its last bits."""
-    return [
-        getattr(v, "shape", v)
-        for _, _, v in probes.leaves(outcome.results)
-        if not isinstance(v, float)
-    ]
 
 
 def _infer(worker: Worker, result: Examination, budget: int, frozen: Sequence[int]) -> None:

@@ -17,7 +17,7 @@ from codegen.observe.cases import Subject
 from codegen.observe.fakes import Difference
 from codegen.observe.packages import trying_package
 from codegen.observe.processes import Died
-from codegen.observe.targets import Target
+from codegen.observe.targets import Stack, Target
 from codegen.observe.tracing import Traced, trace
 from codegen.repair import defaults, reporting
 from codegen.repair.examination import Examination
@@ -44,6 +44,17 @@ class Settings:
     source: Source = Source("ops.yaml", "")
     repairs: bool = False
     assume: bool = False
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What the process is about to do, for a parent that times it and may see it die."""
+
+    name: str
+    op: str = ""
+    stack: Stack = ()
+    #: The process cannot fork, and so cannot time this itself.
+    is_alone: bool = False
 
 
 @dataclass
@@ -91,7 +102,7 @@ class Loop:
         self.excused: list[Finding] = []
         self.traced: dict[str, list[Traced]] = {}
 
-    def run(self, traces: bool) -> Iterator[str | Survey]:
+    def run(self, traces: bool) -> Iterator[str | Stage | Survey]:
         for examination in examine_all(
             self.targets, self.settings.options, self.settings.spec, self.opaque
         ):
@@ -106,7 +117,9 @@ class Loop:
         yield self.result([])
         for _ in range(_ROUNDS * traces):
             yield "tracing"
+            yield Stage("tracing", is_alone=not isolation.can_fork())
             found = self.trace()
+            yield Stage("examining")
             learned = [each for each in found if self.learn(each)]
             yield self.result(self.settled([each.finding for each in found if each not in learned]))
             if not learned:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Union
 
 from codegen.diagnostics.catalog import rule
@@ -14,40 +14,28 @@ from codegen.observe import isolation, private, stacks
 from codegen.observe.cases import Subject
 from codegen.observe.eager import run_eagerly
 from codegen.observe.processes import Died
-from codegen.observe.targets import Stack, Target
+from codegen.observe.targets import Target
 from codegen.observe.watcher import Watcher
 from codegen.repair import defaults, reporting
-from codegen.repair.loop import Loop, Progress, Settings, Survey
+from codegen.repair.loop import Loop, Progress, Settings, Stage, Survey
 
-
-@dataclass(frozen=True)
-class _Stage:
-    name: str
-    op: str = ""
-    stack: Stack = ()
-    #: The host cannot fork, and so cannot time the eager run.
-    is_alone: bool = False
-
-
-_Event = Union[str, _Stage, Target, Survey]
+_Event = Union[str, Stage, Target, Survey]
 
 
 def survey(load: Callable[[], Subject], settings: Settings, progress: Progress) -> Survey:
     """`load` runs in a child process. Raises FakegenError if it fails."""
     private.preload()
-    result, stage, is_alone = Survey(), _Stage("loading"), False
+    result, stage, is_alone = Survey(), Stage("loading"), False
 
     def timeout() -> float | None:
-        if stage.name == "eager" and is_alone:
-            return settings.timeout
-        return settings.timeout * defaults.SLOW if stage.name == "loading" else None
+        return _limit(stage, settings) if is_alone or stage.name == "loading" else None
 
     try:
         for event in isolation.isolated(lambda: _host(load, settings), timeout):
             if isinstance(event, str):
                 progress(event)
-            stage = event if isinstance(event, _Stage) else stage
-            is_alone |= stage.is_alone
+            stage = event if isinstance(event, Stage) else stage
+            is_alone |= stage.is_alone and stage.name == "eager"
             result = event if isinstance(event, Survey) else result
     except Died as death:
         if stage.name == "loading":
@@ -56,8 +44,17 @@ def survey(load: Callable[[], Subject], settings: Settings, progress: Progress) 
     return result
 
 
-def _death(death: Died, stage: _Stage, subject: Subject | None) -> Finding:
+def _limit(stage: Stage, settings: Settings) -> float | None:
+    if stage.name == "loading" or (stage.name == "tracing" and stage.is_alone):
+        return settings.timeout * defaults.SLOW
+    return settings.timeout if stage.name == "eager" else None
+
+
+def _death(death: Died, stage: Stage, subject: Subject | None) -> Finding:
     where = stacks.blamed(stage.stack) or (subject.location if subject else None)
+    if stage.name != "eager":
+        doing = "tracing" if stage.name == "tracing" else "the process that ran the fakes"
+        return rule("export-failed").finding(where, detail=f"{doing} {death}")
     detail = f"{death}{f' inside {stage.op}' * bool(stage.op)}"
     return replace(
         rule("model-failed").finding(where, op=stage.op, detail=detail), stack=stage.stack
@@ -69,20 +66,22 @@ def _host(load: Callable[[], Subject], settings: Settings) -> Iterator[_Event]:
     if isolation.is_child():
         os.dup2(2, 1)  # what the model prints is not a result
     subject = load()
-    yield (stage := _Stage("eager", is_alone=not isolation.can_fork()))
-    seen: dict[str, Target] = {}
-
-    def timeout() -> float | None:
-        return settings.timeout if stage.name == "eager" else None
-
+    yield (stage := Stage("eager", is_alone=not isolation.can_fork()))
+    seen, result = dict[str, Target](), None
     try:
-        for event in isolation.isolated(lambda: _watch(subject, settings), timeout):
-            stage = event if isinstance(event, _Stage) else stage
+        for event in isolation.isolated(
+            lambda: _watch(subject, settings), lambda: _limit(stage, settings)
+        ):
+            stage = event if isinstance(event, Stage) else stage
+            result = event if isinstance(event, Survey) else result
             if isinstance(event, Target):
                 seen[event.name] = event
             else:
                 yield event
     except Died as death:
+        if result and stage.name == "tracing":
+            yield replace(result, findings=[*result.findings, _death(death, stage, subject)])
+            return
         known = {n: t for n, t in seen.items() if t.function or private.find_op(n) is not None}
         yield from Loop(subject, settings, known, [_death(death, stage, subject)]).run(traces=False)
 
@@ -90,10 +89,10 @@ def _host(load: Callable[[], Subject], settings: Settings) -> Iterator[_Event]:
 def _watch(subject: Subject, settings: Settings) -> Iterator[_Event]:
     watcher = Watcher(
         on_call=lambda target: isolation.tell_parent(target.portable()),
-        on_enter=lambda op, stack: isolation.tell_parent(_Stage("eager", op, stack), is_news=False),
+        on_enter=lambda op, stack: isolation.tell_parent(Stage("eager", op, stack), is_news=False),
     )
     error = run_eagerly(subject, watcher)
-    yield _Stage("examining")
+    yield Stage("examining")
     findings = reporting.refused(watcher.refusals)
     if error is not None:
         stack = stacks.of_error(error)

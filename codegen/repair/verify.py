@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -31,6 +32,7 @@ from codegen.repair import defaults, reporting
 from codegen.repair.examination import Fault
 from codegen.repair.examine import frozen_positions, why_unprobed
 from codegen.repair.fake_check import differences
+from codegen.repair.replay import replay
 from codegen.repair.subjects import loader
 from codegen.spec.model import Op
 from codegen.spec.reader import load_spec
@@ -53,7 +55,7 @@ class Verdict:
 
     @property
     def summary(self) -> str:
-        return self.finding.rule.name if self.finding else self.note or "ok"
+        return self.note or (self.finding.rule.name if self.finding else "ok")
 
 
 @dataclass(frozen=True)
@@ -76,13 +78,16 @@ def verify(
     """Raise AssertionError, with a program that shows it, if a fake differs from its kernel.
 
     `model` is an op, a module or any function that calls ops, or a case. With `spec` or
-    `library` their rules are checked; without, the fakes that are registered.
+    `library` their rules are checked; without, the fakes that are registered. It warns of an op
+    that it could not probe.
     """
     __tracebackhide__ = True
     check = Check(as_paths(spec), [library] if isinstance(library, str) else list(library), budget)
     findings = [v.finding for v in verdicts(loader(model, args, kwargs), check) if v.finding]
-    if findings:
+    if any(finding.fails for finding in findings):
         raise AssertionError(f"\n{render_text(reporting.tidy(findings))}")
+    for finding in findings:
+        warnings.warn(finding.message, stacklevel=2)
 
 
 def verdicts(load: Callable[[], Subject], check: Check) -> Iterator[Verdict]:
@@ -97,7 +102,9 @@ def verdicts(load: Callable[[], Subject], check: Check) -> Iterator[Verdict]:
             is_running = False
             yield from [verdict] if verdict else ()
     except Died as death:
-        raise FakegenError(f"the model {death}; `fakegen scan` says where") from None
+        if is_running:
+            raise FakegenError(f"the model {death}; `fakegen scan` says where") from None
+        raise FakegenError(f"the process that ran the fakes {death}") from None
 
 
 def _work(load: Callable[[], Subject], check: Check) -> Iterator[Verdict | None]:
@@ -154,12 +161,10 @@ def _verdict(target: Target, known: Op | None, budget: int, imports: Sequence[st
     unprobed, frozen = why_unprobed(target, known), frozen_positions(target, known)
     with Worker(target, has_twin, frozen) as worker:
         observed = target.observed
+        wants_probes = bool(budget) and not unprobed
         if not unprobed:
-            replays = [(probe, worker.inspect(probe)) for probe, _ in observed]
-            observed = [call for call in replays if call[1].ok] or observed
-            if not any(outcome.ok for _, outcome in replays):
-                unprobed = f"a replay of its call failed ({replays[0][1].message})"
-            worker.limit_time()
+            repeated, unprobed = replay(worker, target, sizes_may_differ=True)
+            observed = repeated or observed
         explorer = Explorer(target.schema, observed, worker.run, frozen)
         faults = list(differences(worker, observed, symbolic=True))
         is_broken = any(
@@ -175,9 +180,10 @@ def _verdict(target: Target, known: Op | None, budget: int, imports: Sequence[st
         faults += [fault for fault in found if _is_wrong(fault.difference)]
         agreed = len(calls) - len(refused | {fault.probe for fault in faults})
         if not faults:
-            return Verdict(
-                target.name, agreed, len(refused), note=unprobed and f"not probed: {unprobed}"
-            )
+            gaps = reporting.fault_findings(target, Fault(Difference("op-not-probed", unprobed)))
+            gap = next(gaps) if wants_probes and unprobed else None
+            note = unprobed and f"not probed: {unprobed}"
+            return Verdict(target.name, agreed, len(refused), gap, note)
         fault = _smallest(
             worker, explorer, faults, shrinks=bool(budget) and not unprobed and not is_broken
         )

@@ -111,6 +111,13 @@ def test_record_a_training_step_and_verify(case, write, fakegen, entries):
     assert "ok" in fakegen("verify", "case.py", "--spec", "ops.yaml").stdout
 
 
+def test_an_op_under_autocast_is_probed(case, write, fakegen, entries):
+    case("gpu.square(x)")
+    script = "import case, torch\nwith torch.autocast('cuda'): case.model(*case.example_args)"
+    fakegen("record", "--out", "ops.yaml", "--budget", 400, write("run.py", script))
+    assert entries()["gpu::square"]["inferred"]["probes"] > 30
+
+
 def test_verify_finds_a_fake_on_the_wrong_device(case, fakegen):
     path = case("gpu.to_host(x)")
     fake = "lambda x: x.new_empty(x.shape[:-1], dtype=torch.int64)"

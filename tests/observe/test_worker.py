@@ -182,3 +182,74 @@ def test_a_gradient_that_cannot_be_asked_for_is_kept(write, fakegen, tmp_path):
     fakegen("record", "--budget", 150, "--out", "ops.yaml", write("main.py", script))
     (entry,) = yaml.safe_load((tmp_path / "ops.yaml").read_text())["ops"]
     assert entry["wrap"]["differentiable"] == ["x"] and entry["inferred"]["probes"] > 30
+
+
+def test_a_new_process_that_cannot_repeat_a_call_is_reported(write, python):
+    library = """
+        import torch
+
+        PAD, DTYPE = 1, None
+
+        @torch.library.custom_op("lib::pad", mutates_args=())
+        def pad(x: torch.Tensor) -> torch.Tensor:
+            return torch.zeros(len(x) + PAD, dtype=DTYPE)
+
+        pad.register_fake(lambda x: torch.empty(x.shape[0] + PAD, dtype=DTYPE))
+    """
+    script = """
+import codegen, sys, torch, warnings
+
+sys.path.insert(0, "folder")
+import library
+
+@torch.library.custom_op("main::own", mutates_args=())
+def own(x: torch.Tensor) -> torch.Tensor:
+    return x.clone()
+
+own.register_fake(lambda x: x.new_empty(5))
+
+def check(op):
+    with warnings.catch_warnings(record=True) as caught:
+        codegen.verify(op, (torch.ones(5),), budget=20)
+    print([str(warning.message).partition("inputs: ")[2] for warning in caught])
+
+torch.set_default_dtype(torch.float64)
+for library.PAD, library.DTYPE in ((1, None), (4, None), (1, torch.int8)):
+    check(library.pad)
+check(own)
+report = codegen.scan(lambda x: own(x), (torch.ones(5),))
+print([finding.rule.name for finding in report.findings], report.successful())
+"""
+    write("folder/library.py", library)
+    write("folder/profile.py", "raise SystemExit('this is not the standard module')")
+    same, sizes, dtypes, own, scanned = python("-c", NO_FORK + script).stdout.splitlines()
+    assert same == "[]" and sizes == dtypes and "lacks what the program has set" in sizes
+    assert "move it to a module" in own and scanned == "['op-not-probed'] True"
+
+
+@pytest.mark.parametrize("starts_driver", ["start()", "pass"], ids=["loading", "running"])
+def test_tracing_without_fork_has_a_time_limit(write, python, starts_driver):
+    case = f"""
+        import time, torch
+        from codegen.observe import accelerators
+
+        def start():
+            accelerators.is_in_use = lambda: True
+
+        def model(x):
+            start()
+            time.sleep(600 * torch.compiler.is_exporting())
+            return x + 1
+
+        {starts_driver}
+        example_args = (torch.ones(2),)
+    """
+    write("case.py", case)
+    script = """
+import codegen
+from codegen.repair import defaults
+
+defaults.SLOW = 0.2
+print(codegen.scan("case.py", timeout=20))
+"""
+    assert "tracing did not finish within 4 s" in python("-c", script).stdout

@@ -103,6 +103,31 @@ def test_a_cpp_op_that_writes_needs_python_only_with_gradients(extension, write,
     assert ("need Python at run time: native::counted" in fix(budget=150)) == is_trained
 
 
+def test_a_new_process_loads_the_library_that_the_program_did(built, write, python):
+    """This module only imports once the library is loaded, and does not load it."""
+    wrapper = """
+        import torch
+
+        counted = torch.ops.native.counted
+
+        def grown(x):
+            return torch.from_numpy(x.numpy().repeat(2))
+    """
+    script = f"""
+        import torch
+        from codegen.observe import worker
+
+        worker.Worker._forks = lambda self: False
+        torch.ops.load_library({str(built)!r})
+        import wrapper
+
+        wrapper.grown(torch.ones(3))
+    """
+    write("wrapper.py", wrapper)
+    command = ("record", "--out", "ops.yaml", "--budget", 100, write("main.py", script))
+    assert "probes agree" in python("-m", "codegen", *command).stdout
+
+
 def test_an_argument_that_no_schema_can_hold_is_named(extension, write, fakegen):
     case = """
         import torch, extension
