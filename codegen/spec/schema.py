@@ -85,6 +85,9 @@ class Argument:
             return text
         if isinstance(self.default, complex):
             return f"{text}={self.default.imag!r}j"
+        if isinstance(self.default, tuple) and self.type.base == "complex":
+            items = (f"{item.imag!r}j" for item in self.default if isinstance(item, complex))
+            return f"{text}=[{', '.join(items)}]"
         if isinstance(self.default, str):
             # torch prints a carriage return as an escape that it does not read.
             escaped = re.sub(r"\\.", lambda m: m[0].replace("r", "015"), _value_text(self.default))

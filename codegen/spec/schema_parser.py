@@ -221,13 +221,20 @@ class _Parser:
             if length is None:
                 hint = "torch prints `[1, 1]` as `1`; write out the list that the op defines"
                 raise self.fail(f"expected a list, found `{self.tokens[self.at]}`", hint)
-            return (self.constant(inner.base),) * length
+            return (self.item(inner.base),) * length
         values: list[Default] = []
         while not self.accept("]"):
             if values:
                 self.expect(",")
-            values.append(self.constant(inner.base))
+            values.append(self.item(inner.base))
         return tuple(values)
+
+    def item(self, base: str) -> Default:
+        """Unlike a single default, an item must have the list's type."""
+        value = self.constant(base)
+        if type(value).__name__ != base.removeprefix("Sym").lower():
+            raise self.fail(f"`{self.tokens[self.at - 1]}` cannot be in a `{base}[]`", back=1)
+        return value
 
     def constant(self, base: str) -> Default:
         sign = -1 if self.accept("-") else 1
