@@ -34,18 +34,22 @@ def run(arguments: list[str]) -> int:
         options.spec = [local if local.exists() else resource("yaml") / "ops.yaml"]
         say(f"fakegen: using {local if local.exists() else 'the packaged demo spec'}")
     check_report_file(options)
-    # The model has no cycles, and collecting it again and again takes a third of a large run.
-    gc.set_threshold(200_000)
     reports = options.format or options.out
     if options.format and not options.out and (options.dry_run or options.check):
         parser.error("--dry-run and --check print paths, so --format needs --out with them")
     title = ", ".join(map(str, [*options.spec, *options.library]))
+    # The model has no cycles, and collecting it again and again takes a third of a large run.
+    # Only black's trees need the collector.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0 if options.no_format else 200_000)
     try:
         status = _generate(options)
     except SpecError as error:
         if reports:
             emit_report(error.findings, title, options.format, options.out)
         raise
+    finally:
+        gc.set_threshold(*thresholds)
     if reports:
         emit_report((), title, options.format, options.out)
     return status

@@ -131,12 +131,14 @@ def dry_run(bench: Bench) -> Iterator[Ratio]:
 
 def scaling(bench: Bench) -> Iterator[Ratio]:
     bench.write("large.yaml", Library.of(10 * OPS).spec())
-    large, small = bench.best(
-        {
-            name: lambda name=name: bench.fakegen(name, _fresh(bench, "cold"), "--no-format")
-            for name in ("large.yaml", "ops.yaml")
-        }
-    ).values()
+
+    def mean(spec: str, runs: int) -> Cost:
+        costs = [bench.fakegen(spec, _fresh(bench, "cold"), "--no-format") for _ in range(runs)]
+        return Cost(sum(cost.seconds for cost in costs) / runs, costs[0].bytes)
+
+    # Each side runs for as long as the other, or the short one would find the quietest moment.
+    sides = {"large": lambda: mean("large.yaml", 1), "small": lambda: mean("ops.yaml", 10)}
+    large, small = bench.best(sides).values()
     what = f"{10 * OPS:,} ops against {OPS:,}"
     yield Ratio(f"{what}: time", large.seconds, small.seconds, 11)
     yield Ratio(f"{what}: memory", large.bytes / 2**20, small.bytes / 2**20, 11, "MiB")
