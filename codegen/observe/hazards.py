@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import re
+
+import torch
 
 from codegen.observe import probes
 from codegen.observe.probes import Arguments, Opaque
@@ -18,14 +21,26 @@ _COLLECTIVE = re.compile(
 
 def addresses(arguments: Arguments) -> tuple[int, ...]:
     """The positions of int arguments that point into this process's memory."""
-    large = [(at, v) for at, _, v in probes.leaves(arguments) if type(v) is int and v >= 2**32]
+    large = [(at, v) for at, _, v in probes.leaves(arguments) if type(v) is int and v >= 2**22]
     if not large:
         return ()
     spans = [range(2**40, 2**48)]
     with contextlib.suppress(OSError), open("/proc/self/maps") as file:
         bounds = (line.split()[0].split("-") for line in file)
         spans = [range(int(start, 16), int(end, 16)) for start, end in bounds]
-    return tuple(dict.fromkeys(at for at, value in large if any(value in span for span in spans)))
+    mapped = [(at, value) for at, value in large if any(value in span for span in spans)]
+    # A Python that is not position-independent, as on Debian, has its heap where sizes are too.
+    starts = _tensor_addresses() if any(value < 2**32 for _, value in mapped) else set()
+    return tuple(dict.fromkeys(at for at, value in mapped if value >= 2**32 or value in starts))
+
+
+def _tensor_addresses() -> set[int]:
+    found = set()
+    for each in gc.get_objects():
+        if type(each) in (torch.Tensor, torch.nn.Parameter):
+            with contextlib.suppress(RuntimeError):  # it has no storage
+                found.add(each.data_ptr())
+    return found
 
 
 def hazard(schema: Schema, arguments: Arguments) -> str:
