@@ -65,14 +65,14 @@ def convert(value: Expression, wanted: Type) -> Expression | None:
     if wanted.kind == "optional" and have.kind != "optional":
         inner = None if have == NONE else convert(value, wanted.inner)
         return Literal(wanted, None) if have == NONE else inner and apply("to optional", inner)
+    if have.base == "nothing" and wanted == types.settled(have) and not isinstance(value, Display):
+        # Both back ends already hold it so.
+        return replace(value, type=wanted)
     if wanted.kind == have.kind == "list":
         if isinstance(value, Display):
             return _fill(value.items, wanted.like(value.type))
         element = convert(Name(value.type.inner, "each"), wanted.inner)
         return element and Comprehension(wanted.like(value.type), element, ("each",), (value,))
-    if have.base == "nothing" and wanted == types.settled(have):
-        # Both back ends already hold it so.
-        return replace(value, type=wanted)
     if isinstance(value, Literal):
         if have == STR and wanted == DEVICE:
             return Literal(DEVICE, value.value) if is_device(str(value.value)) else None
