@@ -30,7 +30,11 @@ PACKAGE = """
     import fakes
 
     program = torch.export.export(model, example_args, dynamic_shapes=dynamic_shapes)
-    torch._inductor.aoti_compile_and_package(fakes.insert_guards(program), package_path="model.pt2")
+    torch._inductor.aoti_compile_and_package(
+        fakes.insert_guards(program),
+        package_path="model.pt2",
+        inductor_configs={"aot_inductor.precompile_headers": False},
+    )
     print(*torch.cat(model(*inputs(14, 6))).tolist())
 """
 
