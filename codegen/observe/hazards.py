@@ -43,10 +43,10 @@ def _tensor_addresses() -> set[int]:
     return found
 
 
-def hazard(schema: Schema, arguments: Arguments) -> str:
+def hazard(schema: Schema, arguments: Arguments, found: tuple[int, ...]) -> str:
+    """`found` are the `addresses` among `arguments`."""
     if _COLLECTIVE.search(schema.name.lower()) or "c10d" in schema.namespace:
         return "it looks like a collective"
-    found = addresses(arguments)
     for position, (argument, value) in enumerate(zip(schema.arguments, arguments)):
         name, is_int = argument.name.lower(), argument.type.base in ("int", "SymInt")
         if position in found or (is_int and _HANDLE.search(name)):

@@ -141,8 +141,9 @@ class Watcher:
 
     def _add(self, target: Target, call: Call) -> None:
         target.calls.append(call)
-        target.hazard = target.hazard or hazards.hazard(target.schema, call.arguments)
-        target.addresses = target.addresses or hazards.addresses(call.arguments)
+        # An address is always a hazard, so the first one settles both.
+        found = target.addresses = target.addresses or hazards.addresses(call.arguments)
+        target.hazard = target.hazard or hazards.hazard(target.schema, call.arguments, found)
         self._on_call(target)
 
     def _note_refusal(self, name: str, reason: str, stack: Stack) -> None:

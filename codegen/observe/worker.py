@@ -132,9 +132,11 @@ class Worker:
         return not self._needs_driver or isolation.can_fork()
 
     def _asks_fakes_here(self) -> bool:
+        if self._forks():
+            return False
         name, is_op = self._target.function or self._target.name, not self._target.function
         has_fake = private.has_twin(name) or (is_op and private.has_fake(name))
-        return self.is_new_process and (has_fake or self.cannot_start is not None)
+        return has_fake or self.cannot_start is not None
 
     def _start(self) -> Child:
         job = (self._target, self.copies_aliases, self._frozen)
