@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from codegen.files.hashing import stable_hash
     from codegen.files.manager import FileManager
     from codegen.files.namespaces import NamespaceHelper
-    from codegen.observe.export_case import ExportCase, export_case, export_rewrite_case
-    from codegen.observe.support import SupportLevel
+    from codegen.observe.cases.export_case import ExportCase, export_case, export_rewrite_case
+    from codegen.observe.cases.support import SupportLevel
     from codegen.repair.fix import fix
     from codegen.repair.record import record
     from codegen.repair.scan import scan
@@ -50,8 +50,10 @@ _HOMES = {
     "generate": "emit.generate",
     "DiagnosticEngine": "diagnostics.engine",
     **dict.fromkeys(("Finding", "Level", "Rule"), "diagnostics.model"),
-    **dict.fromkeys(("ExportCase", "export_case", "export_rewrite_case"), "observe.export_case"),
-    "SupportLevel": "observe.support",
+    **dict.fromkeys(
+        ("ExportCase", "export_case", "export_rewrite_case"), "observe.cases.export_case"
+    ),
+    "SupportLevel": "observe.cases.support",
     **{name: f"repair.{name}" for name in ("fix", "record", "scan", "verify")},
     "stable_hash": "files.hashing",
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from codegen.files.disk import check_writable
 from codegen.files.errors import FakegenError
-from codegen.observe.support import SupportLevel
+from codegen.observe.cases.support import SupportLevel
 from codegen.repair import defaults
 
 #: Each is the module of this name, with a `run(arguments) -> int`.

@@ -24,8 +24,8 @@ def run(arguments: list[str]) -> int:
     add_timeout(parser)
     options = parser.parse_args(arguments)
 
+    from codegen.observe.cases.subjects import loader
     from codegen.repair.fix import Job, repair
-    from codegen.repair.subjects import loader
 
     job = Job(
         options.out,

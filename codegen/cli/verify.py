@@ -26,8 +26,8 @@ def run(arguments: list[str]) -> int:
     check_report_file(options)
 
     from codegen.diagnostics.policy import load_policy
+    from codegen.observe.cases.subjects import loader
     from codegen.repair.reporting import tidy
-    from codegen.repair.subjects import loader
     from codegen.repair.verify import Check, verdicts
 
     policy, results = load_policy(options.rules), []

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codegen.files.errors import FakegenError
-from codegen.observe import isolation, private
-from codegen.observe.cases import EXAMPLES, load_cases
-from codegen.observe.processes import Died
-from codegen.observe.support import SupportLevel, check_tag
+from codegen.observe import private
+from codegen.observe.cases.loading import EXAMPLES, load_cases
+from codegen.observe.cases.support import SupportLevel, check_tag
+from codegen.process import isolation
+from codegen.process.processes import Died
 
 _LOAD_SECONDS = 600
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from codegen.diagnostics.text import render_text
 from codegen.files.errors import FakegenError
 from codegen.gallery.bank import Listing
-from codegen.observe.cases import load_subject
-from codegen.observe.support import SupportLevel
+from codegen.observe.cases.loading import load_subject
+from codegen.observe.cases.support import SupportLevel
 from codegen.repair.fix import Job, repair
 
 

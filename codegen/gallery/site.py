@@ -16,8 +16,8 @@ from codegen.files.source import Source
 from codegen.gallery import reference
 from codegen.gallery.bank import Listing
 from codegen.gallery.exhibit import Exhibit, exhibit
-from codegen.observe import isolation
-from codegen.observe.support import TAGS, SupportLevel
+from codegen.observe.cases.support import TAGS, SupportLevel
+from codegen.process import isolation
 
 
 def run_examples(

@@ -6,11 +6,11 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from codegen.infer.evidence import Evidence, aliased_results
-from codegen.infer.explorer import Explorer, Run
-from codegen.infer.fit import Findings, Unexplained
-from codegen.infer.judge import Judge, Verdict
-from codegen.observe.probes import Outcome, Probe
+from codegen.evidence.judge import Judge, Verdict
+from codegen.evidence.probes import Outcome, Probe
+from codegen.infer.fit.rules import Evidence, aliased_results
+from codegen.infer.fit.state import Findings, Unexplained
+from codegen.probe.explorer import Explorer, Run
 from codegen.spec.entry import Entry
 
 _ROUNDS = 5

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from codegen.infer.fit import Choice, ListRule, TensorRule
+from codegen.infer.fit.state import Choice, ListRule, TensorRule
 from codegen.spec.entry import Entry
 from codegen.spec.scope import Scope
 from codegen.spec.syntax import Syntax

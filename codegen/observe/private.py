@@ -16,8 +16,8 @@ from unittest import mock
 import torch
 
 from codegen.files.errors import FakegenError
-from codegen.observe import accelerators
 from codegen.observe.stacks import first_line
+from codegen.process import accelerators
 from codegen.spec.schema import Schema
 from codegen.spec.schema_parser import parse_schema
 

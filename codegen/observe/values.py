@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from codegen.evidence.probes import Opaque, Outcome, Status
 from codegen.observe import private
-from codegen.observe.probes import Opaque, Outcome, Status
 from codegen.spec.dtypes import DTYPES, MEMORY_FORMATS
 from codegen.spec.metadata import TensorMeta
 from codegen.spec.schema import Argument, Schema, SchemaType

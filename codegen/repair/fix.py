@@ -16,19 +16,19 @@ from codegen.diagnostics.model import Finding
 from codegen.diagnostics.policy import load_policy
 from codegen.diagnostics.text import render_text
 from codegen.emit.generate import check_package_name, generate
+from codegen.examine.driver import Options
 from codegen.files.disk import check_writable
 from codegen.files.errors import FakegenError
 from codegen.files.paths import PathLike, Paths, as_paths
-from codegen.observe import isolation
-from codegen.observe.cases import Subject
+from codegen.observe.cases.loading import Subject
+from codegen.observe.cases.subjects import loader
 from codegen.observe.packages import hide_package, import_package
-from codegen.observe.processes import Died
-from codegen.observe.proof import prove
+from codegen.observe.trace.proof import prove
+from codegen.process import isolation
+from codegen.process.processes import Died
 from codegen.repair import defaults, reporting
-from codegen.repair.examine import Options
 from codegen.repair.loop import Progress, Settings
 from codegen.repair.reconcile import Change
-from codegen.repair.subjects import loader
 from codegen.repair.survey import survey
 from codegen.spec.merge import merge_into, open_spec
 

@@ -11,17 +11,19 @@ from pathlib import Path
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
 from codegen.emit.generate import generate
+from codegen.evidence.capture import Stack, Target
+from codegen.examine.driver import Options, examine
+from codegen.examine.report import Examination
 from codegen.files.source import Source
-from codegen.observe import isolation, modules, private
-from codegen.observe.cases import Subject
-from codegen.observe.fakes import Difference
+from codegen.observe import private
+from codegen.observe.capture import modules
+from codegen.observe.cases.loading import Subject
+from codegen.observe.kernels.fakes import Difference
 from codegen.observe.packages import trying_package
-from codegen.observe.processes import Died
-from codegen.observe.targets import Stack, Target
-from codegen.observe.tracing import Traced, trace
+from codegen.observe.trace.tracing import Traced, trace
+from codegen.process import isolation
+from codegen.process.processes import Died
 from codegen.repair import defaults, reporting
-from codegen.repair.examination import Examination
-from codegen.repair.examine import Options, examine
 from codegen.repair.reconcile import Change, reconcile
 from codegen.spec.entry import Entry
 from codegen.spec.merge import merged

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
-from codegen.infer.judge import Judge, Verdict
-from codegen.observe import probes
-from codegen.observe.probes import show
+from codegen.evidence import probes
+from codegen.evidence.judge import Judge, Verdict
+from codegen.evidence.probes import show
+from codegen.examine.report import Examination
 from codegen.repair import reporting
-from codegen.repair.examination import Examination
 from codegen.spec.entry import Entry
 from codegen.spec.model import Op
 from codegen.spec.tree import Check, walk

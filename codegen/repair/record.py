@@ -15,17 +15,21 @@ from typing import Any
 
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
+from codegen.evidence import probes
+from codegen.evidence.capture import Target
+from codegen.evidence.judge import Judge, Verdict
+from codegen.examine.driver import SIZES_AND_FLAGS, Options, from_observed_calls
+from codegen.examine.report import Examination
 from codegen.files.disk import check_writable
 from codegen.files.errors import FakegenError
 from codegen.files.paths import PathLike
-from codegen.infer.judge import Judge, Verdict
-from codegen.observe import isolation, modules, private, probes, programs
-from codegen.observe.processes import Died
-from codegen.observe.targets import Target
-from codegen.observe.watcher import MAX_CALLS, Watcher
+from codegen.observe import private
+from codegen.observe.capture import modules
+from codegen.observe.capture.watcher import MAX_CALLS, Watcher
+from codegen.observe.cases import programs
+from codegen.process import isolation
+from codegen.process.processes import Died
 from codegen.repair import defaults, reporting
-from codegen.repair.examination import Examination
-from codegen.repair.examine import SIZES_AND_FLAGS, Options, from_observed_calls
 from codegen.repair.loop import Progress, examine_all
 from codegen.repair.reconcile import Change, reconcile
 from codegen.spec.entry import Entry

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding, Frame
+from codegen.evidence.capture import Stack, Target
+from codegen.evidence.probes import Arguments, show
+from codegen.examine.report import Examination, Fault
 from codegen.files.source import Location
 from codegen.observe import stacks
-from codegen.observe.probes import Arguments, show
-from codegen.observe.targets import Stack, Target
-from codegen.repair.examination import Examination, Fault
 
 
 def sites(target: Target, opaque: Collection[str]) -> list[tuple[Stack, int]]:

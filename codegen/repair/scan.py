@@ -11,15 +11,15 @@ from typing import Any
 from codegen.diagnostics.formats import FORMATS, format_of, save
 from codegen.diagnostics.model import Finding
 from codegen.diagnostics.policy import load_policy
+from codegen.examine.driver import Options
 from codegen.files.errors import FakegenError
 from codegen.files.paths import PathLike, Paths, as_paths
-from codegen.observe.cases import Subject
-from codegen.observe.draft_report import findings_of
+from codegen.observe.cases.loading import Subject
+from codegen.observe.cases.subjects import is_program, loader, subject_from
+from codegen.observe.trace.draft_report import findings_of
 from codegen.repair import defaults, reporting
-from codegen.repair.examine import Options
 from codegen.repair.fix import fix_subject
 from codegen.repair.loop import Progress, Settings
-from codegen.repair.subjects import is_program, loader, subject_from
 from codegen.repair.survey import survey
 from codegen.spec.reader import load_spec
 

@@ -9,13 +9,14 @@ from typing import Union
 
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
+from codegen.evidence.capture import Target
 from codegen.files.errors import FakegenError
-from codegen.observe import isolation, private, stacks
-from codegen.observe.cases import Subject
-from codegen.observe.eager import run_eagerly
-from codegen.observe.processes import Died
-from codegen.observe.targets import Target
-from codegen.observe.watcher import Watcher
+from codegen.observe import private, stacks
+from codegen.observe.capture.eager import run_eagerly
+from codegen.observe.capture.watcher import Watcher
+from codegen.observe.cases.loading import Subject
+from codegen.process import isolation
+from codegen.process.processes import Died
 from codegen.repair import defaults, reporting
 from codegen.repair.loop import Loop, Progress, Settings, Stage, Survey
 

@@ -14,26 +14,29 @@ from typing import Any
 from codegen.diagnostics.model import Finding
 from codegen.diagnostics.text import render_text
 from codegen.emit.generate import generate
+from codegen.evidence import probes
+from codegen.evidence.capture import Target
+from codegen.evidence.probes import Outcome, Probe
+from codegen.examine.driver import frozen_positions, why_unprobed
+from codegen.examine.fakes import differences
+from codegen.examine.replay import replay
+from codegen.examine.report import Fault
 from codegen.files.errors import FakegenError
 from codegen.files.paths import Paths, as_paths
 from codegen.files.resources import library_specs
-from codegen.infer.explorer import Explorer
-from codegen.observe import isolation, private, probes, reproduction, stacks
-from codegen.observe.cases import Subject
-from codegen.observe.eager import run_eagerly
-from codegen.observe.fakes import Difference
+from codegen.observe import private, stacks
+from codegen.observe.capture.eager import run_eagerly
+from codegen.observe.capture.watcher import Watcher
+from codegen.observe.cases.loading import Subject
+from codegen.observe.cases.subjects import loader
+from codegen.observe.kernels import reproduction
+from codegen.observe.kernels.fakes import Difference
+from codegen.observe.kernels.worker import Worker
 from codegen.observe.packages import trying_package
-from codegen.observe.probes import Outcome, Probe
-from codegen.observe.processes import Died
-from codegen.observe.targets import Target
-from codegen.observe.watcher import Watcher
-from codegen.observe.worker import Worker
+from codegen.probe.explorer import Explorer
+from codegen.process import isolation
+from codegen.process.processes import Died
 from codegen.repair import defaults, reporting
-from codegen.repair.examination import Fault
-from codegen.repair.examine import frozen_positions, why_unprobed
-from codegen.repair.fake_check import differences
-from codegen.repair.replay import replay
-from codegen.repair.subjects import loader
 from codegen.spec.model import Op
 from codegen.spec.reader import load_spec
 

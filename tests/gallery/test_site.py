@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from codegen.diagnostics.catalog import catalog
-from codegen.observe.cases import EXAMPLES
+from codegen.observe.cases.loading import EXAMPLES
 
 NAMES = sorted(path.stem for path in EXAMPLES.glob("*.py"))
 CASE = '''

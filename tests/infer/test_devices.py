@@ -2,8 +2,8 @@
 
 import pytest
 
+from codegen.evidence.probes import Outcome, Probe, Status
 from codegen.infer.inference import infer
-from codegen.observe.probes import Outcome, Probe, Status
 from codegen.spec.entry import Entry
 from codegen.spec.metadata import TensorMeta, dense_strides
 from codegen.spec.schema_parser import parse_schema

@@ -5,7 +5,7 @@ import mmap
 import pytest
 import torch
 
-from codegen.observe.hazards import addresses
+from codegen.observe.capture.hazards import addresses
 
 MAP_32BIT = 0x40
 

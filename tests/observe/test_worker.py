@@ -26,7 +26,8 @@ KERNELS = """
         return x.new_zeros(x.shape[0] + 1)
 """
 NO_FORK = """
-from codegen.observe import accelerators, worker
+from codegen.process import accelerators
+from codegen.observe.kernels import worker
 accelerators.is_in_use = lambda: True
 worker.Worker._forks = lambda self: False
 """
@@ -62,9 +63,9 @@ def test_a_bad_kernel_costs_one_probe(write, python, forks):
     modes = (1, 0, 2, 3, 4, 5, 0)
     script = f"""
 import torch, risky
-from codegen.observe import worker
-from codegen.observe.probes import Probe
-from codegen.observe.watcher import Watcher
+from codegen.observe.kernels import worker
+from codegen.evidence.probes import Probe
+from codegen.observe.capture.watcher import Watcher
 
 worker.PROBE_SECONDS = 0.4
 watcher, x = Watcher(), torch.ones(3)
@@ -87,9 +88,9 @@ assert x.sum() == target.calls[0].values[0].sum() == 3
 def test_a_frozen_tensor_keeps_its_values(python):
     script = """
 import torch
-from codegen.observe.probes import Fill, Probe
-from codegen.observe.watcher import Watcher
-from codegen.observe.worker import Worker
+from codegen.evidence.probes import Fill, Probe
+from codegen.observe.capture.watcher import Watcher
+from codegen.observe.kernels.worker import Worker
 
 @torch.library.custom_op("shop::total", mutates_args=())
 def total(counts: torch.Tensor) -> torch.Tensor:
@@ -171,7 +172,7 @@ def test_a_gradient_that_cannot_be_asked_for_is_kept(write, fakegen, tmp_path):
     """Autograd needs a new process, which cannot have an op that the program defines."""
     script = """
         import torch
-        from codegen.observe import accelerators
+        from codegen.process import accelerators
 
         accelerators.is_in_use = lambda: True
         library = torch.library.Library("main", "FRAGMENT")
@@ -231,7 +232,7 @@ print([finding.rule.name for finding in report.findings], report.successful())
 def test_tracing_without_fork_has_a_time_limit(write, python, starts_driver):
     case = f"""
         import time, torch
-        from codegen.observe import accelerators
+        from codegen.process import accelerators
 
         def start():
             accelerators.is_in_use = lambda: True

@@ -115,7 +115,7 @@ def test_a_new_process_loads_the_library_that_the_program_did(built, write, pyth
     """
     script = f"""
         import torch
-        from codegen.observe import worker
+        from codegen.observe.kernels import worker
 
         worker.Worker._forks = lambda self: False
         torch.ops.load_library({str(built)!r})

@@ -1,0 +1,1 @@
+"""Calls, outcomes, the log of probes and the one comparison. No torch."""

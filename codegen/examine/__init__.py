@@ -1,0 +1,1 @@
+"""The driver that examines one op, and its checks."""

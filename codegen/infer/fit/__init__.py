@@ -1,0 +1,1 @@
+"""Choosing among the grammar's answers."""

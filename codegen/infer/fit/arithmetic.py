@@ -1,0 +1,278 @@
+"""Finds the shortest formula over a few variables that gives a column of sizes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from codegen.infer.grammar.formula import Formula, combine, compute, number
+from codegen.infer.grammar.table import Ints
+
+_COMMUTATIVE = ("*", "+", "min", "max")
+_ORDERED = ("-", "//", "ceil_div", "round_up", "%")
+_SCREEN = 10
+_MAX_OFFSET = 64
+
+
+def find_formula(
+    variables: Sequence[Formula], target: Ints, depth: int = 0, rows: Ints | None = None
+) -> Formula | None:
+    """A formula that gives `target` on `rows`, with its values on all rows.
+
+    It needs several more distinct rows than it has parts, or anything would fit.
+    """
+    rows = np.arange(len(target)) if rows is None else rows
+    wanted = target[rows]
+    if wanted.min() == wanted.max():
+        return Formula(str(int(wanted[0])), np.full_like(target, wanted[0]))
+    for rows_needed, step in _Search(variables, target, depth, rows).steps():
+        if len(rows) < rows_needed:
+            break
+        for formula in step:
+            # A flag that scales a size is a case in disguise.
+            is_natural = not re.search(r"[*/%,] int\(|int\(\w+\)( [*/%]|,)", formula.text)
+            if is_natural and np.array_equal(formula.values[rows], wanted):
+                return formula
+    return None
+
+
+class _Search:
+    def __init__(self, variables: Sequence[Formula], target: Ints, depth: int, rows: Ints) -> None:
+        self.variables = [v for v in variables if np.ptp(v.values[rows]) > 0]
+        self.target, self.depth, self.rows, self.wanted = target, depth, rows, target[rows]
+        # A few rows with distinct targets rule out nearly every candidate.
+        _, firsts = np.unique(self.wanted, return_index=True)
+        spread = np.linspace(0, len(firsts) - 1, min(len(firsts), _SCREEN)).astype(int)
+        self.screen = rows[firsts[spread]]
+
+    def steps(self) -> Iterator[tuple[int, Iterator[Formula]]]:
+        """Each way to search, shortest formulas first, with the rows that it needs."""
+        yield 2, iter(self.variables)
+        yield 4, self.affine(self.variables)
+        yield 6, iter(self.pairs)
+        yield 6, self.quotients(self.variables)
+        yield 8, self.affine(self.pairs)
+        yield 8, self.clamped()
+        yield 12, self.quotients(self.pairs)
+        yield 12, self.polynomial()
+        if self.depth < 2:
+            yield 16, self.nested(self.variables)
+        if self.depth == 0:
+            yield 20, self.divided()
+            yield 20, self.rounded()
+            yield 20, self.with_blocks()
+            yield 20, self.factored()
+            yield 30, self.nested(self.pairs[:60] if len(self.variables) <= 4 else ())
+
+    @cached_property
+    def pairs(self) -> list[Formula]:
+        found = [
+            combine(operator, a, b)
+            for operator in _COMMUTATIVE
+            for a, b in itertools.combinations(self.variables, 2)
+        ]
+        for v in self.variables:
+            bits = np.ceil(np.log2(np.maximum(v.values, 1))).astype(np.int64)
+            found += [v.plus(1), v.plus(-1), v.affine(2, 0), combine("*", v, v)]
+            found += [Formula(f"abs({v.text})", np.abs(v.values))]
+            found += [Formula(f"next_power_of_2({v.text})", 1 << bits)]
+        for operator in _ORDERED:
+            found += [combine(operator, a, b) for a, b in itertools.permutations(self.variables, 2)]
+        for exponent in (v for v in self.variables if 0 <= v.values.min() <= v.values.max() < 32):
+            bases = [b for v in self.variables if v is not exponent for b in (v, v.plus(1))]
+            for base in (number(2, exponent), *bases):
+                text = f"{base.at(2)} ** {exponent.at(2)}"
+                found.append(Formula(text, base.values**exponent.values, 1))
+        distinct = {v.values.tobytes(): v for v in self.variables}
+        return [f for f in found if distinct.setdefault(f.values.tobytes(), f) is f]
+
+    def matrix(self, formulas: Sequence[Formula]) -> Ints:
+        return np.array([f.values[self.screen] for f in formulas]).reshape(
+            len(formulas), len(self.screen)
+        )
+
+    def affine(self, formulas: Sequence[Formula]) -> Iterator[Formula]:
+        for index in self.collinear(self.matrix(formulas)):
+            yield from self.scaled(formulas[index])
+
+    def collinear(self, matrix: Ints) -> list[int]:
+        rise, run = self.target[self.screen] - self.target[self.screen[0]], matrix - matrix[:, :1]
+        fits = (run * rise[-1] == rise * run[:, -1:]).all(axis=1) & (run[:, -1] != 0)
+        return [int(index) for index in np.flatnonzero(fits)[:30]]
+
+    def scaled(self, formula: Formula) -> Iterator[Formula]:
+        low, high = self.screen[0], self.screen[-1]
+        rise = int(self.target[high] - self.target[low])
+        scale, rest = divmod(rise, int(formula.values[high] - formula.values[low]))
+        constant = int(self.target[low]) - scale * int(formula.values[low])
+        if rest == 0 and (scale > 0 or constant >= 0):
+            yield formula.affine(scale, constant)
+        elif rest and self.target[high] > 0 < formula.values[high]:
+            ratio = Fraction(int(self.target[high]), int(formula.values[high]))
+            if (
+                ratio.numerator < 8
+                and not (formula.values[self.rows] * ratio.numerator % ratio.denominator).any()
+            ):
+                yield combine(
+                    "//", formula.affine(ratio.numerator, 0), number(ratio.denominator, formula)
+                )
+
+    def quotients(self, numerators: Sequence[Formula]) -> Iterator[Formula]:
+        """`scale * ((numerator + offset) // divisor) + constant`, with the constants solved for."""
+        lowest = int(self.wanted.min())
+        scale = int(np.gcd.reduce(self.wanted - lowest))
+        steps = (self.wanted - lowest) // scale
+        rising = (np.diff(self.matrix(numerators), axis=1) > 0).all(axis=1)
+        for index in np.flatnonzero(rising)[:40]:
+            numerator = numerators[index]
+            values, top = numerator.values[self.rows], int(steps.max())
+            span = int(values[steps == top].min() - values[steps == 0].max())
+            widest = int(values[steps == top].max() - values[steps == 0].min())
+            low, high = max(2, widest // (top + 1)), (
+                span // max(top - 1, 1) + 1 if top > 1 else 2 * widest
+            )
+            round_numbers = [2**n for n in range(1, 18) if low <= 2**n <= high]
+            for divisor in (*round_numbers, *range(low, min(high, low + 48) + 1)):
+                rest = values - divisor * steps
+                # Any `start` in this range gives `steps == (values - start) // divisor`.
+                starts = range(int(rest.max()) - divisor + 1, int(rest.min()) + 1)
+                if starts:
+                    yield _quotient(numerator, divisor, starts, scale, lowest)
+
+    def clamped(self) -> Iterator[Formula]:
+        for operator, bound in (("min", self.wanted.max()), ("max", self.wanted.min())):
+            free = self.rows[self.wanted != bound]
+            if self.depth < 2 and 4 <= len(free) <= len(self.rows) - 2:
+                if inner := find_formula(self.variables, self.target, self.depth + 1, free):
+                    yield from (inner, combine(operator, inner, number(int(bound), inner)))
+
+    def polynomial(self, exact: bool = True) -> Iterator[Formula]:
+        variables = self.variables[:6]
+        for degree in (1, 2, 3):
+            products = [
+                factors
+                for n in range(1, degree + 1)
+                for factors in itertools.combinations_with_replacement(variables, n)
+            ]
+            if 2 * len(products) < len(self.rows):
+                yield from _fit_polynomial(products, self.wanted, self.rows, exact)
+
+    def nested(self, seconds: Sequence[Formula]) -> Iterator[Formula]:
+        """A pair joined with one of `seconds`, screened before any text is made."""
+        matrix = self.matrix(self.pairs)
+        sums = []
+        for operator, second in itertools.product((*_COMMUTATIVE, *_ORDERED[:4]), seconds):
+            column = second.values[self.screen]
+            values = compute(operator, matrix, column)
+            for index in self.collinear(values):
+                yield from self.scaled(combine(operator, self.pairs[index], second))
+            if operator in _ORDERED:
+                for index in self.collinear(compute(operator, column, matrix)):
+                    yield from self.scaled(combine(operator, second, self.pairs[index]))
+            if operator in "*+-" and len(seconds) == len(self.variables):
+                rising = np.flatnonzero((np.diff(values, axis=1) > 0).all(axis=1))
+                sums += [combine(operator, self.pairs[index], second) for index in rising[:6]]
+        yield from self.quotients(sums)
+
+    def divided(self) -> Iterator[Formula]:
+        """A long numerator shows itself where its divisor is 1."""
+        for divisor in self.variables[:6]:
+            whole = np.flatnonzero(divisor.values == 1)
+            if len(whole) >= 20 and divisor.values.min() >= 1 and np.ptp(self.target[whole]) > 0:
+                for found in _Search(self.variables, self.target, 1, whole).polynomial():
+                    yield from (combine(how, found, divisor) for how in ("//", "ceil_div"))
+
+    def rounded(self) -> Iterator[Formula]:
+        """A polynomial, rounded to a multiple: on large rows the rounding hardly disturbs a fit."""
+        if np.gcd.reduce(self.wanted) > 1:
+            for found in self.polynomial(exact=False):
+                yield from self.quotients([found])
+
+    def with_blocks(self) -> Iterator[Formula]:
+        """Finds each variable's own step, as in `round_up(m, 128)`, while the others stay put."""
+        blocks = []
+        for variable in self.variables[:4]:
+            others = [v.values for v in self.variables[:4] if not _follows(v, variable)]
+            keys = list(zip(*others)) if others else []
+            for key, count in Counter(keys).most_common(2):
+                rows = np.flatnonzero([each == key for each in keys])
+                if count < 6 or np.ptp(self.target[rows]) == 0:
+                    continue
+                part = self.target // np.gcd.reduce(self.target[rows])
+                found = find_formula([variable], part, 1, rows)
+                if found and any(mark in found.text for mark in ("ceil_div", "//", "min(", "max(")):
+                    blocks.append(found)
+                    break
+        if blocks:
+            formula = find_formula([*blocks, *self.variables][:8], self.target, 1)
+            yield from [formula] if formula else ()
+
+    def factored(self) -> Iterator[Formula]:
+        tried = 0
+        for factor in (*self.variables, *self.pairs):
+            nonzero = factor.values != 0
+            if tried >= 3 or factor.values.min() < 0 or len(np.unique(factor.values[:60])) < 3:
+                continue
+            if (
+                not (self.target[nonzero] % factor.values[nonzero]).any()
+                and not self.target[~nonzero].any()
+            ):
+                tried += 1
+                rest = self.target // np.maximum(factor.values, 1)
+                if other := find_formula(self.variables, rest, 1, np.flatnonzero(nonzero)):
+                    yield combine("*", factor, other)
+
+
+def _follows(other: Formula, variable: Formula) -> bool:
+    return other is variable or bool((other.values == variable.values).mean() > 0.8)
+
+
+def _quotient(numerator: Formula, divisor: int, starts: range, scale: int, lowest: int) -> Formula:
+    by = number(divisor, numerator)
+    for operator, phase in (("//", 0), ("ceil_div", 1)):
+        start = starts[0] + (phase - starts[0]) % divisor
+        if start in starts:
+            shift = (start - phase) // divisor + phase
+            return combine(operator, numerator, by).affine(scale, lowest - scale * shift)
+    # Of the offsets that fit, a person would have written the roundest.
+    start = min(starts[:_MAX_OFFSET], key=lambda s: (-math.gcd(s, 1000 * 2**10), abs(s)))
+    return combine("//", numerator.plus(-start), by).affine(scale, lowest)
+
+
+def _fit_polynomial(
+    products: Sequence[Sequence[Formula]], target: Ints, rows: Ints, exact: bool
+) -> Iterator[Formula]:
+    columns = [
+        np.prod([f.values[rows].astype(float) for f in factors], axis=0) for factors in products
+    ]
+    matrix = np.array([*columns, np.ones(len(target))]).T
+    weights = np.abs(matrix).max(axis=1) ** (-1.0 if exact else 0.0)
+    solution = np.linalg.lstsq(matrix * weights[:, None], target * weights, rcond=None)[0]
+    for denominator in (1, 2):
+        coefficients = np.round(solution * denominator)
+        coefficients[-1] *= exact
+        if np.abs(coefficients - solution * denominator)[: None if exact else -1].max() > (
+            1e-4 if exact else 0.2
+        ):
+            continue
+        terms = [(int(c), factors) for c, factors in zip(coefficients, products) if c]
+        terms.sort(key=lambda term: (term[0] < 0, -len(term[1])))
+        if not 0 < len(terms) <= 5 or terms[0][0] < 0:
+            return
+        total = None
+        for coefficient, (term, *factors) in terms:
+            for factor in factors:
+                term = combine("*", term, factor)
+            term = term.affine(abs(coefficient), 0)
+            total = combine("+" if coefficient > 0 else "-", total, term) if total else term
+        assert total is not None
+        total = total.plus(int(coefficients[-1]))
+        yield total if denominator == 1 else combine("//", total, number(2, total))
+        return

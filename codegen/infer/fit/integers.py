@@ -1,0 +1,165 @@
+"""Explains one size of a result: picks the terms that it depends on, then looks for a formula."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from codegen.infer.fit.arithmetic import find_formula
+from codegen.infer.grammar import terms
+from codegen.infer.grammar.formula import ATOM, Formula, combine, compute
+from codegen.infer.grammar.table import MISSING, Ints, Table
+
+_MAX_VARIABLES = 9
+_MAX_FAILURES = 24
+
+
+class Integers:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._basic, self._composite = list(terms.basic(table)), list(terms.composite(table))
+        self._answers: dict[bytes, str | None] = {}
+        #: Sizes that were found before. One result's size is often made from another's.
+        self._learned: list[str] = []
+        self._found: list[Formula] = []
+
+    def find(self, rows: Ints, target: Ints, deep: bool) -> str | None:
+        """Text that equals `target` on `rows`. Only if `deep` may it be more than a term."""
+        if target.min() == target.max():
+            return str(int(target[0]))
+        for text in (*self._basic, *self._composite):
+            if np.array_equal(self._table.ints(text)[rows], target):
+                return text
+        if not deep:
+            return None
+        key = rows.tobytes() + target.tobytes()
+        if key not in self._answers:
+            # Failures are the slow searches, and an op that has had many will have more.
+            is_hopeless = sum(answer is None for answer in self._answers.values()) >= _MAX_FAILURES
+            formula = None if is_hopeless else self._search(rows, target)
+            self._answers[key] = formula.text if formula else None
+            if formula and len(set(self._table.names(formula.text))) > 1:
+                self._found.append(formula)
+        return self._answers[key]
+
+    def settle(self, shapes: Iterable[str]) -> None:
+        """Lets later results build on the formulas in `shapes`. A case may not build on another."""
+        kept = " ".join(shapes)
+        self._learned += [formula.at(ATOM) for formula in self._found if formula.text in kept]
+        self._found = []
+
+    def _defined(self, texts: Iterable[str], rows: Ints) -> list[Formula]:
+        distinct: dict[bytes, Formula] = {}
+        for text in texts:
+            values = self._table.ints(text)[rows]
+            if MISSING < values.min() < values.max():
+                distinct.setdefault(values.tobytes(), Formula(text, values))
+        return list(distinct.values())
+
+    def _search(self, rows: Ints, target: Ints) -> Formula | None:
+        every = self._defined([*self._basic, *self._composite], rows)
+        if not every:
+            return None
+        _, unlike = np.unique(_keys([target, *(v.values for v in every)]), return_index=True)
+        if not _determines(every, target):
+            scaled = self._defined(terms.scaled(self._table), rows)
+            found = find_formula(scaled, target, depth=2) if 0 < len(scaled) < 40 else None
+            return found or self._special(rows[unlike], target[unlike])
+        # Fixed sizes and a dim together decide `shape[dim]`, so they are the ones to drop first.
+        indexed = tuple(f".shape[{dim}]" for dim in self._table.dims())
+        needed = sorted(every, key=lambda variable: not variable.text.endswith(indexed))
+        for variable in reversed(needed):
+            rest = [v for v in needed if v is not variable]
+            needed = rest if _determines(rest, target) else needed
+        if len(needed) > 2 and (special := self._special(rows[unlike], target[unlike])):
+            return special
+        # A term that the needed ones decide, such as their product, may make a shorter rule.
+        others = [v for v in every if not any(v is n for n in needed)]
+        implied = [v for v in others if _determines(needed, v.values)]
+        known = [v for v in self._defined(self._learned, rows) if _determines(needed, v.values)]
+        known += [v for v in implied if v.text in self._table.named]
+        variables = [*known, *needed, *(v for v in implied if v.text not in self._table.named)]
+        variables = variables[:_MAX_VARIABLES]
+        _, firsts = np.unique(_keys([v.values for v in (*variables, *needed)]), return_index=True)
+        distinct = [v._replace(values=v.values[firsts]) for v in variables]
+        if found := find_formula(distinct, target[firsts], depth=int(len(needed) > 5)):
+            return found
+        scaled = self._defined(terms.scaled(self._table), rows)
+        return next((v for v in scaled if np.array_equal(v.values, target)), None)
+
+    def _special(self, rows: Ints, target: Ints) -> Formula | None:
+        """Formulas of too many variables to enumerate."""
+        for text in terms.sliced(self._table):
+            function = self._table.function(text)
+            if all(
+                function(self._table.rows[row]) == n
+                for row, n in zip(rows.tolist(), target.tolist())
+            ):
+                return Formula(text, target)
+        return self._window(rows, target)
+
+    def _window(self, rows: Ints, target: Ints) -> Formula | None:
+        """A count of window positions, or the product of two."""
+        factors = []
+        for window in self._windows(rows, target):
+            if np.array_equal(window.values, target):
+                return window
+            factors.append(window)
+        products = (combine("*", a, b) for a, b in itertools.combinations(factors[:40], 2))
+        return next((p for p in products if np.array_equal(p.values, target)), None)
+
+    def _windows(self, rows: Ints, target: Ints) -> Iterator[Formula]:
+        """The windows that divide `target`."""
+        table = self._table
+        lists, ints = list(table.of_type("int[]"))[:5], list(table.of_type("int"))[:5]
+        if len(lists) + len(ints) < 2 or not table.tensors() or len(rows) < 20:
+            return
+        first, *others = table.tensors()
+        sizes = self._defined(terms.sizes(table, first), rows)
+        flags = self._defined((f"int({name})" for name in table.of_type("bool")), rows)
+        few = np.argsort(-target, kind="stable")[:: max(len(rows) // 12, 1)]
+        for index in ("0", "-1", "min(1, len({}) - 1)") if lists else ("",):
+            sources = [*lists, *(f"({b} or {a})" for a, b in zip(lists, lists[1:2]))]
+            texts = [f"{source}[{index.format(source.strip('()'))}]" for source in sources] + ints
+            texts += [f"{t}.shape[{d}]" for t in others[:1] for d in ((2, -1) if index else (-1,))]
+            options = self._defined(texts, rows)[:6]
+            for count, size, flag in itertools.product((2, 3, 4), sizes, (None, *flags)):
+                for chosen in itertools.permutations(options, count):
+                    parts = [size, *chosen]
+                    if not (target[few] % _positions(parts, flag, few)).any():
+                        values = _positions(parts, flag, slice(None))
+                        if values.max() > 1 and not (target % values).any():
+                            mode = f", ceil_mode={flag.text[4:-1]}" if flag else ""
+                            yield Formula(
+                                f"windows({', '.join(p.text for p in parts)}{mode})", values
+                            )
+
+
+def _positions(parts: Sequence[Formula], flag: Formula | None, rows: Ints | slice) -> Ints:
+    """The `windows` built-in on whole columns, with a large prime where it is not positive."""
+    size, kernel, stride, *rest = (part.values[rows] for part in parts)
+    padding, dilation = rest[0] if rest else 0, rest[1] if rest[1:] else 1
+    room, stride = size + 2 * padding - dilation * (kernel - 1) - 1, np.maximum(stride, 1)
+    count = room // stride + 1
+    if flag is not None:
+        most = np.minimum(-(-room // stride) + 1, compute("ceil_div", size + padding, stride))
+        count = np.where(flag.values[rows], most, count)
+    return np.where(count > 0, count, 1_000_003)
+
+
+def _keys(columns: Sequence[Ints]) -> Ints:
+    key = np.zeros_like(columns[0])
+    for column in columns:
+        key = key * 1_000_000_007 + column
+    return key
+
+
+def _determines(variables: Sequence[Formula], target: Ints) -> bool:
+    """Whether rows that agree on `variables` agree on `target`."""
+    if not variables:
+        return False
+    keys = _keys([variable.values for variable in variables])
+    order = np.argsort(keys)
+    return not ((np.diff(keys[order]) == 0) & (np.diff(target[order]) != 0)).any()

@@ -1,0 +1,1 @@
+"""What a rule may be made of."""

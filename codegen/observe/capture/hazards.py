@@ -1,0 +1,58 @@
+"""Calls that must not be repeated or varied: addresses, handles and collectives."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import re
+
+import torch
+
+from codegen.evidence import probes
+from codegen.evidence.probes import Arguments, Opaque
+from codegen.spec.schema import Schema
+
+_HANDLE = re.compile(r"(^|_)(handle|ptrs?|pointers?|addr|address|stream|comm|communicator|fd)($|_)")
+_GROUP = re.compile(r"(^|_)(group_name|process_group|pg)($|_)")
+_COLLECTIVE = re.compile(
+    r"all_?(reduce|gather|to_?all|2all)|reduce_?scatter|barrier|(^|_)(send|recv)($|_)"
+)
+
+
+def addresses(arguments: Arguments) -> tuple[int, ...]:
+    """The positions of int arguments that point into this process's memory."""
+    large = [(at, v) for at, _, v in probes.leaves(arguments) if type(v) is int and v >= 2**22]
+    if not large:
+        return ()
+    spans = [range(2**40, 2**48)]
+    with contextlib.suppress(OSError), open("/proc/self/maps") as file:
+        bounds = (line.split()[0].split("-") for line in file)
+        spans = [range(int(start, 16), int(end, 16)) for start, end in bounds]
+    mapped = [(at, value) for at, value in large if any(value in span for span in spans)]
+    # A Python that is not position-independent, as on Debian, has its heap where sizes are too.
+    starts = _tensor_addresses() if any(value < 2**32 for _, value in mapped) else set()
+    return tuple(dict.fromkeys(at for at, value in mapped if value >= 2**32 or value in starts))
+
+
+def _tensor_addresses() -> set[int]:
+    found = set()
+    for each in gc.get_objects():
+        if type(each) in (torch.Tensor, torch.nn.Parameter):
+            with contextlib.suppress(RuntimeError):  # it has no storage
+                found.add(each.data_ptr())
+    return found
+
+
+def hazard(schema: Schema, arguments: Arguments, found: tuple[int, ...]) -> str:
+    """`found` are the `addresses` among `arguments`."""
+    if _COLLECTIVE.search(schema.name.lower()) or "c10d" in schema.namespace:
+        return "it looks like a collective"
+    for position, (argument, value) in enumerate(zip(schema.arguments, arguments)):
+        name, is_int = argument.name.lower(), argument.type.base in ("int", "SymInt")
+        if position in found or (is_int and _HANDLE.search(name)):
+            return f"`{argument.name}` looks like an address or a handle"
+        if _GROUP.search(name) or (
+            isinstance(value, Opaque) and value.kind in ("ProcessGroup", "ScriptObject")
+        ):
+            return f"`{argument.name}` holds state outside its tensors"
+    return ""

@@ -1,0 +1,62 @@
+"""Which module to import so that an op is defined."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import sys
+from collections.abc import Collection
+
+import torch
+
+from codegen.evidence.capture import Target
+from codegen.observe import private
+
+
+def defining(target: Target, excluded: Collection[str] = ()) -> list[str]:
+    """Nothing if it is the program itself or a test: importing those would run them."""
+    if target.function:
+        return []
+    files = {
+        os.path.realpath(path): name
+        for name, module in list(sys.modules.items())
+        if isinstance(path := getattr(module, "__dict__", {}).get("__file__"), str)
+    }
+    name = files.get(os.path.realpath(private.defining_file(target.name))) or _native(target, files)
+    last = name.rpartition(".")[2]
+    is_program = (
+        name in ("", "__main__", *excluded)
+        or last.startswith(("test_", "conftest"))
+        or last.endswith("_test")
+    )
+    return [] if is_program or name.partition(".")[0] == "torch" else [name]
+
+
+def _native(target: Target, files: dict[str, str]) -> str:
+    """The package around the shared library that holds the op's name."""
+    packages = {
+        os.path.dirname(path) + os.sep: name
+        for path, name in files.items()
+        if "." not in name and os.path.basename(path) == "__init__.py" and name != "torch"
+    }
+    extensions = [path for path in files if path.endswith((".so", ".pyd"))]
+    namespace, found = target.schema.namespace, []
+    for path in sorted({*map(os.path.realpath, torch.ops.loaded_libraries), *extensions}):
+        owner = next(
+            (name for folder, name in packages.items() if path.startswith(folder)),
+            files.get(path, ""),
+        )
+        if owner and owner.partition(".")[0] not in ("torch", "numpy", *sys.stdlib_module_names):
+            found.append((not owner.startswith(namespace), owner, path))
+    for is_unrelated, owner, path in sorted(found):
+        if not is_unrelated or _mentions(path, (namespace, target.schema.name, "libc10")):
+            return owner
+    return ""
+
+
+def _mentions(path: str, words: tuple[str, ...]) -> bool:
+    with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return all(content.find(word.encode()) >= 0 for word in reversed(words))
+    return False

@@ -1,0 +1,44 @@
+"""The things that the Python API takes for a model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from codegen.files.errors import FakegenError
+from codegen.observe.cases.export_case import ExportCase, as_module
+from codegen.observe.cases.loading import Subject, load_subject, subject_of
+from codegen.observe.trace import dynamic_shapes
+
+
+def is_program(model: object) -> bool:
+    return type(model).__name__ == "ExportedProgram"
+
+
+def subject_from(program: Any) -> Subject:
+    """A drafted program is the only form of its model that is left."""
+    args, kwargs = program.example_inputs
+    module = program.module(check_guards=False)
+    return Subject(module, tuple(args), kwargs, dynamic_shapes.of_program(program, module))
+
+
+def loader(
+    model: Any,
+    args: tuple[Any, ...] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    strict: bool = False,
+    preserve: tuple[str, ...] = (),
+) -> Callable[[], Subject]:
+    """A case file is not run until the result is called, which can be in a child process."""
+    if isinstance(model, (str, os.PathLike)):
+        return lambda: load_subject(os.fspath(model))
+    if isinstance(model, ExportCase):
+        return lambda: subject_of(model)
+    if not callable(model):
+        raise FakegenError(f"expected a torch.nn.Module or a case, not {type(model).__name__}")
+    if not isinstance(args, tuple):
+        raise FakegenError(f"`args` must be a tuple, such as `(x,)`, not {type(args).__name__}")
+    subject = Subject(as_module(model), args, kwargs or {}, dynamic_shapes, strict, preserve)
+    return lambda: subject

@@ -1,0 +1,1 @@
+"""Running real kernels and fakes on probes."""

@@ -1,0 +1,265 @@
+"""Makes a probe's tensors, with values that keep what the observed ones imply."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from codegen.evidence import probes
+from codegen.evidence.capture import Call
+from codegen.evidence.probes import Arguments, Fill, Probe, Slot
+from codegen.observe import values
+from codegen.spec.dtypes import DTYPES, FLOATING, INTEGRAL
+from codegen.spec.metadata import TensorMeta
+
+Array = np.ndarray[Any, Any]
+
+#: Bytes after a written buffer, to see a kernel run past its end.
+CANARY, CANARY_BYTE = 4096, 0xA5
+
+_SOURCE_ELEMENTS = 1 << 16
+_NUMERIC = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128", "bool")
+
+
+@dataclass(frozen=True)
+class Role:
+    """What an argument's values were in every observed call."""
+
+    is_sorted: bool = False
+    starts_at_zero: bool = False
+    is_permutation: bool = False
+    #: Sizes and ints that all values are below, that the last value is, and that they add up to.
+    below: frozenset[Slot] = frozenset()
+    ends_at: frozenset[Slot] = frozenset()
+    adds_to: frozenset[Slot] = frozenset()
+
+    def __and__(self, other: Role) -> Role:
+        both = Role(*(a & b for a, b in zip(vars(self).values(), vars(other).values())))
+        # An index runs along another dim in each call, but is an index in all of them.
+        either = self.below | other.below if self.below and other.below else both.below
+        return replace(both, below=both.below or either)
+
+
+class Filler:
+    def __init__(self, calls: Sequence[Call]) -> None:
+        self._calls = calls
+        self._sources: dict[tuple[int, int, int], Array] = {}
+        self._roles: dict[int, Role] = {}
+        for origin, call in enumerate(calls):
+            for position, item in probes.tensors(call.arguments) if call.values else ():
+                tensor = call.values[position] if item < 0 else call.values[position][item]
+                array = _array_of(tensor)
+                self._sources[origin, position, item] = _cropped(array)
+                if array.size:
+                    role = _role(array, position, call.arguments)
+                    self._roles[position] = self._roles.get(position, role) & role
+
+    def tensor(
+        self, probe: Probe, position: int, item: int, meta: TensorMeta, padded: bool
+    ) -> torch.Tensor:
+        compact = tuple(
+            1 if step == 0 and size else size for size, step in zip(meta.shape, meta.strides)
+        )
+        array = self._values(probe, position, item, compact, meta.dtype)
+        dtype = getattr(torch, meta.dtype)
+        is_numeric = meta.dtype in _NUMERIC or meta.dtype in (
+            "uint8",
+            "int8",
+            "int16",
+            "int32",
+            "int64",
+        )
+        if np.iscomplexobj(array) and not dtype.is_complex:
+            array = array.real
+        data = torch.from_numpy(np.array(array, order="C"))
+        if not is_numeric:
+            dtype = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[dtype.itemsize]
+        if not padded and compact == meta.shape and data.stride() == meta.strides:
+            result = data.to(meta.device, dtype)
+        else:
+            span = (
+                1 + sum((n - 1) * step for n, step in zip(compact, meta.strides))
+                if data.numel()
+                else 0
+            )
+            size = span * dtype.itemsize + CANARY * padded
+            raw = torch.full((size,), CANARY_BYTE, dtype=torch.uint8, device=meta.device).view(
+                dtype
+            )
+            raw.as_strided(compact, meta.strides).copy_(data)
+            result = raw.as_strided(meta.shape, meta.strides)
+        return result if is_numeric else result.view(getattr(torch, meta.dtype))
+
+    def _values(
+        self, probe: Probe, position: int, item: int, shape: tuple[int, ...], dtype: str
+    ) -> Array:
+        keys = (
+            (o, position, i) for o in (probe.origin, *range(len(self._calls))) for i in (item, 0)
+        )
+        source = next(
+            (s for key in keys if (s := self._sources.get(key)) is not None and s.size), None
+        )
+        if 0 in shape:
+            return np.zeros(shape)
+        rng = (
+            np.random.default_rng([probe.fill, position, item + 1])
+            if probe.fill or source is None
+            else None
+        )
+        if source is None:
+            assert rng is not None
+            is_float = DTYPES[dtype].category >= FLOATING
+            return rng.uniform(0.1, 1, shape) if is_float else np.zeros(shape, dtype=np.int64)
+        role, array = self._roles[position], _tiled(source, shape)
+        if source.dtype == np.int64:
+            return self._integers(array, role, probe, rng)
+        if rng is not None:
+            array = (
+                rng.random(shape) < probe.fill / 7
+                if source.dtype == bool
+                else _refilled(array, probe.fill, rng)
+            )
+        return np.sort(array, axis=-1) if role.is_sorted and shape else array
+
+    def _integers(
+        self, array: Array, role: Role, probe: Probe, rng: np.random.Generator | None
+    ) -> Array:
+        now, fill = probes.slots(probe.arguments), probe.fill
+        total = min((now[slot] for slot in role.ends_at | role.adds_to if slot in now), default=-1)
+        if total >= 0 and array.ndim:
+            pieces = array.size - bool(role.ends_at)
+            cuts = np.arange(1, pieces) * total // max(pieces, 1)
+            if rng is not None:
+                cuts = (
+                    cuts * 0
+                    if fill is Fill.CONSTANT
+                    else np.sort(rng.integers(0, total + 1, len(cuts)))
+                )
+            offsets = np.array([0, *cuts, total][-pieces - 1 :])
+            return (offsets if role.ends_at else np.diff(offsets)).reshape(array.shape)
+        bound = self._bound(role, probe, now)
+        low, high = min(int(array.min()), 0), bound or max(int(array.max()) + 1, 2)
+        keeps_order = not role.is_sorted or (rng is None and not bound)
+        if role.is_permutation and keeps_order and fill is not Fill.PADDED:
+            order = np.arange(array.size)
+            array = (
+                order if role.is_sorted else rng.permutation(order) if rng else order[::-1]
+            ).reshape(array.shape)
+            return array % bound if bound else array
+        if rng is not None and fill is not Fill.PADDED:
+            high *= 3 if fill in (Fill.LARGE, Fill.SPREAD) and not bound else 1
+            array = np.asarray(rng.integers(low, high, array.shape))
+            if fill in (Fill.CONSTANT, Fill.LARGE):
+                array = np.full_like(array, 0 if fill is Fill.CONSTANT else high - 1)
+        elif bound:
+            array = np.where(array >= bound, array % bound, array)
+        if role.is_sorted and array.ndim:
+            array = np.sort(array, axis=-1)
+            array[..., 0] *= not role.starts_at_zero
+        if fill is Fill.PADDED:
+            array = np.where(np.arange(array.size).reshape(array.shape) % 3 == 0, -1, array)
+            array = np.sort(array, axis=-1) if role.is_sorted and array.ndim else array
+        return array
+
+    def _bound(self, role: Role, probe: Probe, now: dict[Slot, int]) -> int:
+        """What the values may index. If a dim or a rank has changed, that may be any size."""
+        before = probes.slots(self._calls[probe.origin].arguments)
+        moved = now.keys() != before.keys() or any(
+            s.dim < 0 and now[s] != before[s] and before[s] < 4 for s in now
+        )
+        owners = {slot[:2] for slot in role.below}
+        limits = [
+            n for slot, n in now.items() if slot in role.below or (moved and slot[:2] in owners)
+        ]
+        has_scalar = any(
+            t.ndim == 0 for at, t in probes.tensors(probe.arguments).items() if at in owners
+        )
+        return 1 if has_scalar and moved else max(min(limits), 1) if limits else 0
+
+
+def _array_of(tensor: torch.Tensor) -> Array:
+    meta = values.describe(tensor)
+    tensor = tensor.detach().cpu()
+    if meta.dtype in _NUMERIC:
+        wide = (
+            torch.complex64
+            if tensor.is_complex()
+            else torch.bool if meta.dtype == "bool" else torch.float32
+        )
+        return tensor.to(wide).resolve_conj().numpy()
+    if DTYPES[meta.dtype].category != INTEGRAL or meta.dtype.endswith("int4"):
+        return tensor.view({1: torch.uint8, 4: torch.int32}[tensor.element_size()]).numpy()
+    # Bytes are packed data, not indices.
+    return tensor.numpy() if tensor.element_size() == 1 else tensor.to(torch.int64).numpy()
+
+
+def _cropped(array: Array) -> Array:
+    while array.size > _SOURCE_ELEMENTS:
+        axis = int(np.argmax(array.shape))
+        array = array.take(range(array.shape[axis] // 2), axis=axis)
+    return array
+
+
+def _role(array: Array, position: int, arguments: Arguments) -> Role:
+    is_integer = array.dtype == np.int64
+    long_enough = array.ndim > 0 and array.shape[-1] >= (2 if is_integer else 4)
+    is_sorted = long_enough and array.dtype.kind in "if" and bool((np.diff(array) >= 0).all())
+    if not is_integer:
+        return Role(is_sorted)
+    others = {slot: n for slot, n in probes.slots(arguments).items() if slot.argument != position}
+    top, total, starts = int(array.max()), int(array.sum()), bool(array.flat[0] == 0)
+    counts = {slot: n for slot, n in others.items() if slot.dim <= 0 and n > 1}
+    return Role(
+        is_sorted,
+        is_sorted and starts,
+        array.ndim == 1
+        and array.size > 2
+        and bool((np.sort(array) == np.arange(array.size)).all()),
+        frozenset(slot for slot, n in others.items() if n > top),
+        frozenset(
+            s for s, n in counts.items() if is_sorted and starts and array.ndim == 1 and n == top
+        ),
+        frozenset(
+            s
+            for s, n in counts.items()
+            if array.min() >= 0 and array.size > 1 and n == total and s.dim == 0
+        ),
+    )
+
+
+def _tiled(source: Array, shape: tuple[int, ...]) -> Array:
+    """Axis by axis, so that a column keeps its meaning."""
+    if source.ndim != len(shape):
+        return np.resize(source, shape)
+    for axis, size in enumerate(shape):
+        if size != source.shape[axis]:
+            source = source.take(np.arange(size) % source.shape[axis], axis=axis)
+    return source
+
+
+def _refilled(array: Array, fill: Fill, rng: np.random.Generator) -> Array:
+    if array.dtype.kind in "iu":
+        return array * 0 if fill is Fill.CONSTANT else np.asarray(rng.integers(0, 100, array.shape))
+    low, high = float(np.nanmin(array.real)), float(np.nanmax(array.real))
+    low, high = (low, high) if np.isfinite(high - low) and high > low else (0.0, 1.0)
+    uniform = np.asarray(rng.uniform(low, high, array.shape))
+    match fill:
+        case Fill.CONSTANT:
+            return np.zeros(array.shape)
+        case Fill.NEGATIVE:
+            return np.asarray(np.where(rng.random(array.shape) < 0.5, -1.0, -np.abs(uniform)))
+        case Fill.LARGE:
+            return np.asarray(np.abs(uniform) * 100 + high + 1)
+        case Fill.NON_FINITE:
+            odd = np.resize([np.nan, np.inf, -np.inf], array.shape)
+            return np.where(rng.random(array.shape) < 0.3, odd, uniform)
+        case Fill.SPREAD:
+            spread: Array = uniform * np.where(
+                rng.random(array.shape) < 0.1, 1e4, rng.choice([0, 1, 1, -1], array.shape)
+            )
+            return spread
+    return uniform if fill is Fill.RANDOM else array

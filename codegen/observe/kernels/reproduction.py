@@ -1,0 +1,127 @@
+"""A probe as a Python program that shows the real result and the fake one."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from codegen.evidence.capture import Target
+from codegen.observe import private, values
+from codegen.observe.capture import modules
+
+_LISTED = 200
+
+
+def homes(target: Target, also: str = "") -> dict[str, str]:
+    """The modules that define `target`, and `also`, each with the folder to import it from.
+
+    Unlike a spec's `imports` these may be tests, or `__main__`.
+    """
+    if target.function:
+        module = target.function.rpartition(".")[0]
+        names = [module if module in sys.modules else "__main__"]
+    elif not (names := modules.defining(target)):
+        source = private.defining_file(target.name)
+        is_cell = source.startswith("<") or "ipykernel" in source
+        found = (n for n in list(sys.modules) if _file(n) == os.path.realpath(source))
+        name = "__main__" if is_cell else next(found, "torch")
+        names = [name] * (name.partition(".")[0] != "torch")
+    return {name: _root(name) for name in (also, *names) if name}
+
+
+def _file(name: str) -> str:
+    path = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+    return os.path.realpath(path) if isinstance(path, str) else ""
+
+
+def _root(name: str) -> str:
+    path = _file(name)
+    for _ in range(name.count(".") + 1 + path.endswith("__init__.py")):
+        path = os.path.dirname(path)
+    return path
+
+
+def import_lines(target: Target, also: str = "") -> list[str]:
+    lines, installed = [], (os.path.realpath(sys.prefix), os.path.realpath(sys.base_prefix))
+    for name, folder in homes(target, also).items():
+        if name == "__main__":
+            lines.append(f"# Define {target.function or target.name} here, as your program does.")
+            continue
+        if folder and not folder.startswith(tuple(os.path.join(p, "lib") for p in installed)):
+            lines.append(f"sys.path.insert(0, {folder!r})")
+        is_plain = all(part.isidentifier() for part in name.split("."))
+        lines.append(f"import {name}" if is_plain else f"__import__({name!r})")
+    return list(dict.fromkeys(lines))
+
+
+def program(
+    target: Target, arguments: Sequence[Any], imports: Sequence[str], symbolic: bool
+) -> str:
+    schema = target.schema
+    callee = (
+        target.function
+        or f"torch.ops.{schema.namespace}.{schema.name}.{schema.overload or 'default'}"
+    )
+    callee += ".apply" * isinstance(getattr(target.resolve(), "__self__", None), type)
+    given = (
+        f"{a.name}={n}_" if a.keyword_only else f"{n}_"
+        for a, n in zip(schema.arguments, schema.rule_names)
+    )
+    names = ", ".join(f"{name}_" for name in schema.rule_names)
+    lines = [
+        *["import sys"] * any("sys." in line for line in imports),
+        "import torch",
+        "from torch._subclasses.fake_tensor import FakeTensorMode",
+        "from torch.fx.experimental.symbolic_shapes import ShapeEnv",
+        "from torch.utils._pytree import tree_map_only",
+        *imports,
+        "",
+        "args = [",
+        *(f"    {_source(value)},  # {name}" for name, value in zip(schema.rule_names, arguments)),
+        "]",
+        (
+            f"call = lambda {names}: {callee}({', '.join(given)})"
+            if any(a.keyword_only for a in schema.arguments)
+            else f"call = {callee}"
+        ),
+        "show = lambda out: tree_map_only(torch.Tensor, lambda t: (t.dtype, t.shape, t.stride()), out)",
+        f"mode = FakeTensorMode(shape_env=ShapeEnv(), static_shapes={not symbolic})",
+        "fake_args = tree_map_only(torch.Tensor, mode.from_tensor, args)",
+        'print("real:", show(call(*args)))',
+        "with mode:",
+        '    print("fake:", show(call(*fake_args)))',
+        *['print("pinned:", [guard.expr for guard in mode.shape_env.guards])'] * symbolic,
+    ]
+    return "\n".join(lines)
+
+
+def _source(value: Any) -> str:
+    if isinstance(value, (list, tuple)):
+        return f"[{', '.join(map(_source, value))}]"
+    if isinstance(value, float) and "n" in repr(value):
+        return f'float("{value}")'
+    if not isinstance(value, torch.Tensor):
+        return f'torch.device("{value}")' if isinstance(value, torch.device) else repr(value)
+    shape, is_bits = tuple(value.shape), value.element_size() == 1 and value.dtype is not torch.bool
+    data = value.view(torch.uint8) if is_bits else value
+    data = data[tuple(slice(None) if step else slice(1) for step in value.stride())]
+    options = f"dtype={data.dtype}" + f', device="{value.device}"' * (not value.is_cpu)
+    if data.numel() == 0 or (data.numel() > _LISTED and (data.is_floating_point() or is_bits)):
+        text = f"torch.ones({tuple(data.shape)}, {options})"
+    else:
+        rounded = data.double().round(decimals=3) if data.is_floating_point() else data
+        text = f"torch.tensor({_source(rounded.tolist())}, {options})"
+    if not value.is_contiguous():
+        text = (
+            f"torch.empty_strided({tuple(data.shape)}, {value.stride()}, {options}).copy_({text})"
+        )
+        text += f".expand({shape})" * (data.shape != value.shape)
+    return (
+        text + f".view({value.dtype})" * (data.dtype != value.dtype)
+        if values.is_plain(value)
+        else "..."
+    )

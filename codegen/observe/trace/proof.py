@@ -1,0 +1,137 @@
+"""Plain export with the generated package, and the program held to the eager model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from codegen.diagnostics.catalog import rule
+from codegen.diagnostics.model import Finding
+from codegen.observe import private, stacks, values
+from codegen.observe.capture.eager import taken_branch
+from codegen.observe.cases.loading import Subject
+from codegen.process import accelerators, processes
+
+
+def prove(subject: Subject, load: Callable[[], ModuleType]) -> tuple[Any, Finding | None]:
+    """The program with its guards in, if export succeeds; and what is wrong, if anything."""
+    calls = [subject.args, *filter(None, [subject.extra_args])]
+    state = {name: buffer.clone() for name, buffer in subject.model.named_buffers()}
+    with private.eager_control_flow(taken_branch):
+        expected = [
+            (_run(subject, subject.model, a, state), _run(subject, subject.model, a, state))
+            for a in calls
+        ]
+    package = load()
+    name, program = "export-failed", None
+    try:
+        with processes.quiet():
+            program = package.insert_guards(subject.export())
+            name = "program-differs"
+            # Only after decomposition is a write that the schema hides dropped.
+            for module, trains in (
+                (program.module(), True),
+                (program.run_decompositions().module(), False),
+            ):
+                for args, (first, second) in zip(calls, expected):
+                    for detail in _differences(
+                        first, second, _run(subject, module, args, state, trains)
+                    ):
+                        return program, rule(name).finding(subject.location, detail=detail)
+    except Exception as error:
+        stack = stacks.of_error(error)
+        if str(error).startswith("Guard failed: "):
+            # The program is sound, but export has narrowed it to sizes like the example's.
+            finding = rule("constraint-violation").finding(
+                subject.location,
+                expression=str(error).removeprefix("Guard failed: "),
+                hint="`extra_args` breaks it. Export keeps a size that is 0 or 1 in the example, so try a larger one.",
+            )
+            return program, finding
+        where = stacks.blamed(stack, in_forward=False) or subject.location
+        return program, replace(
+            rule(name).finding(where, detail=stacks.first_line(error)), stack=stack
+        )
+    return program, None
+
+
+def _run(
+    subject: Subject,
+    module: Any,
+    args: tuple[Any, ...],
+    state: dict[str, torch.Tensor],
+    trains: bool = True,
+) -> dict[str, Any]:
+    """The results, the inputs afterwards and the gradients, by name."""
+    inputs = subject.inputs(args)
+    try:
+        with torch.random.fork_rng(devices=accelerators.cuda_devices_in_use()):
+            torch.manual_seed(0)
+            results = private.pytree.tree_leaves(
+                stacks.run_users_code(module, *inputs[0], **inputs[1])
+            )
+        found = {f"result {i}": value for i, value in enumerate(results)}
+        found |= {
+            f"input {i} afterwards": t
+            for i, t in enumerate(values.tensors_in(private.pytree.tree_leaves(inputs)))
+        }
+        return found | (_gradients(module, results) if trains else {})
+    finally:
+        with torch.no_grad():
+            for name, buffer in module.named_buffers():
+                if name in state and buffer.shape == state[name].shape:
+                    buffer.copy_(state[name])
+
+
+def _gradients(module: Any, results: list[Any]) -> dict[str, Any]:
+    outputs = [t for t in values.tensors_in(results) if t.requires_grad]
+    parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
+    try:
+        loss: Any = sum(output.abs().square().sum() for output in outputs)
+        found = torch.autograd.grad(loss, list(parameters.values()), materialize_grads=True)
+    except (RuntimeError, TypeError, ValueError):  # a model need not be trainable
+        return dict.fromkeys(f"the gradient of {name}" for name in parameters)
+    return {f"the gradient of {name}": grad for name, grad in zip(parameters, found)}
+
+
+def _differences(
+    first: dict[str, Any], second: dict[str, Any], found: dict[str, Any]
+) -> Iterator[str]:
+    """Where two eager runs disagree with each other, only the metadata can be compared."""
+    for name in (name for name in first if name in found and first[name] is not None):
+        wanted, actual = first[name], found[name]
+        if (
+            _mismatch(second[name], wanted)
+            and isinstance(wanted, torch.Tensor)
+            and isinstance(actual, torch.Tensor)
+        ):
+            wanted, actual = wanted.shape, actual.shape
+        if reason := _mismatch(actual, wanted):
+            yield f"{name}: {reason}"
+
+
+def _mismatch(actual: Any, wanted: Any) -> str:
+    if not isinstance(wanted, (torch.Tensor, float)):
+        return "" if actual == wanted else f"{actual!r} for {wanted!r}"
+    if (
+        isinstance(wanted, torch.Tensor)
+        and isinstance(actual, torch.Tensor)
+        and wanted.element_size() == 1
+    ):
+        actual, wanted = actual.view(torch.uint8), wanted.view(torch.uint8)
+    coarse = getattr(wanted, "dtype", None) in (torch.float16, torch.bfloat16)
+    try:
+        torch.testing.assert_close(
+            actual,
+            wanted,
+            rtol=3e-2 if coarse else 1e-3,
+            atol=3e-2 if coarse else 1e-4,
+            equal_nan=True,
+        )
+    except (AssertionError, TypeError) as error:
+        return " ".join(str(error).split())[:200]
+    return ""

@@ -1,0 +1,83 @@
+"""While tracing, takes the place of ops that have no usable fake, so that the trace goes on."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from codegen.evidence import probes
+from codegen.evidence.capture import Target
+from codegen.observe import private, values
+from codegen.observe.kernels import fakes
+
+
+class StandIns:
+    """A stand-in claims nothing about its sizes: each is unbacked, and the real result settles it."""
+
+    def __init__(self) -> None:
+        self.used = self.is_making = False
+        self._results: list[tuple[list[torch.Tensor], bool]] = []
+
+    @functools.cached_property
+    def _op(self) -> Any:
+        def real(tensors: Sequence[torch.Tensor], ticket: int) -> list[torch.Tensor]:
+            return [tensor.contiguous().clone() for tensor in self._results[ticket][0]]
+
+        def fake(tensors: Sequence[torch.Tensor], ticket: int) -> list[torch.Tensor]:
+            results, is_drafting = self._results[ticket]
+
+            def size(n: int) -> Any:
+                return (
+                    torch.library.get_ctx().new_dynamic_size(min=2) if n > 1 and is_drafting else n
+                )
+
+            self.is_making = True
+            try:
+                return [
+                    torch.empty([*map(size, r.shape)], dtype=r.dtype, device=r.device)
+                    for r in results
+                ]
+            finally:
+                self.is_making = False
+
+        schema = "(Tensor[] tensors, int ticket) -> Tensor[]"
+        op = torch.library.custom_op("fakegen::stand_in", real, mutates_args=(), schema=schema)
+        op.register_fake(fake)
+        return op
+
+    def call(self, target: Target, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        self.used = True
+        leaves, structure = private.pytree.tree_flatten((args, kwargs))
+        real = [private.real_value(leaf) for leaf in leaves]
+        is_drafting = private.is_drafting() and all(
+            a is None or b is not None for a, b in zip(leaves, real)
+        )
+        with private.outside_modes(), torch.no_grad():
+            if is_drafting:
+                real_args, real_kwargs = private.pytree.tree_unflatten(real, structure)
+                returned = function(*real_args, **real_kwargs)
+            else:
+                returned = _as_observed(target, leaves)
+        outputs, structure = private.pytree.tree_flatten(returned)
+        self._results.append((values.tensors_in(outputs), is_drafting))
+        if not self._results[-1][0]:
+            return returned
+        made = iter(self._op(values.tensors_in(leaves), len(self._results) - 1))
+        traced = [next(made) if isinstance(leaf, torch.Tensor) else leaf for leaf in outputs]
+        return private.pytree.tree_unflatten(traced, structure)
+
+
+def _as_observed(target: Target, leaves: Sequence[Any]) -> Any:
+    """The results of the observed call that is most like this one."""
+    shapes = [tuple(private.evaluated(n, {}) for n in t.shape) for t in values.tensors_in(leaves)]
+    call = max(
+        target.calls,
+        key=lambda c: sum(
+            t.shape == s for t, s in zip(probes.tensors(c.arguments).values(), shapes)
+        ),
+    )
+    results = fakes.allocated(list(call.outcome.results))
+    return tuple(results) if len(results) > 1 else results[0] if results else None

@@ -1,0 +1,294 @@
+"""What only tracing shows: branches on data, guards on sizes, and sizes passed as `int`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import linecache
+import re
+import sys
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import torch
+
+from codegen.diagnostics.catalog import rule
+from codegen.diagnostics.model import Finding
+from codegen.diagnostics.stacks import frame_at
+from codegen.evidence.capture import Stack, Target
+from codegen.observe import private, references, stacks
+from codegen.observe.capture import eager
+from codegen.observe.cases.loading import Subject
+from codegen.observe.trace import dynamic_shapes
+from codegen.observe.trace.conditions import python_text, stated
+from codegen.observe.trace.frames import shown_locals, symbol_names
+from codegen.observe.trace.stand_ins import StandIns
+from codegen.process import processes
+
+_CORRECTIONS = 4
+
+
+class Traced(NamedTuple):
+    """A finding, with what a spec could do about it."""
+
+    finding: Finding
+    #: The positions of `finding.op`'s int arguments that were symbolic.
+    symbolic: tuple[int, ...] = ()
+    #: The condition in the names of the op's rule; "" if the op has no rule of ours yet.
+    assumption: str | None = None
+
+
+@dataclass(frozen=True)
+class _Origin:
+    stack: Stack
+    op: str = ""
+    let: str = ""
+    is_stand_in: bool = False
+
+
+def trace(
+    subject: Subject, targets: Mapping[str, Target], faulty: Sequence[str]
+) -> Iterator[Traced]:
+    """`faulty` names the targets that must be stood in for."""
+    tracer = _Tracer(subject, targets, faulty)
+    with processes.quiet(), tracer.hooks():
+        plain = None if faulty else tracer.attempt(drafting=False)
+        if faulty or (plain and (tracer.stand_ins.used or not dynamic_shapes.is_violation(plain))):
+            error = tracer.attempt(drafting=True)
+            # Drafting has crashes of its own, so only plain export can convict the model.
+            if error and not dynamic_shapes.is_violation(error):
+                found = list(tracer.found)
+                error = tracer.attempt(drafting=False, dynamic=not faulty)
+                tracer.found = found or tracer.found
+            elif plain and not error and not tracer.found and not tracer.stand_ins.used:
+                error = plain
+        else:
+            error = plain
+        if error and dynamic_shapes.is_violation(error):
+            violations = tracer.violations(str(error))
+            tracer.found += violations
+        elif error and not (tracer.found and private.is_data_dependent(error)):
+            tracer.found.append(Traced(_failure(subject, error)))
+    yield from tracer.found
+
+
+def _inlined_cond(pred: Any, true_fn: Any, false_fn: Any, operands: Sequence[Any] = ()) -> Any:
+    """Drafting crashes in `torch.cond` on dynamic sizes, so the branches are traced in line."""
+    if isinstance(pred, bool):
+        return eager.taken_branch(pred, true_fn, false_fn, operands)
+    with private.outside_modes():
+        is_true = bool(private.real_value(pred))
+    with contextlib.suppress(Exception):
+        eager.taken_branch(not is_true, true_fn, false_fn, operands)
+    return eager.taken_branch(is_true, true_fn, false_fn, operands)
+
+
+def _failure(subject: Subject, error: BaseException) -> Finding:
+    stack = stacks.of_error(error)
+    where = stacks.blamed(stack, in_forward=False) or subject.location
+    expression = re.search(r"data-dependent expression (.*?) \(unhinted", str(error))
+    if expression:
+        finding = rule("data-dependent-expression").finding(
+            where, expression=expression[1], value="one outcome"
+        )
+    else:
+        finding = rule("export-failed").finding(where, detail=stacks.first_line(error))
+    return replace(finding, stack=stack)
+
+
+class _Tracer:
+    def __init__(
+        self, subject: Subject, targets: Mapping[str, Target], faulty: Sequence[str]
+    ) -> None:
+        self.subject, self.targets, self.faulty = subject, targets, faulty
+        self.stand_ins = StandIns()
+        self.found: list[Traced] = []
+        self.origins: dict[Any, _Origin] = {}
+        self.guards: list[tuple[Any, dict[Any, str], Stack]] = []
+        self.op = ""
+        self.was_drafting = False
+
+    @contextlib.contextmanager
+    def hooks(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(private.intercepting(self.on_call))
+            stack.enter_context(
+                private.listening(self.on_symbol, self.on_assumption, self.on_guard)
+            )
+            for target in (
+                self.targets[name] for name in self.faulty if self.targets[name].function
+            ):
+                stack.enter_context(self.replacing(target))
+            yield
+
+    @contextlib.contextmanager
+    def replacing(self, target: Target) -> Iterator[None]:
+        def make(original: Any) -> Any:
+            held = (original,)
+
+            def stand_in(*args: Any, **kwargs: Any) -> Any:
+                if self.op:
+                    return held[0](*args, **kwargs)
+                with self.inside(target.name):
+                    return self.stand_ins.call(target, held[0], args, kwargs)
+
+            private.allow_in_graph(stand_in)
+            return stand_in
+
+        function = target.resolve()
+        owner, stand_in = getattr(function, "__self__", None), make(function)
+        with contextlib.ExitStack() as stack:
+            if isinstance(owner, type):
+                private.allow_in_graph(owner)
+                stack.enter_context(private.patch(owner, "apply", lambda _: staticmethod(stand_in)))
+            stack.enter_context(references.replaced([(function, stand_in)]))
+            yield
+
+    @contextlib.contextmanager
+    def inside(self, op: str) -> Iterator[None]:
+        self.op = op
+        try:
+            yield
+        finally:
+            self.op = ""
+
+    def attempt(self, drafting: bool, dynamic: bool = True) -> Exception | None:
+        self.found, self.origins, self.guards = [], {}, []
+        self.was_drafting = drafting
+        try:
+            with contextlib.ExitStack() as stack:
+                if drafting:
+                    stack.enter_context(private.drafting())
+                if drafting and not self.subject.strict:
+                    # Undoing this replaces every reference to the new function, so it is a fresh one.
+                    inlined = functools.partial(_inlined_cond)
+                    stack.enter_context(references.replaced([(torch.cond, inlined)]))
+                self.subject.export(dynamic)
+        except Exception as error:
+            return error
+        return None
+
+    def on_call(self, op: Any, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        target = self.targets.get(private.name_of(op))
+        if self.op or target is None:
+            return call(*args, **kwargs)
+        with self.inside(target.name):
+            symbolic = self.symbolic_ints(target, args, kwargs)
+            if symbolic:
+                stack = stacks.capture()
+                names = " and ".join(f"`{target.schema.rule_names[i]}`" for i in symbolic)
+                finding = rule("size-passed-as-int").finding(
+                    stacks.blamed(stack), op=target.name, detail=names
+                )
+                self.found.append(Traced(replace(finding, stack=stack), symbolic))
+            if symbolic or target.name in self.faulty:
+                return self.stand_ins.call(target, call, args, kwargs)
+            return call(*args, **kwargs)
+
+    def symbolic_ints(self, target: Target, args: Any, kwargs: Any) -> tuple[int, ...]:
+        live = private.twin_schema(target.name) or target.schema
+        positions = []
+        for position, (argument, twins) in enumerate(zip(target.schema.arguments, live.arguments)):
+            value = args[position] if position < len(args) else kwargs.get(argument.name)
+            expressions = map(private.expression_of, private.pytree.tree_leaves(value))
+            symbols = {s for e in expressions if e is not None for s in e.free_symbols}
+            if twins.type.base == "int" and symbols and not self.is_made_up(symbols):
+                positions.append(position)
+        return tuple(positions)
+
+    def is_made_up(self, symbols: Any) -> bool:
+        return any(self.origins[s].is_stand_in for s in symbols if s in self.origins)
+
+    def on_symbol(self, symbol: Any) -> None:
+        lines = (
+            linecache.getline(f.f_code.co_filename, n)
+            for f, n in traceback.walk_stack(sys._getframe())
+        )
+        let = next((m[1] for line in lines if (m := re.match(r"\s+(\w+) = dynamic\(", line))), "")
+        self.origins[symbol] = _Origin(stacks.capture(), self.op, let, self.stand_ins.is_making)
+
+    def on_guard(self, expression: Any, sources: dict[Any, str]) -> None:
+        self.guards.append((expression, sources, stacks.capture()))
+
+    def on_assumption(self, expression: Any, value: Any) -> None:
+        symbols = sorted((s for s in expression.free_symbols if s in self.origins), key=str)
+        if self.is_made_up(symbols):
+            return
+        frames = stacks.live_frames()
+        stack = tuple(replace(frame_at(frame), locals=shown_locals(frame)) for frame in frames[:10])
+        where = stacks.blamed(stack, in_forward=False) or self.subject.location
+        at = next((f for f, s in zip(frames, stack) if s.location == where), None)
+        condition, names = stated(expression, value), symbol_names(at) if at else {}
+        origins = [self.origins[symbol] for symbol in symbols]
+        if expression.free_symbols <= names.keys():
+            hint = f"If it always holds, add above this line: torch._check({python_text(condition, names)})"
+        else:
+            hint = f"Give the value a name, and if it always holds add: torch._check({python_text(condition, names)})"
+        ops = {origin.op for origin in origins}
+        op = ops.pop() if len(ops) == 1 else ""
+        lets = {symbol: origin.let for symbol, origin in zip(symbols, origins) if origin.let}
+        assumption = python_text(condition, lets) if expression.free_symbols <= lets.keys() else ""
+        finding = rule("data-dependent-expression").finding(
+            where,
+            hint=f"{hint}\nIf not, keep both branches with torch.cond.",
+            op=op,
+            expression=python_text(expression, {}),
+            value=value,
+        )
+        related = tuple(
+            (f"{symbol} was made{f' by {origin.op}' * bool(origin.op)}", made)
+            for symbol, origin in zip(symbols, origins)
+            if (made := stacks.blamed(origin.stack, in_forward=False))
+        )
+        self.found.append(
+            Traced(replace(finding, stack=stack, related=related), (), assumption if op else None)
+        )
+
+    def corrected_shapes(self, message: str) -> str:
+        """Each correction is traced, because export names only some violations at a time."""
+        subject, found, drafting = self.subject, self.found, self.was_drafting
+        try:
+            for round in range(_CORRECTIONS):
+                is_last = round == _CORRECTIONS - 1
+                shapes = dynamic_shapes.corrected(self.subject, message, give_up=is_last)
+                self.subject = replace(subject, dynamic_shapes=shapes)
+                error = self.attempt(drafting)
+                if error is None:
+                    return f"dynamic_shapes = {dynamic_shapes.source(shapes)}"
+                message = str(error)
+            return ""
+        finally:
+            self.subject, self.found = subject, found
+
+    def violations(self, message: str) -> list[Traced]:
+        guards, source = self.guards, self.corrected_shapes(message)
+        hint = f"If these sizes are all you need:\n{source}" if source else ""
+        blamed = _readable(f"{message} {dynamic_shapes.blamed_sizes(self.subject, message)}")
+        found = []
+        for expression, sources, stack in guards:
+            names = {symbol: _readable(text) for symbol, text in sources.items()}
+            is_blamed = (re.search(rf"\b{re.escape(name)}", blamed) for name in names.values())
+            if stack and any(is_blamed):
+                finding = rule("constraint-violation").finding(
+                    stacks.blamed(stack, in_forward=False),
+                    hint=hint,
+                    expression=python_text(expression, names),
+                )
+                origins = ", ".join(f"{symbol} is {name}" for symbol, name in names.items())
+                details = (("guard", f"{expression}, where {origins}"),)
+                found.append(Traced(replace(finding, stack=stack, details=details)))
+        reason = next(
+            (line.strip(" -") for line in message.splitlines() if line.lstrip().startswith("-")),
+            message[:300],
+        )
+        fallback = rule("constraint-violation").finding(
+            self.subject.location, hint=hint, expression=_readable(reason)
+        )
+        return found or [Traced(fallback)]
+
+
+def _readable(source: str) -> str:
+    """`L['x'].size()[0]` as `x.shape[0]`."""
+    return re.sub(r"\b(?:L|inputs)\['(\w+)'\]", r"\1", source).replace(".size()[", ".shape[")

@@ -1,0 +1,1 @@
+"""Which call to try next. No torch."""

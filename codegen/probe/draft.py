@@ -1,0 +1,82 @@
+"""A call that is about to be changed."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from codegen.evidence import probes
+from codegen.evidence.probes import Arguments, Slot, with_leaves
+from codegen.spec.metadata import TensorMeta
+from codegen.spec.types import Type
+
+
+@dataclass
+class Site:
+    """The call to change, and what is known about the op's arguments."""
+
+    arguments: Arguments
+    rng: random.Random
+    types: Sequence[Type]
+    frozen: frozenset[int]
+    #: The greatest common divisor of each slot's accepted values.
+    steps: Mapping[Slot, int]
+    words: Sequence[str] = ()
+    slots: dict[Slot, int] = field(init=False)
+    tensors: dict[tuple[int, int], TensorMeta] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.slots = {
+            slot: value
+            for slot, value in probes.slots(self.arguments).items()
+            if slot.argument not in self.frozen and self.types[slot.argument].base != "float"
+        }
+        found = probes.tensors(self.arguments).items()
+        self.tensors = {at: tensor for at, tensor in found if at[0] not in self.frozen}
+
+    def of_type(self, *names: str) -> list[int]:
+        """Arguments of these types, optional or not."""
+        types = enumerate(self.types)
+        return [i for i, t in types if str(t).rstrip("?") in names and i not in self.frozen]
+
+    @property
+    def sizes(self) -> list[Slot]:
+        return [slot for slot in self.slots if slot.dim >= 0]
+
+    @property
+    def rank(self) -> int:
+        return max((tensor.ndim for tensor in self.tensors.values()), default=2)
+
+    def tied(self, slot: Slot) -> list[Slot]:
+        """`slot` with all, or some, of the slots that have its value."""
+        others = [s for s, value in self.slots.items() if value == self.slots[slot] and s != slot]
+        match self.rng.randrange(5):
+            case 0:
+                others = [s for s in others if s.dim >= 0]
+            case 1:
+                others = [s for s in others if self.rng.random() < 0.6]
+            case 2:
+                others = [s for s in others if s.dim == slot.dim and s[:2] != slot[:2]]
+        return [slot, *others]
+
+    def new_size(self, slot: Slot) -> int:
+        value, step, rng = self.slots[slot], max(self.steps.get(slot, 1), 1), self.rng
+        small = rng.randint(2, 9)
+        near = (value + 1, value - 1, 2 * value, value // 2, step * rng.randint(1, 9))
+        return max(1, rng.choice((small, small, small, rng.randint(10, 40), *near)))
+
+    def some_tensors(self) -> list[tuple[int, int]]:
+        every, one = list(self.tensors), self.rng.choice(list(self.tensors))
+        groups = (
+            every,
+            [one],
+            [at for at in every if self.tensors[at].ndim == self.rank],
+            [at for at in every if self.tensors[at].shape == self.tensors[one].shape],
+            [at for at in every if at == one or self.rng.random() < 0.5],
+        )
+        return self.rng.choice(groups)
+
+    def set(self, position: int, value: Any) -> Arguments:
+        return with_leaves(self.arguments, {(position, -1): value})
