@@ -193,6 +193,33 @@ rules:
     example: |
       def smooth(x, options: dict): return torch.from_numpy(filter(x.numpy(), **options))
 
+  - id: FG210
+    name: unaligned-result
+    level: error
+    generate: [wrap, fake, guard]
+    summary: A result starts inside its storage, and the fake does not say so.
+    message: "{op} returns a tensor that starts inside its storage: {detail}"
+    next_step: Return a copy, or run `fakegen fix`.
+    help: >-
+      Inductor takes a result's alignment from its fake, and its program fails where the real one
+      has another offset. Return a new tensor, or let `fakegen fix` generate a twin that does.
+    example: |
+      def kernel(x): return x.cumsum(0)[1:]
+
+  - id: FG211
+    name: hidden-effect
+    level: error
+    generate: [effect]
+    summary: An op has an effect that its schema does not show.
+    message: "{op} returns nothing and writes no argument, so tracing drops it"
+    next_step: Run `fakegen fix` to keep its calls, in order.
+    help: >-
+      The compiler removes a call that seems to do nothing, and the check, the log line or the
+      counter goes with it. `fakegen fix` registers the op as having an ordered effect. Give the
+      flag by hand to an op that has both a result and such an effect.
+    example: |
+      log_statistics(Tensor x) -> ()
+
   # What the model assumes
   - id: FG301
     name: data-dependent-expression
@@ -310,6 +337,18 @@ rules:
       must also be defined by importing a module.
     example: |
       ops.BLOCK = 128    # set by the program, and read by the kernel
+
+  - id: FG405
+    name: op-not-examined
+    level: error
+    summary: Examining an op failed.
+    message: "{op} was not examined: {detail}"
+    next_step: "Give the op `probe: false` in a spec, and report this as a bug."
+    help: >-
+      The process that examined the op died or failed. Nothing is known of its fake. The other ops
+      were examined as usual.
+    example: |
+      os.kill(os.getppid(), signal.SIGKILL)    # in a kernel
 
   # Raised by generated code
   - id: FG501

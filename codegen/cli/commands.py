@@ -59,6 +59,13 @@ def add_rules_option(parser: argparse.ArgumentParser, many: str | None = None) -
 
 def add_case(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("case", metavar="CASE", help="a Python file, a module or a bundled example")
+    add_verbose(parser)
+
+
+def add_verbose(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="show each op's probes and times"
+    )
 
 
 def add_report_options(parser: argparse.ArgumentParser) -> None:

@@ -1,9 +1,11 @@
 """`fakegen fix CASE --out SPEC --install-dir DIR`"""
 
+import dataclasses
 from pathlib import Path
 
 from codegen.cli.commands import add_budget, add_case, add_rules_option, add_timeout, parser_for
-from codegen.cli.terminal import print_findings, status_line
+from codegen.cli.terminal import print_findings, print_unchecked, status_line
+from codegen.diagnostics.model import Level
 from codegen.files.escaping import printable
 
 
@@ -27,20 +29,10 @@ def run(arguments: list[str]) -> int:
     from codegen.observe.cases.subjects import loader
     from codegen.repair.fix import Job, repair
 
-    job = Job(
-        options.out,
-        options.install_dir,
-        options.name,
-        options.rules,
-        options.assume,
-        options.budget,
-        options.timeout,
-    )
-    with status_line(f"fixing {options.case}") as progress:
+    job = Job(**{field.name: getattr(options, field.name) for field in dataclasses.fields(Job)})
+    with status_line(f"fixing {options.case}", options.verbose) as progress:
         result = repair(loader(options.case), job, progress)
-    lines = [
-        f"{change.op}: {change.outcome} ({', '.join(change.flagged)})" for change in result.changes
-    ]
+    lines = [f"{change.op}: {change.summary}" for change in result.changes]
     if result.spec_changed or result.files_changed:
         lines.append(
             f"Commit {job.out}. It generates {job.install_dir}, where {result.files_changed} files changed."
@@ -55,7 +47,7 @@ def run(arguments: list[str]) -> int:
         lines.append("No op needed a repair.")
     print(printable("\n".join(lines)))
     print_findings(result.remaining)
-    if result.graph and all(f.rule.name == "op-not-probed" for f in result.remaining):
+    if result.graph and all(f.rule.level is not Level.ERROR for f in result.remaining):
         print("torch.export.export succeeds, and the program agrees with the eager model.")
     if result.python_ops:
         print(printable(f"These still need Python at run time: {', '.join(result.python_ops)}"))
@@ -67,4 +59,5 @@ def run(arguments: list[str]) -> int:
             can_assume and not job.assume
         )
         print(f"What is reported above is yours to decide; the rest is repaired.{advice}")
+    print_unchecked(result.unchecked)
     return int(result.failed)

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from codegen.cli.commands import add_budget, parser_for
-from codegen.cli.terminal import print_findings, print_table, say
+from codegen.cli.commands import add_budget, add_verbose, parser_for
+from codegen.cli.terminal import print_findings, print_table, print_unchecked, say, status_line
 
 
 def run(arguments: list[str]) -> int:
@@ -13,6 +13,7 @@ def run(arguments: list[str]) -> int:
         "--out", type=Path, required=True, metavar="SPEC", help="the spec to write or merge into"
     )
     add_budget(parser)
+    add_verbose(parser)
     parser.add_argument(
         "-m", dest="module", nargs=argparse.REMAINDER, help="a module and its arguments"
     )
@@ -29,13 +30,15 @@ def run(arguments: list[str]) -> int:
     from codegen.repair.record import record
 
     script, module = (words[0], None) if options.module is None else (None, words[0])
-    result = record(
-        options.out, script, words[1:], module=module, budget=options.budget, progress=say
-    )
+    with status_line("", options.verbose) as progress:
+        result = record(
+            options.out, script, words[1:], module=module, budget=options.budget, progress=progress
+        )
     print_findings(result.findings)
     if result.outcomes:
         print_table(("op", "outcome"), result.outcomes.items())
         say(f"fakegen: the spec is {options.out}")
+        print_unchecked(result.unchecked)
     if result.failure:
         say(f"fakegen: {result.failure}")
     return int(not result.successful())

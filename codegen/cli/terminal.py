@@ -1,9 +1,12 @@
 """Messages on the standard streams."""
 
 import contextlib
+import logging
 import os
 import shutil
+import signal
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
@@ -11,6 +14,8 @@ from typing import TextIO
 from codegen.diagnostics.model import Finding
 from codegen.files.errors import FakegenError
 from codegen.files.escaping import printable
+
+_CLEAR = "\r\x1b[K"
 
 
 def wants_colour(stream: TextIO) -> bool:
@@ -34,21 +39,46 @@ def report_error(error: FakegenError) -> None:
 
 
 @contextlib.contextmanager
-def status_line(first: str) -> Iterator[Callable[[str], None]]:
-    """Progress that overwrites itself on a terminal. A spinner's thread would not survive a fork."""
-    if not wants_colour(sys.stderr):
+def status_line(first: str, verbose: bool = False) -> Iterator[Callable[[str], None]]:
+    """Progress, and with `verbose` the log. On a terminal it overwrites itself, and counts seconds.
+
+    A timer's signal does that, because a spinner's thread would not survive a fork.
+    """
+    is_live, last = sys.stderr.isatty() and os.environ.get("TERM") != "dumb", (
+        first,
+        time.monotonic(),
+    )
+    handler, log = logging.StreamHandler(), logging.getLogger("codegen")
+    handler.setFormatter(logging.Formatter(f"{_CLEAR if is_live else ''}%(message)s"))
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.DEBUG if verbose else logging.WARNING)
+    if not is_live:
         yield say
         return
 
-    def show(message: str) -> None:
-        width = shutil.get_terminal_size().columns - 1
-        print(f"\r\x1b[K{printable(message)[:width]}", end="", file=sys.stderr, flush=True)
+    def draw(*_: object) -> None:
+        if last[0]:
+            text = printable(f"{last[0]} ({time.monotonic() - last[1]:.0f} s)")
+            os.write(2, (_CLEAR + text[: shutil.get_terminal_size().columns - 1]).encode())
 
-    show(first)
+    def show(message: str) -> None:
+        nonlocal last
+        last = (message, time.monotonic())
+        draw()
+
+    before = signal.signal(signal.SIGALRM, draw)
+    signal.setitimer(signal.ITIMER_REAL, 0.01, 1)
     try:
         yield show
     finally:
-        show("")
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+        os.write(2, _CLEAR.encode())
+
+
+def print_unchecked(lines: Sequence[str]) -> None:
+    sys.stdout.flush()
+    say("\n  ".join(["Not checked:", *lines]))
 
 
 def print_findings(findings: Iterable[Finding]) -> None:

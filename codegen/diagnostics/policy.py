@@ -14,7 +14,7 @@ from codegen.diagnostics.model import Finding, Level, Rule
 from codegen.files.source import Location, Source
 from codegen.files.yaml_nodes import Node
 
-OUTPUTS = ("fake", "guard", "wrap")
+OUTPUTS = ("fake", "guard", "wrap", "effect")
 OVERRIDE_KEYS = ("name", "id", "op", "level", "generate", "xfail")
 # A copy of the packaged file is a valid rules file; its wording is not the user's to change.
 DESCRIPTIVE_KEYS = ("message", "summary", "help", "example", "next_step", "failure")
@@ -41,7 +41,7 @@ class Policy:
     overrides: tuple[Override, ...] = ()
 
     def outputs(self, op: str, flagged: Sequence[str]) -> frozenset[str]:
-        """What an op with these flags gets: any of `fake`, `guard` and `wrap`."""
+        """What an op with these flags gets: any of OUTPUTS."""
         outputs = set() if flagged else {"fake"}
         for name in flagged:
             chosen = (o.generate for o in reversed(self.overrides) if o.covers(name, op))

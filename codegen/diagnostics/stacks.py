@@ -59,3 +59,8 @@ def cpp_stack() -> tuple[Frame, ...]:
             function, library = found.groups() if found else (line.strip(), None)
             frames.append(Frame(Location(library or "unknown"), function))
     return tuple(frames)
+
+
+def first_line(error: BaseException) -> str:
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:400]}" if lines else type(error).__name__

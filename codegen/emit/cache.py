@@ -32,7 +32,7 @@ def fingerprint(inputs: Iterable[str]) -> str:
     paths = [
         *(
             p
-            for layer in ("files", "diagnostics", "spec", "emit")
+            for layer in ("files", "diagnostics", "spec", "emit", "runtime")
             for p in (PACKAGE / layer).glob("*.py")
         ),
         *(p for p in resource("templates").rglob("*.*") if "__pycache__" not in p.parts),

@@ -30,6 +30,7 @@ class Plan:
     fake: bool
     guard: bool
     wrap: Wrap | None
+    effect: bool = False
 
     @cached_property
     def identifier(self) -> str:
@@ -122,8 +123,11 @@ def make_plans(spec: Spec, policy: Policy) -> list[Plan]:
         # `wrap` asks for a twin by itself, unless a rules file took the twin from its flags.
         wrap = wrap or (None if any("wrap" in rule(f).generate for f in op.flagged) else op.wrap)
         has_body = op.has_rule or op.has_checks or bool(op.python or op.cpp)
-        fake = ("fake" in outputs and (has_body or not op.fake_schema.needs_no_fake)) or bool(wrap)
-        plan = Plan(op, fake, "guard" in outputs, wrap)
+        wants_fake = "fake" in outputs or (
+            outputs == {"effect"} and has_body and bool(op.schema.returns)
+        )
+        fake = (wants_fake and (has_body or not op.fake_schema.needs_no_fake)) or bool(wrap)
+        plan = Plan(op, fake, "guard" in outputs, wrap, "effect" in outputs)
         has_nothing_to_check = plan.guard and not (op.has_checks or plan.checks_results)
         plans.append(replace(plan, guard=False) if has_nothing_to_check else plan)
     return plans

@@ -10,7 +10,7 @@ from codegen.emit.plan import Plan, run_time_messages
 from codegen.emit.python_writer import PythonWriter, annotation, spelling
 from codegen.files.escaping import python_string
 from codegen.files.manager import FileManager
-from codegen.files.resources import resource
+from codegen.files.resources import PACKAGE
 from codegen.spec import types
 from codegen.spec.builtin import Builtin
 from codegen.spec.derived import DERIVED
@@ -85,12 +85,14 @@ def write_package(
 
 def runtime_files() -> dict[str, str]:
     """The modules that are the same in every package. They are kept formatted."""
-    paths = sorted((resource("templates") / "python").glob("*.py"))
-    return {path.name: path.read_text(encoding="utf-8") for path in paths}
+    paths = sorted((PACKAGE / "runtime").glob("_[a-z]*.py"))
+    return {
+        path.name: path.read_text(encoding="utf-8") for path in paths if path.stem != "_messages"
+    }
 
 
 def _has_entry(plan: Plan) -> bool:
-    return plan.fake or plan.guard or plan.op.define
+    return plan.fake or plan.guard or plan.effect or plan.op.define
 
 
 def kernel(plan: Plan) -> Function:
@@ -128,6 +130,8 @@ def _options(plan: Plan) -> Iterator[str]:
         yield "fake=False"
     elif not plan.replaces_fake:
         yield "stub=True"
+    if plan.effect:
+        yield "effect=True"
     if op.define and not op.dispatch:
         yield "define=True"
     if wrap:

@@ -2,37 +2,49 @@
 
 from __future__ import annotations
 
-import pkgutil
-import sys
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from codegen.diagnostics.model import Frame
 from codegen.evidence import probes
-from codegen.evidence.probes import Arguments, Opaque, Outcome, Probe
-from codegen.observe import private
+from codegen.evidence.probes import Arguments, Opaque, Outcome, Probe, Trial, show
+from codegen.spec.metadata import TensorMeta
 from codegen.spec.schema import Schema
 
 Stack = tuple[Frame, ...]
 
+MAX_CALLS = 12
+
+
+class Data(NamedTuple):
+    """A tensor as the bytes that it spans, so that it pickles and needs no device."""
+
+    meta: TensorMeta
+    raw: bytes
+
+
+class Site(NamedTuple):
+    """Where a call was made, and the functions and ops that it was made for."""
+
+    stack: Stack
+    inside: tuple[str, ...] = ()
+
 
 @dataclass(frozen=True)
 class Call:
-    """`values` are copies of the arguments as they were before the call."""
+    """`values` are the arguments as they were before the call, with Data for each tensor."""
 
     values: tuple[Any, ...]
     arguments: Arguments
     outcome: Outcome
-    stack: Stack
     #: The positions of the arguments that needed a gradient.
     needs_grad: tuple[int, ...] = ()
     in_autocast: bool = False
 
 
-@dataclass
-class Target:
+@dataclass(frozen=True)
+class Capture:
     schema: Schema
     #: For a function: its dotted name, the rule that it breaks, and what it calls.
     function: str | None = None
@@ -40,22 +52,24 @@ class Target:
     called: str = ""
     is_catch_all: bool = False
     has_fake: bool = False
-    has_twin: bool = False
-    #: A catch-all op that calls other custom ops, which are targets of their own.
-    calls_ops: bool = False
     #: Why it must not be called again, if it must not.
     hazard: str = ""
     addresses: tuple[int, ...] = ()
-    calls: list[Call] = field(default_factory=list)
-    #: How often each stack led to a call, and the functions that it passed through.
-    sites: Counter[tuple[Stack, tuple[str, ...]]] = field(default_factory=Counter)
+    calls: tuple[Call, ...] = ()
+    #: Each site, and how many calls it made.
+    sites: tuple[tuple[Site, int], ...] = ()
 
     @property
     def name(self) -> str:
         return self.schema.op
 
     @property
-    def observed(self) -> list[tuple[Probe, Outcome]]:
+    def key(self) -> str:
+        """What a site, and a generated package, know it by."""
+        return self.function or self.name
+
+    @property
+    def observed(self) -> list[Trial]:
         return [(Probe(call.arguments, at), call.outcome) for at, call in enumerate(self.calls)]
 
     @property
@@ -64,37 +78,20 @@ class Target:
         seen = (probes.tensors(call.arguments + call.outcome.results) for call in self.calls)
         return sorted({t.device for tensors in seen for t in tensors.values()} - {"cpu", "meta"})
 
-    def resolve(self) -> Callable[..., Any]:
-        found = _function(self.function) if self.function else private.find_op(self.name)
-        result: Callable[..., Any] = getattr(found, "apply", found) if self.function else found
-        return result
+    def traced_sites(self, opaque: Collection[str]) -> list[tuple[Site, int]]:
+        """Where tracing meets it: not inside any of the `opaque` ops and functions."""
+        return [(site, n) for site, n in self.sites if not set(site.inside) & set(opaque)]
 
-    @property
-    def spellings(self) -> list[str]:
-        """The function's names on a stack."""
-        return (
-            [self.function, f"__main__.{self.function.partition('.')[2]}"] if self.function else []
-        )
+    def call_text(self, arguments: Arguments) -> str:
+        return ", ".join(f"{n}={show(v)}" for n, v in zip(self.schema.rule_names, arguments))
 
-    def portable(self) -> Target:
-        """With its data if that is small and can be pickled; else it cannot be called again."""
-        values = [leaf for call in self.calls for leaf in private.pytree.tree_leaves(call.values)]
-        is_small = sum(value.numel() for value in values if hasattr(value, "numel")) < 2**20
-        is_opaque = any(isinstance(v, Opaque) for call in self.calls for v in call.arguments)
-        # Receiving an accelerator's tensors would leave the other process unable to fork.
-        if is_small and not is_opaque and not self.devices:
+    def without_data(self) -> Capture:
+        return replace(self, calls=tuple(replace(call, values=()) for call in self.calls))
+
+    def portable(self) -> Capture:
+        """Small enough to send after every call. Without its data it cannot be called again."""
+        values = [value for call in self.calls for _, _, value in probes.leaves(call.arguments)]
+        if probes.elements(tuple(values)) < 2**20 and Opaque not in map(type, values):
             return self
-        return replace(
-            self.without_data(), hazard=self.hazard or "its inputs were lost with the process"
-        )
-
-    def without_data(self) -> Target:
-        """Small enough to send to another process after every call."""
-        return replace(self, calls=[replace(call, values=()) for call in self.calls])
-
-
-def _function(name: str) -> Any:
-    """A script's function is named for the script's file, but lives in `__main__`."""
-    module, _, rest = name.partition(".")
-    is_script = module not in sys.modules and hasattr(sys.modules["__main__"], rest)
-    return pkgutil.resolve_name(f"__main__:{rest}" if is_script else name)
+        hazard = self.hazard or "its inputs were lost with the process"
+        return replace(self.without_data(), hazard=hazard)

@@ -33,7 +33,9 @@ class Probe(NamedTuple):
 
 
 class Status(enum.Enum):
-    RETURNED, RAISED, CRASHED, HUNG = "returned", "raised", "crashed", "hung"
+    """UNUSABLE is no word of the kernel's: the probe could not be built, or its outcome is void."""
+
+    ACCEPTED, REJECTED, CRASHED, HUNG, UNUSABLE = range(5)
 
 
 class Outcome(NamedTuple):
@@ -44,10 +46,22 @@ class Outcome(NamedTuple):
     aliases: tuple[tuple[int, int, bool], ...] = ()
     written: tuple[int, ...] = ()
     random: bool = False
+    #: The results that start inside their storage.
+    shifted: tuple[int, ...] = ()
+    #: The results of a twin, if it would copy some.
+    copies: tuple[Any, ...] = ()
 
     @property
     def ok(self) -> bool:
-        return self.status is Status.RETURNED
+        return self.status is Status.ACCEPTED
+
+    def seen_through(self, twin: bool) -> Outcome:
+        if not twin or not self.copies:
+            return self
+        return self._replace(results=self.copies, aliases=(), shifted=())
+
+
+Trial = tuple[Probe, Outcome]
 
 
 class Slot(NamedTuple):
@@ -120,6 +134,12 @@ def traits(arguments: Arguments) -> list[object]:
     """What a program seldom varies in its tensors: rank, dtype, layout and being empty."""
     found = tensors(arguments).values()
     return [trait for t in found for trait in (t.ndim, t.dtype, t.is_contiguous(), t.numel > 0)]
+
+
+def outline(arguments: Arguments) -> list[Any]:
+    """A call without its sizes and numbers."""
+    others = (v for _, _, v in leaves(arguments) if type(v) not in (TensorMeta, int, float))
+    return [*traits(arguments), *others]
 
 
 def elements(values: tuple[Any, ...]) -> int:

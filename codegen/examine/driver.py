@@ -1,160 +1,271 @@
-"""Finds what is wrong with one op, and what its entry in a spec must say."""
+"""The one driver: finds what is wrong with an op, and what its entry in a spec must say."""
 
-from __future__ import annotations
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-
-from codegen.evidence.capture import Target
-from codegen.evidence.probes import Fill, Outcome, Probe
-from codegen.examine.effects import check_effects, check_gradients
-from codegen.examine.fakes import check_fake
-from codegen.examine.replay import replay
-from codegen.examine.report import Calls, Examination, Fault
-from codegen.examine.twin_schema import corrected
+from codegen.evidence import probes
+from codegen.evidence.claims import Claim, rule_claim
+from codegen.evidence.comparison import Fault
+from codegen.evidence.probes import Probe, show
+from codegen.examine import effects, entries, fakes
+from codegen.examine.replay import open_log
+from codegen.examine.report import Objection, OpReport, Stop, flags, needs_twin
+from codegen.examine.task import Profile, Task
 from codegen.infer.inference import infer
+from codegen.infer.rule import Unexplained
 from codegen.observe import private
-from codegen.observe.kernels.fakes import Difference
-from codegen.observe.kernels.worker import Worker
+from codegen.observe.kernels import reproduction
+from codegen.observe.kernels.runner import Question, Runner
+from codegen.observe.kernels.worker import Worker, has_fake
+from codegen.probe.challenge import Verdict, challenge
 from codegen.probe.explorer import Explorer
 from codegen.spec.entry import Entry
-from codegen.spec.model import Op, Wrap
-
-#: The mutations that stay close to what a model passes.
-SIZES = ("size",)
-SIZES_AND_FLAGS = ("size", "flag", "precision")
+from codegen.spec.model import Op
 
 
-@dataclass(frozen=True)
-class Options:
-    """A `budget` of 0 makes up no inputs. `kinds` are the probes that an existing fake must pass."""
+def examine(task: Task, profile: Profile) -> OpReport:
+    if not task.capture.calls:
+        return OpReport(task.capture, Stop.UNSEEN)
+    worker = Worker(task.capture, task.frozen, task.inner)
+    try:
+        return _Examination(task, profile, worker).run()
+    finally:
+        worker.renew()
 
-    budget: int
-    kinds: tuple[str, ...] = SIZES
-    infers: bool = True
+
+def examine_remains(task: Task) -> OpReport:
+    """For a program that died: its ops are gone, and only their calls are left."""
+    capture = task.capture
+    if capture.has_fake or capture.function or capture.is_catch_all or capture.schema.needs_no_fake:
+        return OpReport(capture, Stop.UNSEEN, "its process ended")
+    profile = Profile(0, 0, repeats=False, infers=True, merges=True)
+    report = _Examination(task, profile, Worker(capture)).concluded([Fault("missing-fake-kernel")])
+    return replace(report, cause="its process ended")
 
 
-def examine(
-    target: Target, options: Options, known: Op | None = None, traced: Sequence[Difference] = ()
-) -> Examination:
-    """`known` is the op's entry in the user's spec, whose `probe` key is obeyed.
+class _Examination:
+    def __init__(self, task: Task, profile: Profile, worker: Worker) -> None:
+        self.task, self.profile, self.worker, self.capture = task, profile, worker, task.capture
+        self.report, self.seconds = OpReport(self.capture.without_data()), dict[str, float]()
+        self.has_twin = private.has_twin(self.capture.key)
+        #: The schema that tracing believes.
+        self.schema = private.twin_schema(self.capture.name) or self.capture.schema
+        with self.stage("replay"):
+            self.log, stop, cause = open_log(task, profile, worker)
+        self.explorer = Explorer(self.capture.schema, self.log, task.frozen)
+        self.note(stop=stop, cause=cause)
 
-    `traced` are faults that tracing has found.
-    """
-    target = replace(target, has_twin=private.has_twin(target.function or target.name))
-    result = Examination(target.without_data(), unprobed=why_unprobed(target, known))
-    names = target.schema.rule_names
-    frozen = frozen_positions(target, known)
-    with Worker(target, frozen=frozen) as worker:
-        is_wrapper = target.fault == "wrapper-reads-data" and not target.has_twin
-        if is_wrapper and not any(
-            a is True for a in worker.ask("reads_data", [p for p, _ in target.observed])
+    def note(self, **fields: Any) -> None:
+        self.report = replace(self.report, **fields)
+
+    @contextlib.contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self.seconds[name] = self.seconds.get(name, 0) + time.monotonic() - started
+
+    def run(self) -> OpReport:
+        capture, observed = self.capture, self.log.observed
+        is_wrapper = capture.fault == "wrapper-reads-data" and not self.has_twin
+        if is_wrapper and True not in self.worker.ask(Runner.reads_data, observed):
+            return replace(self.report, stop=Stop.TRACEABLE, cause="")
+        with self.stage("probes"):
+            # A write to a buffer that already holds the answer shows only with other values in it.
+            self.explorer.refill(observed[:1])
+            if self.log.is_open and self.has_only_effects():
+                self.log.is_open = False
+                self.note(stop=Stop.EFFECTS)
+        with self.stage("fake"):
+            faults = self.fake_faults()
+        if capture.is_catch_all and not (
+            faults or self.has_twin or self.task.symbolic or self.saved
         ):
-            return result
-        wants_probes = bool(options.budget) and not result.unprobed
-        observed, effects = _replayed(worker, result, options)
-        may_probe = wants_probes and not result.unprobed
-        for position in target.addresses:
-            result.add("baked-address", f"`{names[position]}`")
-        if target.function and not target.has_twin:
-            result.add(target.fault)
-        elif not (target.has_fake or target.has_twin or private.may_run_on_meta(target.name)):
-            result.faults += [Fault(Difference("missing-fake-kernel", ""))] * (
-                not target.schema.needs_no_fake
+            # Tracing sees what a sound catch-all op does, so its schema need not say.
+            return replace(self.report, stop=Stop.TRACEABLE, cause="")
+        names = capture.schema.rule_names
+        faults += (Fault("baked-address", f"`{names[at]}`") for at in capture.addresses)
+        faults += [Fault("size-passed-as-int")] if self.task.symbolic else []
+        faults += [Fault("data-dependent-expression")] if self.task.assume else []
+        return self.concluded(faults)
+
+    @property
+    def saved(self) -> Op | None:
+        return self.task.known if self.profile.merges else None
+
+    def has_only_effects(self) -> bool:
+        """With no result and no write, whatever it is for lies outside torch."""
+        declares = self.schema.returns or any(a.is_written for a in self.schema.arguments)
+        return not declares and not effects.writes(self.log, self.schema)
+
+    def challenged(self, claim: Claim) -> Verdict:
+        self.explorer.explore(self.profile.check_budget * 3 // 4)
+        verdict = challenge(claim, self.explorer, self.profile.check_budget // 4)
+        self.note(agreed=len(verdict.agreed), refused=len(verdict.refused))
+        return verdict
+
+    def fake_faults(self) -> list[Fault]:
+        capture, is_traced_through = self.capture, self.capture.is_catch_all and not self.has_twin
+        if capture.function and not self.has_twin:
+            return [Fault(capture.fault)]
+        if not (has_fake(capture) or private.may_run_on_meta(capture.name)):
+            return [] if capture.schema.needs_no_fake else [Fault("missing-fake-kernel")]
+        claim = fakes.fake_claim(self.worker, self.explorer, self.has_twin)
+        first = claim.judge(self.log.accepted[: len(self.log.observed)])
+        faults = fakes.plainest(Verdict(wrong=first), self.explorer)
+        if is_traced_through:
+            details = (
+                f"it pins {f.detail}" if f.rule == "fake-pins-size" else f.detail for f in faults
             )
-        else:
-            explorer = (
-                Explorer(target.schema, observed, worker.run, frozen, options.kinds)
-                if may_probe
-                else None
-            )
-            check_fake(worker, result, observed, explorer)
-        result.faults += map(Fault, traced)
-        written = sorted({position for outcome in effects for position in outcome.written})
-        # Tracing sees what a sound catch-all op does, so its schema need not say.
-        if not target.has_twin and (result.faults or not target.is_catch_all):
-            check_effects(result, written, observed)
-        differentiable = check_gradients(target, result, observed)
-        if not result.flagged:
-            # A sound catch-all op has no fake that probes could find wrong.
-            if wants_probes and not may_probe and (target.has_fake or target.has_twin):
-                result.add("op-not-probed", result.unprobed)
-            return result
-        wrap = known.wrap if known and target.has_twin else None
-        if result.needs_twin:
-            schema = corrected(target.schema, written, observed)
-            wrap = Wrap(schema, differentiable, any(o.random for o in effects), target.function)
-        result.entry = _entry(target, result.flagged, wrap, known)
-        if options.infers:
-            _infer(worker, result, options.budget * may_probe, frozen)
-    return result
+            return [Fault("catch-all-reads-data", detail) for detail in details][:1]
+        if any(fault.is_refusal for fault in faults) and not has_fake(capture):
+            return [Fault("missing-fake-kernel")]
+        if all(fault.rule in ("fake-pins-size", "unaligned-result") for fault in faults):
+            faults = fakes.plainest(self.challenged(claim), self.explorer)
+        if faults and self.profile.reproduction is not None:
+            faults[0] = fakes.shrunk(faults[0], claim, self.explorer)
+            self.reproduce(faults[0].probe)
+        return faults
 
-
-def why_unprobed(target: Target, known: Op | None) -> str:
-    return "its entry says `probe: false`" if known and known.probe is False else target.hazard
-
-
-def frozen_positions(target: Target, known: Op | None) -> list[int]:
-    fixed = known.probe if known and isinstance(known.probe, tuple) else ()
-    return [i for i, name in enumerate(target.schema.rule_names) if name in fixed]
-
-
-def from_observed_calls(target: Target) -> Examination:
-    """For a program that died: its ops are gone, and only the calls are left."""
-    result = Examination(target, unprobed="its process ended")
-    if not (
-        target.has_fake or target.function or target.is_catch_all or target.schema.needs_no_fake
-    ):
-        result.add("missing-fake-kernel")
-        inference = infer(
-            _entry(target, ("missing-fake-kernel",), None, None), target.observed, None, 0
-        )
-        result.entry, result.failure = inference.entry, inference.failure
-    return result
-
-
-def _entry(target: Target, flagged: tuple[str, ...], wrap: Wrap | None, known: Op | None) -> Entry:
-    probe = known.probe if known else () if not target.hazard else False
-    return Entry(
-        target.schema, flagged, wrap, probe, device=(target.devices or ["cpu"])[0].partition(":")[0]
-    )
-
-
-def _replayed(worker: Worker, result: Examination, options: Options) -> tuple[Calls, list[Outcome]]:
-    """The observed calls, and every outcome that shows the op's side effects."""
-    observed = result.target.observed
-    effects = [outcome for _, outcome in observed]
-    if result.unprobed:
-        return observed, effects
-    repeated, result.unprobed = replay(worker, result.target)
-    if not repeated:
-        return observed, effects
-    effects += [outcome for _, outcome in repeated]
-    # A write to a buffer that already holds the answer shows only with other values in it.
-    for fill in (Fill.RANDOM, Fill.NEGATIVE) if options.budget else ():
-        effects.append(worker.inspect(repeated[0][0]._replace(fill=fill)))
-    return repeated, effects
-
-
-def _infer(worker: Worker, result: Examination, budget: int, frozen: Sequence[int]) -> None:
-    assert result.entry is not None
-    observed = result.target.observed
-    if not result.unprobed:
-        if worker.copies_aliases != bool(result.entry.wrap):
-            worker.copies_aliases = bool(result.entry.wrap)
-            worker.restart()
-        again = zip(observed, worker.run([probe for probe, _ in observed]))
-        observed = [(probe, outcome) for (probe, _), outcome in again if outcome.ok] or observed
-
-    def run(batch: Sequence[Probe]) -> list[Outcome]:
-        outcomes = worker.run(batch)
-        result.evidence += [
-            (p, o) for p, o in zip(batch, outcomes) if o.ok and len(result.evidence) < 400
+    def reproduce(self, probe: Probe | None) -> None:
+        assert probe is not None and self.profile.reproduction is not None
+        outcome = self.log.outcomes[probe].seen_through(self.has_twin)
+        needs_symbols = not self.worker.judge([Question(probe, outcome, False)])[0]
+        lines = [
+            *reproduction.import_lines(self.capture, self.task.module),
+            *self.profile.reproduction,
         ]
-        if any(probe.fill is Fill.PADDED for probe in batch):
-            worker.restart()
-        return outcomes
+        program = self.worker.ask(Runner.program, [(probe, lines, needs_symbols)])[0]
+        self.note(program=program if isinstance(program, str) else "")
 
-    result.evidence = list(observed)
-    inference = infer(result.entry, observed, run if budget else None, budget, frozen)
-    result.entry, result.failure = inference.entry, inference.failure
+    def effect_faults(self, needs_rule: bool) -> list[Fault]:
+        """Those that the whole log shows."""
+        written, faults = effects.writes(self.log, self.schema), list[Fault]()
+        if written:
+            names = " and ".join(f"`{self.schema.rule_names[at]}`" for at in written)
+            faults.append(Fault("undeclared-mutation", names, probe=next(iter(written.values()))))
+        elif self.has_only_effects() and not private.has_effects(self.capture.name):
+            faults.append(Fault("hidden-effect"))
+        if not self.has_twin:
+            faults += list(effects.aliases(self.log, self.schema, needs_rule))[:1]
+        # A function's twin declares all this from the start.
+        return [] if self.capture.function and not self.has_twin else faults
+
+    def concluded(self, faults: list[Fault]) -> OpReport:
+        """Probes for one answer may show a fault that changes the question, so this goes round."""
+        task = self.task
+        with self.stage("probes"):
+            infers = flags(faults) and self.profile.infers and not self.saved
+            self.explorer.explore(
+                self.profile.budget * 7 // 10 if infers else self.profile.check_budget * 3 // 4
+            )
+        needs_rule, done = bool(flags(faults) or (self.saved and self.saved.has_rule)), None
+        while done != (
+            state := (self.effect_faults(needs_rule), effects.writes(self.log, self.capture.schema))
+        ):
+            found, written = done = state
+            found = [*faults, *(f for f in found if f.rule not in {g.rule for g in faults})]
+            with self.stage("gradients"):
+                may_call = self.report.stop not in (Stop.FORBIDDEN, Stop.HAZARD, Stop.UNREPEATABLE)
+                asks = may_call and self.profile.repeats and not self.has_twin
+                trained, lost = effects.gradients(task, asks, needs_twin(flags(found)))
+            self.note(faults=found + lost)
+            self.settle(entries.needed_entry(task, self.log, flags(found + lost), written, trained))
+        if self.explorer.crashes.are_too_many:
+            self.note(stop=Stop.CRASHES)
+        if (
+            self.report.stop is Stop.UNREPEATABLE
+            and self.profile.check_budget
+            and not self.report.entry
+        ):
+            self.note(faults=[*self.report.faults, Fault("op-not-probed", self.report.cause)])
+        calls = [(probe, self.log.outcomes[probe]) for probe in self.log.observed]
+        counts, unvaried = self.log.counts, self.log.unvaried()
+        return replace(
+            self.report, calls=calls, counts=counts, unvaried=unvaried, seconds=self.seconds
+        )
+
+    def settle(self, entry: Entry) -> None:
+        """Keeps the spec's entry if it will do, and else infers one."""
+        saved, objection, covered = self.saved, None, list[Probe]()
+        if saved:
+            with self.stage("saved rule"):
+                objection, covered = self.objection(saved)
+            is_trained = any(call.needs_grad for call in self.capture.calls)
+            objection = objection or (
+                entries.lack(entry, saved, is_trained) if entry.flagged else None
+            )
+        if objection and saved and (saved.inferred or not entry.flagged):
+            entry = entries.inheriting(entry, saved)
+            entry = replace(entry, flagged=entry.flagged or ("mismatched-fake-kernel",))
+        elif self.has_twin and self.task.known:
+            entry = replace(entry, wrap=entry.wrap or self.task.known.wrap)
+        self.note(entry=entry if entry.flagged else None, objection=objection, failure="")
+        if not (entry.flagged and self.profile.infers and (objection or not saved)):
+            return
+        try:
+            with self.stage("inference"):
+                inferred = infer(replace(entry, assume=()), self.explorer, self.profile.budget)
+            op, problems = inferred.check()
+            if op is None or problems:
+                raise Unexplained(
+                    f"the rule that fits is outside the language: {problems[0].message}"
+                )
+            self.check_widens(op, objection, covered)
+            assuming = replace(inferred, assume=entry.assume)
+            self.note(
+                entry=inferred if assuming.check()[1] else assuming,
+                agreed=inferred.probes,
+                refused=0,
+            )
+        except Unexplained as failure:
+            self.note(entry=replace(entry, assume=()), failure=str(failure))
+
+    def objection(self, saved: Op) -> tuple[Objection | None, list[Probe]]:
+        """Why the saved rule will not do, if it will not; and the probes that it is right on."""
+        if str(saved.schema) != str(self.capture.schema):
+            return (
+                Objection(f"it is wrong about the schema, which is {self.capture.schema}", True),
+                [],
+            )
+        is_twin = bool(saved.wrap) or needs_twin(saved.flagged)
+        if saved.python:
+            claim = fakes.fake_claim(self.worker, self.explorer, is_twin, saved.python)
+        elif saved.has_rule:
+            claim = rule_claim(saved.body, saved.fake_schema, is_twin)
+        else:
+            return None, []
+        verdict = self.challenged(claim)
+        for fault in sorted(fakes.plainest(verdict, self.explorer), key=lambda f: f.is_refusal)[:1]:
+            assert fault.probe is not None
+            call = f"({self.capture.call_text(fault.probe.arguments)})"
+            real = show(self.log.outcomes[fault.probe].results)
+            wrong = f"it is wrong for {call}, where the kernel gives {real}"
+            return (
+                Objection(
+                    f"it refuses {call}" if fault.is_refusal else wrong, not fault.is_refusal
+                ),
+                verdict.agreed,
+            )
+        return None, verdict.agreed
+
+    def check_widens(self, new: Op, objection: Objection | None, covered: list[Probe]) -> None:
+        """Where an older rule's own calls were not kept, the probes that it covers stand for them."""
+        saved = self.saved
+        if not (saved and saved.inferred and saved.has_rule) or self.task.earlier:
+            return
+        plain = [
+            p
+            for p in covered
+            if all(t.numel and t.is_contiguous() for t in probes.tensors(p.arguments).values())
+        ]
+        claim = rule_claim(new.body, new.fake_schema, bool(new.wrap))
+        is_lost = not plain or claim.judge([(probe, self.log.outcomes[probe]) for probe in plain])
+        if is_lost and objection and not objection.is_wrong:
+            raise Unexplained(
+                "a new rule might lose calls of the saved one; delete its entry to start again"
+            )

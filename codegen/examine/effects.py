@@ -1,53 +1,67 @@
-"""What a kernel does besides returning: writes, aliases and gradients."""
+"""What a kernel does besides returning: writes, aliases, offsets and gradients."""
 
-from __future__ import annotations
+from collections.abc import Callable, Iterator, Sequence
 
-from collections.abc import Sequence
-
-from codegen.evidence.capture import Target
-from codegen.examine.report import Calls, Examination
+from codegen.evidence import probes
+from codegen.evidence.comparison import Fault
+from codegen.evidence.log import ProbeLog
+from codegen.evidence.probes import Fill, Outcome, Probe
+from codegen.examine.task import Task
+from codegen.observe.kernels.runner import Runner
 from codegen.observe.kernels.worker import Worker
 from codegen.process.processes import Died
+from codegen.spec.schema import Schema
 
 
-def check_effects(result: Examination, written: Sequence[int], observed: Calls) -> None:
-    schema = result.target.schema
-    names = schema.rule_names
-    undeclared = [f"`{names[i]}`" for i in written if not schema.arguments[i].is_written]
-    if result.target.function:
-        return
-    if undeclared:
-        result.add("undeclared-mutation", " and ".join(undeclared))
-    for index, position, _ in dict.fromkeys(a for _, outcome in observed for a in outcome.aliases):
-        declared = schema.returns[index].aliases
-        other = f"`{names[position]}`" if position >= 0 else "another result"
-        if not declared:
-            return result.add("undeclared-alias", f"result {index} shares memory with {other}")
-        if result.faults:
-            return result.add(
-                "undeclared-alias",
-                f"result {index} is {other} or a view of it, which torch.compile cannot functionalise",
-            )
+def _witness(log: ProbeLog, shows: Callable[[Outcome], object]) -> Probe | None:
+    """An observed call that shows something, or a sound probe that shows it twice."""
+    for probe, outcome in log.accepted:
+        if shows(outcome):
+            tensors = probes.tensors(probe.arguments + outcome.results).values()
+            is_sound = probe.fill is not Fill.PADDED and all(tensor.numel for tensor in tensors)
+            if probe in log.observed or (is_sound and log.confirm([probe])):
+                return probe
+    return None
 
 
-def check_gradients(target: Target, result: Examination, observed: Calls) -> tuple[str, ...]:
-    """The arguments that a twin must differentiate."""
-    names = target.schema.rule_names
-    trained = [(p, o) for p, o in observed if target.calls[p.origin].needs_grad]
-    if target.has_twin or not (trained or result.needs_twin):
-        return ()
-    with Worker(target, uses_autograd=True) as worker:
-        asked = [] if result.unprobed else [probe for probe, _ in trained + observed]
-        answers = worker.ask("differentiable", asked) if asked else []
+def writes(log: ProbeLog, schema: Schema) -> dict[int, Probe]:
+    """The arguments that are written although `schema` does not say so, each with such a call."""
+    undeclared = (at for at, argument in enumerate(schema.arguments) if not argument.is_written)
+    found = ((at, _witness(log, lambda outcome: at in outcome.written)) for at in undeclared)
+    return {position: probe for position, probe in found if probe}
+
+
+def aliases(log: ProbeLog, schema: Schema, needs_rule: bool) -> Iterator[Fault]:
+    """A fake may follow a declared alias or an offset. A rule cannot, so its op needs a twin."""
+    for index, result in enumerate(schema.returns):
+        probe = _witness(log, lambda outcome: any(alias[0] == index for alias in outcome.aliases))
+        if probe and (needs_rule or not result.aliases):
+            at = next(alias[1] for alias in log.outcomes[probe].aliases if alias[0] == index)
+            other = f"`{schema.rule_names[at]}`" if at >= 0 else "another result"
+            how = f"is {other} or a view of it, which torch.compile cannot functionalise"
+            detail = f"result {index} {how if result.aliases else f'shares memory with {other}'}"
+            yield Fault("undeclared-alias", detail, probe=probe)
+        elif needs_rule and (probe := _witness(log, lambda outcome: index in outcome.shifted)):
+            yield Fault("unaligned-result", f"result {index}", probe=probe)
+
+
+def gradients(task: Task, may_call: bool, has_twin: bool) -> tuple[Sequence[int], list[Fault]]:
+    """The arguments that a twin must differentiate, and whether tracing needs one to do that."""
+    capture = task.capture
+    observed = [probe for probe, _ in capture.observed]
+    trained = [probe for probe in observed if capture.calls[probe.origin].needs_grad]
+    worker = Worker(capture, inner=task.inner, trains=True)
+    try:
+        asks = may_call and (trained or has_twin)
+        answers = worker.ask(Runner.differentiable, trained or observed) if asks else []
         found = [answer for answer in answers if not isinstance(answer, Died)]
         # If the kernel cannot be asked, a gradient that the program wanted must not be dropped.
-        positions = sorted(set[int]().union(*(found or [c.needs_grad for c in target.calls])))
-        if found and trained and not (result.needs_twin or target.is_catch_all):
-            wanted = tuple(
-                i for i in target.calls[trained[0][0].origin].needs_grad if i in positions
-            )
-            loss = wanted and worker.ask("gradient_loss", [(*trained[0], wanted)])[0]
-            if loss:
-                detail = loss if isinstance(loss, str) else f"tracing its backward {loss}"
-                result.add("lost-gradient", detail)
-    return tuple(names[position] for position in positions)
+        positions = sorted(set[int]().union(*(found or [c.needs_grad for c in capture.calls])))
+        if not (found and trained) or has_twin or capture.is_catch_all:
+            return positions, []
+        wanted = [at for at in capture.calls[trained[0].origin].needs_grad if at in positions]
+        loss = worker.ask(Runner.gradient_loss, [(trained[0], wanted)])[0] if wanted else ""
+        detail = loss if isinstance(loss, str) else f"tracing its backward {loss}"
+        return positions, [Fault("lost-gradient", detail)] if detail else []
+    finally:
+        worker.renew()

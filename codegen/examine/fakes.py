@@ -1,84 +1,86 @@
 """Holds an op's existing fake to its kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from codegen.evidence import probes
-from codegen.evidence.probes import Outcome, Probe
-from codegen.examine.report import Calls, Examination, Fault
-from codegen.observe.kernels.fakes import Difference
+from codegen.evidence.claims import Claim
+from codegen.evidence.comparison import Fault
+from codegen.evidence.probes import Trial
+from codegen.observe.kernels.runner import Question, Runner
 from codegen.observe.kernels.worker import Worker
+from codegen.probe.challenge import Verdict
 from codegen.probe.explorer import Explorer
 from codegen.process.processes import Died
 
-_COMPARED = 120
+#: Symbolic sizes are slow, so beside the observed calls only about this many probes get them.
+_SYMBOLIC = 25
 
 
-def differences(
-    worker: Worker, calls: Sequence[tuple[Probe, Outcome]], symbolic: bool
-) -> Iterator[Fault]:
-    """How the op's fake differs from these outcomes."""
-    pending = list(calls)
-    for _ in range(3):
-        answers = worker.ask("compare", [(*call, symbolic) for call in pending]) if pending else []
-        for (probe, _outcome), answer in zip(pending, answers):
-            if isinstance(answer, Died):
-                yield Fault(Difference("fake-kernel-raises", f"it {answer}"), probe)
-            elif answer is not None:
-                yield Fault(answer, probe)
-        pending = pending[len(answers) :]
+def fake_claim(
+    worker: Worker, explorer: Explorer, is_twin: bool, function: str | None = None
+) -> Claim:
+    """What the op's fake says, or the one that `function` names."""
+    observed = explorer.log.observed
 
-
-def check_fake(
-    worker: Worker,
-    result: Examination,
-    observed: Calls,
-    explorer: Explorer | None,
-) -> None:
-    target = result.target
-    if target.has_twin:
-        worker.copies_aliases = True
-        worker.restart()
-        observed = [(p, o._replace(aliases=())) for p, o in observed]
-    faults = [replace(f, probe=None) for f in differences(worker, observed, symbolic=True)]
-    if (
-        explorer
-        and all(f.difference.rule == "fake-pins-size" for f in faults)
-        and (target.has_twin or not target.is_catch_all)
-    ):
-        explorer.explore(_COMPARED * 2)
-        calls = sorted(
-            ((p, o) for p, o in explorer.outcomes.items() if o.ok and _is_ordinary(p)),
-            key=lambda call: probes.elements(call[0].arguments),
-        )
-        calls = (
-            calls[: _COMPARED // 2] + calls[_COMPARED // 2 :: max(1, len(calls) // _COMPARED * 2)]
-        )
-        # A fake may refuse more than its kernel does; that is no wrong answer.
-        wrong = (
-            f
-            for f in differences(worker, calls, symbolic=False)
-            if f.difference.rule == "mismatched-fake-kernel"
-        )
-        faults += [fault for fault in [next(wrong, None)] if fault]
-    for fault in faults:
-        difference = fault.difference
-        if target.is_catch_all and not target.has_twin:
-            if difference.rule == "missing-fake-kernel" and target.calls_ops:
-                continue
-            detail = (
-                f"it pins {difference.detail}"
-                if difference.rule == "fake-pins-size"
-                else difference.detail
+    def judge(trials: Sequence[Trial]) -> list[Fault]:
+        every = len(trials) // _SYMBOLIC + 1
+        questions = [
+            Question(
+                probe, outcome.seen_through(is_twin), probe in observed or not at % every, function
             )
-            difference = difference._replace(rule="catch-all-reads-data", detail=detail)
-        elif difference.rule == "fake-kernel-raises" and not (target.has_fake or target.has_twin):
-            difference = difference._replace(rule="missing-fake-kernel")
-        if all(difference.rule != known.difference.rule for known in result.faults):
-            result.faults.append(replace(fault, difference=difference))
+            for at, (probe, outcome) in enumerate(trials)
+        ]
+        return list(_faults(worker, questions))
+
+    answers = worker.ask(Runner.constants, observed[:3]) if explorer.log.is_open else ()
+    return Claim(judge, [n for found in answers if not isinstance(found, Died) for n in found])
 
 
-def _is_ordinary(probe: Probe) -> bool:
-    return all(0 not in tensor.shape for tensor in probes.tensors(probe.arguments).values())
+def _faults(worker: Worker, questions: Sequence[Question]) -> Iterator[Fault]:
+    for _ in range(3):
+        answers = worker.judge(questions) if questions else ()
+        for question, answer in zip(questions, answers):
+            if isinstance(answer, Died):
+                yield Fault("fake-kernel-raises", f"it {answer}", probe=question.probe)
+            elif answer:
+                yield answer
+        questions = questions[len(answers) :]
+
+
+def plainest(verdict: Verdict, explorer: Explorer) -> list[Fault]:
+    """For each failure rule, the smallest of the calls that are most like an observed one.
+
+    To refuse a call is a fault only if the program makes it.
+    """
+    observed = explorer.log.observed
+
+    def oddness(fault: Fault) -> tuple[int, bool, int]:
+        assert fault.probe is not None
+        mine = probes.traits(fault.probe.arguments)
+        others = (probes.traits(probe.arguments) for probe in observed)
+        distance = min(sum(a != b for a, b in zip(mine, other)) for other in others)
+        return distance, fault.probe not in observed, probes.elements(fault.probe.arguments)
+
+    found: dict[str, Fault] = {}
+    for fault in sorted(
+        [*verdict.wrong, *(f for f in verdict.refused if f.probe in observed)], key=oddness
+    ):
+        found.setdefault(fault.rule, fault)
+    return sorted(found.values(), key=lambda fault: fault.rule == "fake-pins-size")
+
+
+def shrunk(fault: Fault, claim: Claim, explorer: Explorer) -> Fault:
+    """The same fault on a smaller call of the same kind."""
+
+    def size(each: Fault) -> int:
+        return probes.elements(each.probe.arguments) if each.probe else 0
+
+    for _ in range(4 if explorer.log.is_open else 0):
+        assert fault.probe is not None
+        explorer.walk(60, near=[fault.probe])
+        traits = probes.traits(fault.probe.arguments)
+        alike = [(p, o) for p, o in explorer.log.accepted if probes.traits(p.arguments) == traits]
+        smaller = [trial for trial in alike if probes.elements(trial[0].arguments) < size(fault)]
+        same = (f for f in claim.judge(smaller) if f.rule == fault.rule and not f.is_refusal)
+        fault = min((fault, *same), key=size)
+    return fault

@@ -1,46 +1,53 @@
-"""Before any probe, the worker must give the answers that the program got."""
-
-from __future__ import annotations
+"""Opens an op's log. Before any probe, the worker must give the answers that the program got."""
 
 from codegen.evidence import probes
-from codegen.evidence.capture import Call, Target
+from codegen.evidence.capture import Call
+from codegen.evidence.log import ProbeLog
 from codegen.evidence.probes import Outcome
-from codegen.examine.report import Calls
+from codegen.examine.report import Stop
+from codegen.examine.task import Profile, Task
 from codegen.observe.kernels.worker import Worker
 
 
-def replay(worker: Worker, target: Target, sizes_may_differ: bool = False) -> tuple[Calls, str]:
-    """The observed calls that went as before, with their new outcomes; or why none did."""
-    replays = [(probe, worker.inspect(probe)) for probe, _ in target.observed]
-    worker.limit_time()
-    is_new = worker.is_new_process
-    repeated = [
-        (probe, again)
-        for (probe, again), call in zip(replays, target.calls)
-        if again.ok
-        and (again.random or (sizes_may_differ and not is_new) or _has_sizes(again, call))
-        and (not is_new or _has_types(again, call))
-    ]
-    if repeated:
-        return repeated, ""
-    if worker.cannot_start:
-        return [], f"it {worker.cannot_start}"
-    where = " in a new process, which lacks what the program has set" * is_new
-    return (
-        [],
-        f"a replay of its call went differently{where} ({replays[0][1].message or 'other results'})",
-    )
+def open_log(task: Task, profile: Profile, worker: Worker) -> tuple[ProbeLog, Stop, str]:
+    """The log; and why it can get no probes, or FINISHED."""
+    capture, observed = task.capture, task.capture.observed
+    seen = {call.arguments for call in capture.calls}
+    earlier = [trial for trial in task.earlier if trial[0].arguments not in seen]
+    closed = ProbeLog([*observed, *earlier])
+    if task.known and task.known.probe is False:
+        return closed, Stop.FORBIDDEN, ""
+    if capture.hazard:
+        return closed, Stop.HAZARD, capture.hazard
+    if not profile.repeats:
+        return closed, Stop.NO_BUDGET, ""
+    replays = [worker.replay(probe) for probe, _ in observed]
+    repeats = [_repeats(again, call, worker.is_fork) for again, call in zip(replays, capture.calls)]
+    if not any(repeats):
+        where = "" if worker.is_fork else " in a new process, which lacks what the program has set"
+        cause = f"a replay of its call went differently{where} ({replays[0].message or 'other results'})"
+        return closed, Stop.UNREPEATABLE, f"it {death}" if (death := worker.cannot_start) else cause
+    # A call that went differently stays as the program saw it.
+    trials = [(p, again if same else o) for (p, o), again, same in zip(observed, replays, repeats)]
+    if not profile.check_budget:
+        return ProbeLog([*trials, *earlier]), Stop.NO_BUDGET, ""
+    # The library may have changed since another program's call. Its values were not kept, though.
+    earlier = [(p, again if (again := worker.replay(p)).ok else o) for p, o in earlier]
+    return ProbeLog([*trials, *earlier], worker.run, worker.renew), Stop.FINISHED, ""
 
 
-def _has_sizes(again: Outcome, call: Call) -> bool:
+def _repeats(again: Outcome, call: Call, is_fork: bool) -> bool:
     def sizes(outcome: Outcome) -> list[object]:
         # A float result may differ in its last bits.
         leaves = (value for _, _, value in probes.leaves(outcome.results))
         return [getattr(value, "shape", value) for value in leaves if not isinstance(value, float)]
 
-    return sizes(again) == sizes(call.outcome)
-
-
-def _has_types(again: Outcome, call: Call) -> bool:
     pairs = zip(*(probes.tensors(outcome.results).values() for outcome in (again, call.outcome)))
-    return all(a.device == b.device and (a.dtype == b.dtype or call.in_autocast) for a, b in pairs)
+    has_types = all(
+        a.device == b.device and (a.dtype == b.dtype or call.in_autocast) for a, b in pairs
+    )
+    return (
+        again.ok
+        and (again.random or sizes(again) == sizes(call.outcome))
+        and (is_fork or has_types)
+    )

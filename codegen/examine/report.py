@@ -1,45 +1,99 @@
 """What was found out about one op."""
 
-from __future__ import annotations
-
+import enum
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from codegen.diagnostics.catalog import rule
-from codegen.evidence.capture import Target
-from codegen.evidence.probes import Outcome, Probe
-from codegen.observe.kernels.fakes import Difference
+from codegen.evidence.capture import Capture
+from codegen.evidence.comparison import Fault
+from codegen.evidence.probes import Status, Trial
 from codegen.spec.entry import Entry
 
-Calls = list[tuple[Probe, Outcome]]
+
+class Stop(enum.Enum):
+    """Why examining stopped."""
+
+    FINISHED = "its probes were done"
+    CRASHES = "too many probes crashed or hung"
+    TRACEABLE = "tracing goes through it, so it has no fake"
+    EFFECTS = "each call may have an effect outside torch"
+    NO_BUDGET = "no probes were asked for"
+    FORBIDDEN = "its entry says `probe: false`"
+    HAZARD = "it must not be called again"
+    UNREPEATABLE = "its calls cannot be repeated"
+    UNSEEN = "no call with plain tensors returned"
+    DIED = "examining it failed"
+
+
+class Objection(NamedTuple):
+    """Why the spec's entry will not do. One that is not wrong only lacks something."""
+
+    detail: str
+    is_wrong: bool = False
 
 
 @dataclass(frozen=True)
-class Fault:
-    difference: Difference
-    #: The call that shows it, if that is not an observed one.
-    probe: Probe | None = None
-
-
-@dataclass
-class Examination:
-    target: Target
-    faults: list[Fault] = field(default_factory=list)
+class OpReport:
+    capture: Capture
+    stop: Stop = Stop.FINISHED
+    #: More on why it stopped.
+    cause: str = ""
+    faults: Sequence[Fault] = ()
+    #: A program that shows the first fault.
+    program: str = ""
+    #: What the op needs in a spec. It has no rule if `failure` says why, or if the spec's will do.
     entry: Entry | None = None
-    #: Why `entry` has no rule, or why the op was not probed.
     failure: str = ""
-    unprobed: str = ""
-    #: Accepted probes, for holding an existing entry to.
-    evidence: list[tuple[Probe, Outcome]] = field(default_factory=list)
-
-    def add(self, name: str, detail: str = "") -> None:
-        self.faults.append(Fault(Difference(name, detail)))
-
-    @property
-    def flagged(self) -> tuple[str, ...]:
-        """The rules that it breaks and that an entry can repair."""
-        names = (fault.difference.rule for fault in self.faults)
-        return tuple(dict.fromkeys(name for name in names if rule(name).generate))
+    objection: Objection | None = None
+    #: The calls that any later rule must cover too.
+    calls: Sequence[Trial] = ()
+    #: Of the accepted probes, those that its fake or rule agreed on, and those that it refused.
+    agreed: int = 0
+    refused: int = 0
+    #: What the accepted probes never varied.
+    unvaried: Sequence[str] = ()
+    counts: Counter[Status] = field(default_factory=Counter)
+    seconds: Mapping[str, float] = field(default_factory=dict)
 
     @property
-    def needs_twin(self) -> bool:
-        return any("wrap" in rule(name).generate for name in self.flagged)
+    def why_stopped(self) -> str:
+        return self.cause or self.stop.value
+
+    @property
+    def is_probed(self) -> bool:
+        return self.stop in (Stop.FINISHED, Stop.CRASHES)
+
+    @property
+    def summary(self) -> str:
+        clean = "ok" if self.is_probed else f"not probed: {self.why_stopped}"
+        return ", ".join(flags(self.faults)) or clean
+
+    @property
+    def unchecked(self) -> list[str]:
+        """What is still not known of the op, and why."""
+        if self.stop in (Stop.UNSEEN, Stop.DIED):
+            return [f"anything: {self.why_stopped}"]
+        gaps = [] if self.stop is Stop.FINISHED else [f"other inputs: {self.why_stopped}"]
+        if self.is_probed and self.unvaried:
+            gaps.append(f"other {', '.join(self.unvaried)}: no probe with others was accepted")
+        if self.refused:
+            gaps.append(f"{self.refused} calls that the kernel accepts: the fake refuses them")
+        return gaps
+
+    def __str__(self) -> str:
+        counts = (f"{self.counts[status]} {status.name.lower()}" for status in Status)
+        seconds = (f"{stage} {taken:.1f} s" for stage, taken in self.seconds.items())
+        parts = (", ".join(counts), f"stopped because {self.why_stopped}", ", ".join(seconds))
+        return f"{self.capture.name}: {'; '.join(filter(None, (*parts, self.failure)))}"
+
+
+def flags(faults: Iterable[Fault]) -> tuple[str, ...]:
+    """The failure rules among `faults` that an entry can repair."""
+    return tuple(dict.fromkeys(fault.rule for fault in faults if rule(fault.rule).generate))
+
+
+def needs_twin(flagged: Iterable[str]) -> bool:
+    return any("wrap" in rule(name).generate for name in flagged)

@@ -1,100 +1,54 @@
-"""From observed calls to a rule: probe, fit, try to refute, and state the domain."""
+"""From a log of probes to a rule: fit, try to refute, and state the domain."""
 
-from __future__ import annotations
+import logging
 
-import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
-
-from codegen.evidence.judge import Judge, Verdict
-from codegen.evidence.probes import Outcome, Probe
-from codegen.infer.fit.rules import Evidence, aliased_results
-from codegen.infer.fit.state import Findings, Unexplained
-from codegen.probe.explorer import Explorer, Run
+from codegen.evidence.probes import Probe, Status
+from codegen.infer.fit.rules import RuleFitter, aliased_results
+from codegen.infer.rule import InferredRule, Unexplained
+from codegen.probe import tuning
+from codegen.probe.challenge import challenge
+from codegen.probe.explorer import Explorer
 from codegen.spec.entry import Entry
 
-_ROUNDS = 5
+_LOG = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Inference:
-    """`entry` has no rule if `failure` says why none was found."""
+def infer(entry: Entry, explorer: Explorer, budget: int) -> Entry:
+    """`entry` with the first rule that survives probes that it was not fitted on.
 
-    entry: Entry
-    failure: str = ""
-
-
-def infer(
-    entry: Entry,
-    observed: Sequence[tuple[Probe, Outcome]],
-    run: Run | None,
-    budget: int,
-    frozen: Collection[int] = (),
-) -> Inference:
-    """`entry` with a rule. Without `run`, the observed calls are all the evidence."""
-    schema = entry.fake_schema
-    aliased = aliased_results(schema)
-    if len(aliased) == len(schema.returns):
-        returns = tuple(aliased.values())
-        return Inference(replace(entry.with_rule({}, [(None, returns)]), probes=len(observed)))
-    explorer = Explorer(schema, observed, run or (lambda batch: []), frozen)
-    evidence = Evidence(entry, explorer, probed=run is not None)
-    try:
-        if run is None:
-            return Inference(evidence.fit()[0])
-        explorer.explore(budget * 7 // 10)
-        return Inference(_refined(evidence, explorer, run, budget // 8))
-    except Unexplained as error:
-        return Inference(replace(entry, probes=0), str(error))
-
-
-def _refined(evidence: Evidence, explorer: Explorer, run: Run, step: int) -> Entry:
-    """The first rule that survives a round of probes that it was not fitted on."""
-    doubts: list[Probe] = []
-    refutations: list[Probe] = []
-    for attempt in range(_ROUNDS + 2):
+    Raises Unexplained.
+    """
+    log, aliased = explorer.log, aliased_results(entry.fake_schema)
+    if len(aliased) == len(entry.schema.returns):
+        return InferredRule([(None, [*aliased.values()])]).written_into(entry, len(log.observed))
+    explorer.explore(budget * 7 // 10)
+    fitter, doubts, refutations = RuleFitter(entry, log), list[Probe](), list[Probe]()
+    for attempt in range(tuning.ROUNDS + 2):
+        # A rule that keeps failing is cut back to calls like the observed ones.
+        is_late = attempt >= tuning.ROUNDS
         try:
-            # A rule that keeps failing is cut back to calls like the observed ones.
-            entry, findings = evidence.fit(cautious=attempt >= _ROUNDS)
-        except Unexplained:
-            if evidence.drop_unrepeatable(run) and attempt < _ROUNDS:
+            rule, claim, gaps = fitter.fit(cautious=is_late)
+        except Unexplained as failure:
+            _LOG.debug("%s: %s", entry.schema.op, failure)
+            # A probe may have returned nonsense after an earlier one corrupted the worker.
+            suspects = [probe for probe, _ in reversed(log.accepted)]
+            if log.counts[Status.CRASHED] and not is_late and not log.confirm(suspects):
                 continue
-            entry, findings = evidence.fit(cautious=True)
-        known = len(explorer.outcomes)
-        judge = Judge(entry)
-        near = doubts + evidence.rare(entry)
-        explorer.around(_boundaries(entry, findings), step // 2, near)
-        explorer.walk(step // 2, near)
-        explorer.walk(step // 2)
-        explorer.finish()
-        fresh = [(p, o) for p, o in list(explorer.outcomes.items())[known:] if o.ok]
-        verdicts = {probe: judge(probe, outcome) for probe, outcome in fresh}
-        doubts = [probe for probe, verdict in verdicts.items() if verdict is Verdict.WRONG]
+            rule, claim, gaps = fitter.fit(cautious=True)
+        between = {n for gap in gaps for n in (*gap[:: len(gap) // 12 + 1], *gap[-2:])}
+        between |= {2**n for n in range(17) if any(2**n in gap for gap in gaps)}
+        explorer.around(between, budget // 16, doubts)
+        verdict = challenge(claim, explorer, budget * 3 // 16, doubts + fitter.rare(rule))
+        doubts = [fault.probe for fault in verdict.wrong if fault.probe]
         refutations += doubts
+        _LOG.debug("%s: round %d, %d probes refute", entry.schema.op, attempt + 1, len(doubts))
         if doubts and attempt >= 1:
-            evidence.rule_out(refutations)
-        open_gaps = [gap for gap in findings.gaps if len(gap) > 2 and attempt < _ROUNDS - 1]
-        if not doubts and not open_gaps:
-            return evidence.restated(entry, findings)
+            fitter.rule_out(refutations)
+        has_gap = attempt < tuning.ROUNDS - 1 and any(len(gap) > 2 for gap in gaps)
+        if not doubts and not has_gap:
+            # The fresh probes may have widened the domain.
+            wider = fitter.with_domain(rule)
+            again = challenge(wider.claim(entry), explorer, 0)
+            rule, verdict = (rule, verdict) if again.wrong else (wider, again)
+            return rule.written_into(entry, len(verdict.agreed))
     raise Unexplained("each rule that fitted was refuted by later probes")
-
-
-def _boundaries(entry: Entry, findings: Findings) -> set[int]:
-    texts = [
-        *entry.let.values(),
-        *(t for when, returns in entry.cases for t in (when or "", *returns)),
-    ]
-    constants = {
-        int(n) for text in (*texts, *findings.domain) for n in re.findall(r"\b\d+\b", text)
-    }
-    numbers = {
-        m * n + d for n in constants if 3 < n < 100_000 for m in (1, 2, 3) for d in (-1, 0, 1)
-    }
-    numbers |= {n // 2 for n in constants if n > 7}
-    for gap in findings.gaps:
-        numbers |= {
-            *gap[:: max(1, len(gap) // 12)],
-            *gap[-2:],
-            *(2**n for n in range(17) if 2**n in gap),
-        }
-    return numbers

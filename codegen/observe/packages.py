@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import importlib.util
 import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
+from typing import Any, cast
 
 from codegen.files.errors import FakegenError
-
-#: The module in which all generated packages keep their state.
-_SHARED = "_fakegen"
+from codegen.runtime import _state
 
 
 def import_package(install_dir: Path, name: str) -> ModuleType:
@@ -43,22 +41,20 @@ def import_package(install_dir: Path, name: str) -> ModuleType:
 @contextlib.contextmanager
 def trying_package(install_dir: Path, name: str) -> Iterator[None]:
     """Takes back all that the package registers, for a process that could not fork to try it."""
-    before, state = sys.modules.get(_SHARED), ModuleType(_SHARED)
-    if before is not None:
-        vars(state).update(
-            {k: copy.copy(v) if type(v) is dict else v for k, v in vars(before).items()}
-        )
-        vars(state).update(libraries={}, undo=[])
-    sys.modules[_SHARED] = state
+    had, before = _state.NAME in sys.modules, _state.shared()
+    state = sys.modules[_state.NAME] = cast(Any, _state.State())
+    for table in ("guards", "originals", "twins", "defined"):
+        getattr(state, table).update(getattr(before, table))
+    state.running = before.running
     try:
         import_package(install_dir, name)
         yield
     finally:
-        for undo in reversed(vars(state).get("undo", [])):
+        for undo in reversed(state.undo):
             undo()
         _forget(name)
-        _forget(_SHARED)
-        sys.modules.update({_SHARED: before} if before else {})
+        _forget(_state.NAME)
+        sys.modules.update({_state.NAME: cast(Any, before)} if had else {})
 
 
 def _forget(name: str) -> None:

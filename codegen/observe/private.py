@@ -8,27 +8,19 @@ import os
 import pkgutil
 import re
 import sys
-import traceback
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import Any
 from unittest import mock
 
 import torch
 
-from codegen.files.errors import FakegenError
-from codegen.observe.stacks import first_line
-from codegen.process import accelerators
+from codegen.evidence.comparison import ANY
+from codegen.process import accelerators, launcher
+from codegen.process.versions import blaming_the_version, mismatch
+from codegen.runtime._state import NAME, State, shared
 from codegen.spec.schema import Schema
 from codegen.spec.schema_parser import parse_schema
-
-TESTED = ("2.13", "2.14")
-
-
-def _mismatch(what: str) -> FakegenError:
-    return FakegenError(
-        f"torch {torch.__version__} {what}. torch-fakegen uses private APIs of torch "
-        f"{' and '.join(TESTED)}: install one of those, or upgrade torch-fakegen"
-    )
 
 
 def _find(name: str, *attributes: str) -> Any:
@@ -36,7 +28,7 @@ def _find(name: str, *attributes: str) -> Any:
     try:
         found = pkgutil.resolve_name(name if ":" in name else f"{name}:")
     except (ImportError, AttributeError):
-        raise _mismatch(f"has no {name.replace(':', '.')}") from None
+        raise mismatch(f"has no {name.replace(':', '.')}") from None
     _require(found, name.replace(":", "."), *attributes)
     return found
 
@@ -44,17 +36,19 @@ def _find(name: str, *attributes: str) -> Any:
 def _require(owner: Any, name: str, *attributes: str) -> None:
     for attribute in attributes:
         if not hasattr(owner, attribute):
-            raise _mismatch(f"has no {name}.{attribute}")
+            raise mismatch(f"has no {name}.{attribute}")
 
 
 # All are looked up now: later, an error could be taken for a fault of the user's model.
 _C = _find(
     "torch._C",
     *("_dispatch_has_kernel_for_dispatch_key", "_dispatch_dump", "_jit_resolve_packet"),
-    *("_functorch", "DisableTorchFunction"),
+    *("_functorch", "DisableTorchFunction", "_dispatch_keys", "_current_autograd_node"),
 )
 _CondOp = _find("torch._higher_order_ops.cond:CondOp")
 _OpOverload = _find("torch._ops:OpOverload")
+_ScriptOverload = _find("torch._ops:TorchBindOpOverload")
+_autograd = _find("torch.autograd", "_engine_run_backward")
 _Packet = _find("torch._ops:OpOverloadPacket")
 _Library = _find("torch.library:Library", "_destroy")
 _SymNode = _find("torch.fx.experimental.sym_node:SymNode", "guard_int")
@@ -100,6 +94,7 @@ def preload() -> None:
         tensor = mode.from_tensor(torch.empty(3, 4, device="cpu"), static_shapes=False)
         with mode:
             tensor.new_empty((tensor.numel() // 2, tensor.shape[0] + 1))
+    launcher.PREPARATIONS.append(preload)
     _require(tensor, "FakeTensor", "real_tensor")
     _require(torch.ops.aten.add, "OpOverloadPacket", "_qualified_op_name")
     _require(torch.ops.aten.add.Tensor, "OpOverload", "_name", "_schema")
@@ -110,21 +105,6 @@ def preload() -> None:
         *("backed_var_to_val", "real_tensor_prop_unbacked_vals", "is_unbacked_symint"),
         *("var_to_range", "var_to_sources"),
     )
-
-
-@contextlib.contextmanager
-def blaming_the_version() -> Iterator[None]:
-    """On an untested torch, an error of this tool most likely means that something has changed."""
-    try:
-        yield
-    except (FakegenError, OSError):
-        raise
-    except Exception as error:
-        if ".".join(torch.__version__.split(".")[:2]) in TESTED:
-            raise
-        at = traceback.extract_tb(error.__traceback__)[-1]
-        cause = f"{first_line(error)}, at {os.path.basename(at.filename)}:{at.lineno}"
-        raise _mismatch(f"does not behave as expected ({cause})") from None
 
 
 def patch(
@@ -170,13 +150,17 @@ def has_fake(name: str) -> bool:
     return bool(kernels or _has_kernel(name, "Meta"))
 
 
+def _state() -> State:
+    return shared() if NAME in sys.modules else State()
+
+
 def has_twin(name: str) -> bool:
     """Whether a generated package has wrapped this op or function."""
-    return name in getattr(sys.modules.get("_fakegen"), "originals", ())
+    return name in _state().originals
 
 
 def twin_schema(name: str) -> Schema | None:
-    twin = getattr(sys.modules.get("_fakegen"), "twins", {}).get(name)
+    twin = _state().twins.get(name)
     return twin and parse_schema(schema_text(twin))
 
 
@@ -195,12 +179,21 @@ def has_python_kernel(name: str) -> bool:
     return bool(re.search(kernels, _C._dispatch_dump(name), re.MULTILINE))
 
 
-def replace_fake(name: str, fake: Callable[..., Any]) -> Any:
-    """Lasts as long as the returned Library."""
+def has_effects(name: str) -> bool:
+    """Whether torch already keeps the op's calls, in order."""
+    twin = _state().twins.get(name)
+    return _registry.find(name_of(twin) if twin else name).effect.effect is not None
+
+
+@contextlib.contextmanager
+def replaced_fake(name: str, fake: Callable[..., Any]) -> Iterator[None]:
     library = _Library(name.partition("::")[0], "FRAGMENT")
-    holder = _registry.find(name).fake_impl
-    holder.register(fake, __name__, library, allow_override=True)
-    return library
+    handle = _registry.find(name).fake_impl.register(fake, __name__, library, allow_override=True)
+    try:
+        yield
+    finally:
+        handle.destroy()
+        library._destroy()
 
 
 def defining_file(name: str) -> str:
@@ -245,7 +238,9 @@ def intercepting(handler: Handler) -> Iterator[None]:
 
         return call
 
-    with patch(_Packet, "__call__", through), patch(_OpOverload, "__call__", through):
+    with contextlib.ExitStack() as stack:
+        for owner in (_Packet, _OpOverload, _ScriptOverload):
+            stack.enter_context(patch(owner, "__call__", through))
         yield
 
 
@@ -255,13 +250,45 @@ def python_source(function: Any) -> Any:
     return getattr(function, "_torchdynamo_inline", function) if is_scripted else function
 
 
-def surfacing() -> Any:
-    """A mode under which ops that C++ or TorchScript calls pass through Python."""
+class _Surfacing(_modes.TorchDispatchMode):  # type: ignore[name-defined, misc]
+    supports_higher_order_operators = True
 
-    def dispatch(self: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return op(*args, **(kwargs or {}))
+    def __init__(self, handler: Callable[[Any, Any, Any], Any]) -> None:
+        super().__init__()
+        self.handler = handler
 
-    return type("Surfacing", (_modes.TorchDispatchMode,), {"__torch_dispatch__": dispatch})()
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Without autograd, as in inference mode, a catch-all op gets here whole.
+        if isinstance(op, _OpOverload) and op.namespace not in _BUILT_IN and is_catch_all(op._name):
+            with self:
+                return op._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **(kwargs or {}))
+        return self.handler(op, args, kwargs or {})
+
+
+#: A mode that sends each op that C++ or TorchScript calls to `handler(op, args, kwargs)`.
+surfacing = _Surfacing
+
+
+def around_backward(make: Callable[[Any], Any]) -> contextlib.AbstractContextManager[Any]:
+    return patch(_autograd, "_engine_run_backward", make)
+
+
+def running_node() -> Any:
+    """The node of the autograd graph whose backward this thread is in, if any."""
+    return _C._current_autograd_node()
+
+
+def note_makers(results: list[torch.Tensor], names: tuple[str, ...]) -> None:
+    for node in filter(None, (result.grad_fn for result in results)):
+        node.metadata.setdefault("fakegen", names)  # type: ignore[attr-defined]
+
+
+def makers() -> tuple[str, ...]:
+    """The ops and functions whose backward this thread is in."""
+    node = running_node()
+    owner = getattr(node, "_forward_cls", None)
+    names = [f"{owner.__module__}.{owner.__name__}"] if owner else []
+    return (*node.metadata.get("fakegen", ()), *names) if node else ()
 
 
 @contextlib.contextmanager
@@ -305,9 +332,18 @@ def eager_control_flow(on_cond: Callable[..., Any]) -> Iterator[None]:
 
 
 def is_traced(tensor: torch.Tensor) -> bool:
-    wrapped = _C._functorch.is_functorch_wrapped_tensor(tensor)
-    plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
-    return not plain or tensor.is_meta or wrapped or bool(torch._is_functional_tensor(tensor))
+    is_functional = type(tensor).__name__ == "FunctionalTensor" or torch._is_functional_tensor(
+        tensor
+    )
+    return isinstance(tensor, _FakeTensor) or tensor.is_meta or bool(is_functional)
+
+
+def has_data(tensor: torch.Tensor) -> bool:
+    """Whether a kernel gets this very tensor, and not one that a subclass or a transform unwraps."""
+    is_wrapper = _C._dispatch_keys(tensor).has(_C.DispatchKey.Python)
+    return not (
+        is_wrapper or _C._functorch.is_functorch_wrapped_tensor(tensor) or is_traced(tensor)
+    )
 
 
 def storage_of(tensor: torch.Tensor) -> int:
@@ -357,38 +393,45 @@ def expression_of(value: Any) -> Any:
 
 
 def evaluated(value: Any, unbacked: dict[Any, int]) -> Any:
-    """A symbolic number at the example's sizes, or None if it still has an unbacked part."""
+    """A symbolic number at the example's sizes, or ANY if it still has an unbacked part."""
     if not isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
         return value
-    number = value.node.expr.xreplace(unbacked)
-    number = (
-        number.xreplace(value.node.shape_env.backed_var_to_val)
-        if hasattr(number, "xreplace")
-        else number
-    )
-    return None if getattr(number, "free_symbols", None) else value.node.pytype(number)
+    number = value.node.expr.xreplace({**value.node.shape_env.backed_var_to_val, **unbacked})
+    return ANY if getattr(number, "free_symbols", None) else value.node.pytype(number)
 
 
-def unbacked_range(value: Any) -> tuple[Any, Any, Any] | None:
-    """(symbol, least, most), if `value` is a bare unbacked size."""
-    symbol = expression_of(value)
-    if (
-        symbol is None
-        or not symbol.is_Symbol
-        or not value.node.shape_env.is_unbacked_symint(symbol)
-    ):
-        return None
-    bounds = value.node.shape_env.var_to_range[symbol]
-    return symbol, bounds.lower, bounds.upper
+def unbacked_ranges(numbers: list[Any]) -> dict[Any, tuple[int, int | None]]:
+    """The least and the most of each unbacked size in `numbers`."""
+    found = {}
+    for number in (n for n in numbers if isinstance(n, torch.SymInt)):
+        env = number.node.shape_env
+        for symbol in sorted(
+            filter(env.is_unbacked_symint, number.node.expr.free_symbols), key=str
+        ):
+            least, most = (
+                max(-(2**62), min(n, 2**62))
+                for n in attrgetter("lower", "upper")(env.var_to_range[symbol])
+            )
+            found[symbol] = (int(least), int(most) if most < 2**62 else None)
+    return found
+
+
+def constants_in(mode: Any, numbers: list[Any]) -> list[int]:
+    """The integers in `numbers`, and in the guards of `mode`."""
+    expressions = [guard.expr for guard in mode.shape_env.guards]
+    expressions += (n.node.expr for n in numbers if isinstance(n, torch.SymInt))
+    atoms = (atom for expression in expressions for atom in expression.atoms())
+    return [abs(int(atom)) for atom in atoms if atom.is_Integer] + [
+        n for n in numbers if type(n) is int
+    ]
 
 
 def on_pin(callback: Callable[[Any], None]) -> contextlib.AbstractContextManager[Any]:
-    """Calls back with each expression that `int()` or C++ turns into a number."""
+    """Calls back with the symbols of each size that `int()` or C++ turns into a number."""
 
     def through(original: Any) -> Any:
         def guard_int(node: Any, *args: Any) -> Any:
-            if node.expr.free_symbols:
-                callback(node.expr)
+            callback(node.expr.free_symbols)
             return original(node, *args)
 
         return guard_int

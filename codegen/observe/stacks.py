@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import os
 import site
 import sys
@@ -21,10 +22,11 @@ _STANDARD = os.path.join(sysconfig.get_path("stdlib"), "")
 _INSTALLED = tuple(
     os.path.join(p, "") for p in (*site.getsitepackages(), site.getusersitepackages())
 )
-_TORCH = tuple(
-    f"{folder}{name}{os.sep}"
-    for folder in _INSTALLED
+#: Found by import, because a source build of torch is in no site-packages.
+_LIBRARIES = tuple(
+    os.path.join(folder, "")
     for name in ("torch", "functorch", "numpy", "_pytest", "pluggy", "sympy")
+    for folder in getattr(importlib.util.find_spec(name), "submodule_search_locations", ())
 )
 _EXAMPLES = (f"{os.sep}db{os.sep}examples{os.sep}", f"{os.sep}gallery{os.sep}examples{os.sep}")
 
@@ -34,7 +36,7 @@ def is_machinery(filename: str) -> bool:
     """Python, torch, this tool or its generated code: nothing that a finding should point at."""
     if any(part in filename for part in _EXAMPLES):
         return False
-    if filename.startswith(("<frozen", "<eval_with_key", *_TORCH, os.path.join(PACKAGE, ""))):
+    if filename.startswith(("<frozen", "<eval_with_key", *_LIBRARIES, os.path.join(PACKAGE, ""))):
         return True
     is_generated = os.path.exists(
         os.path.join(os.path.dirname(filename), "_registration.py")
@@ -95,8 +97,3 @@ def blamed(stack: Collection[Frame], in_forward: bool = True) -> Location | None
     own = [frame for frame in stack if is_users(frame.location.path)]
     forwards = [frame for frame in own if "forward" in frame.function.split(".") and in_forward]
     return next((frame.location for frame in (*forwards, *own, *stack)), None)
-
-
-def first_line(error: BaseException) -> str:
-    lines = str(error).strip().splitlines()
-    return f"{type(error).__name__}: {lines[0][:400]}" if lines else type(error).__name__

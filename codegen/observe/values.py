@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
 
+from codegen.evidence.capture import Data
 from codegen.evidence.probes import Opaque, Outcome, Status
 from codegen.observe import private
 from codegen.spec.dtypes import DTYPES, MEMORY_FORMATS
@@ -28,16 +30,24 @@ def is_plain(tensor: torch.Tensor) -> bool:
     return tensor.layout is torch.strided and tensor.dtype in _DTYPE_NAMES and not tensor.is_nested
 
 
-def describe(value: Any) -> Any:
+def describe(value: Any, number: Callable[[Any], Any] | None = None) -> Any:
+    """`number` gives each symbolic number a value."""
+    if isinstance(value, Data):
+        return value.meta
     if isinstance(value, torch.Tensor):
         if not is_plain(value):
             return Opaque(f"{value.layout} {value.dtype} tensor")
+        shape, strides = tuple(value.shape), value.stride()
+        if number:
+            shape, strides = tuple(map(number, shape)), tuple(map(number, strides))
         device = "cpu" if value.is_cpu else str(value.device)
-        return TensorMeta(tuple(value.shape), value.stride(), _DTYPE_NAMES[value.dtype], device)
+        return TensorMeta(shape, strides, _DTYPE_NAMES[value.dtype], device)
     if isinstance(value, (list, tuple)):
-        return tuple([describe(item) for item in value])
+        return tuple([describe(item, number) for item in value])
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if number and isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+        return number(value)
     if isinstance(value, (torch.dtype, torch.memory_format, torch.device)):
         return str(value).removeprefix("torch.")
     return Opaque(type(value).__name__)
@@ -100,43 +110,53 @@ def results_of(schema: Schema, returned: Any) -> list[Any]:
 def constant(value: Any, argument: Argument, observed: Any) -> Any:
     """The torch value for metadata that is not a tensor."""
     if isinstance(value, Opaque):
-        return torch.strided if observed is None and argument.type.base == "Layout" else observed
+        is_default = observed is None and argument.type.base == "Layout"
+        return torch.strided if is_default else thawed(observed)
     if isinstance(value, str) and argument.type.base != "str":
         return torch.device(value) if argument.type.base == "Device" else getattr(torch, value)
     return value
 
 
-def copy_of(value: Any) -> Any:
-    """A copy with the same strides, which nothing that a kernel does to it reaches back from."""
+def frozen(value: Any) -> Any:
+    """`value` with Data for each tensor. Many operations fail on fp8 and int4; none on bytes."""
     if isinstance(value, (list, tuple)):
-        return [copy_of(item) for item in value]
+        return [frozen(item) for item in value]
     if not isinstance(value, torch.Tensor):
         return value
     if not is_plain(value):
         return value.detach().clone()
+    meta, size, start = describe(value), value.element_size(), int(value.storage_offset())
+    span = 1 + sum((n - 1) * step for n, step in zip(meta.shape, meta.strides)) if meta.numel else 0
+    storage = value.untyped_storage().cpu()  # type: ignore[no-untyped-call]
+    return Data(meta, ctypes.string_at(storage.data_ptr() + start * size, span * size))
+
+
+def thawed(value: Any, device: str = "") -> Any:
+    """The reverse of `frozen`, with tensors that share nothing with it."""
+    if not isinstance(value, Data):
+        is_tensor = isinstance(value, torch.Tensor)
+        return (
+            [*map(thawed, value)]
+            if isinstance(value, list)
+            else value.clone() if is_tensor else value
+        )
+    shape, strides, dtype, home = value.meta
     with torch.inference_mode(False):
-        raw = bytes_of(value).clone()
-        return raw.view(value.dtype).as_strided(value.shape, value.stride())
+        raw = torch.empty(len(value.raw), dtype=torch.uint8, device="cpu")
+        ctypes.memmove(raw.data_ptr(), value.raw, len(value.raw))
+        return raw.to(device or home).view(getattr(torch, dtype)).as_strided(shape, strides)
 
 
-def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
-    """The memory that `tensor` spans. Many operations fail on fp8, fp4 and int4; none on bytes."""
-    span = 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride()))
-    size = tensor.element_size()
-    raw = torch.empty(0, dtype=torch.uint8, device=tensor.device)
-    storage: Any = tensor.untyped_storage()
-    offset = int(tensor.storage_offset()) * size
-    return raw.set_(storage, offset, (span * size if tensor.numel() else 0,), (1,))
+def copy_of(value: Any) -> Any:
+    return thawed(frozen(value))
 
 
-def changed(before: Sequence[Any], after: Sequence[Any]) -> tuple[int, ...]:
-    """The positions of the arguments whose tensors differ."""
-
-    def same(a: torch.Tensor, b: torch.Tensor) -> bool:
-        return not is_plain(a) or (a.shape == b.shape and torch.equal(bytes_of(a), bytes_of(b)))
-
-    pairs = enumerate(zip(before, after))
-    return tuple(i for i, (a, b) in pairs if not all(map(same, tensors_in(a), tensors_in(b))))
+def gradients(results: Any, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor | None]:
+    outputs = [tensor for tensor in tensors_in(results) if tensor.requires_grad]
+    seeds = [torch.ones_like(output) for output in outputs]
+    return (
+        torch.autograd.grad(outputs, inputs, seeds, allow_unused=True) if outputs and inputs else ()
+    )
 
 
 def aliases(arguments: Sequence[Any], results: Sequence[Any]) -> tuple[tuple[int, int, bool], ...]:
@@ -157,17 +177,49 @@ def aliases(arguments: Sequence[Any], results: Sequence[Any]) -> tuple[tuple[int
     return tuple(found)
 
 
-def outcome_of(arguments: Sequence[Any], results: Sequence[Any], copies_aliases: bool) -> Outcome:
-    """With `copies_aliases`, the results are described as a twin would return them."""
-    found = aliases(arguments, results)
-    if copies_aliases:
-        seen = {private.storage_of(t) for t in tensors_in(arguments) if is_plain(t)}
+def shifted(results: Sequence[Any]) -> tuple[int, ...]:
+    """The results that start inside their storage."""
+    tensors = ((index, t) for index, value in enumerate(results) for t in tensors_in(value))
+    starts = ((i, private.evaluated(t.storage_offset(), {})) for i, t in tensors if is_plain(t))
+    return tuple(dict.fromkeys(index for index, start in starts if start))
 
-        def fresh(tensor: torch.Tensor) -> torch.Tensor:
-            if is_plain(tensor) and (private.storage_of(tensor) in seen or tensor.storage_offset()):
-                return torch.empty_like(tensor)
-            seen.add(private.storage_of(tensor) if is_plain(tensor) else 0)
-            return tensor
 
-        results = private.pytree.tree_map_only(torch.Tensor, fresh, list(results))
-    return Outcome(Status.RETURNED, describe(results), aliases=found)
+def outcome_of(
+    before: Sequence[Any], after: Sequence[Any], results: list[Any], writable: Collection[int]
+) -> Outcome:
+    """`before` are the arguments as they were frozen. `writable` are known to be written."""
+
+    def data(value: Any) -> list[Data]:
+        return [
+            item for item in (value if isinstance(value, list) else [value]) if type(item) is Data
+        ]
+
+    written = tuple(
+        i for i, pair in enumerate(zip(before, after)) if data(pair[0]) != data(frozen(pair[1]))
+    )
+    outcome = Outcome(
+        Status.ACCEPTED,
+        describe(results),
+        "",
+        aliases(after, results),
+        written,
+        shifted=shifted(results),
+    )
+    if not outcome.aliases and not outcome.shifted:
+        return outcome
+    seen = {private.storage_of(t) for t in tensors_in(after) if is_plain(t)}
+
+    def fresh(tensor: torch.Tensor) -> Any:
+        if is_plain(tensor) and (private.storage_of(tensor) in seen or tensor.storage_offset()):
+            return torch.empty_like(tensor)
+        seen.add(private.storage_of(tensor) if is_plain(tensor) else 0)
+        return tensor
+
+    # A twin hands back an argument that it writes, and copies any other.
+    same = (a for a in outcome.aliases if a[2] and a[1] in (*writable, *written))
+    kept = {i for i, at, _ in same if torch.is_tensor(results[i]) and torch.is_tensor(after[at])}
+    copies = [
+        r if i in kept else private.pytree.tree_map_only(torch.Tensor, fresh, r)
+        for i, r in enumerate(results)
+    ]
+    return outcome._replace(copies=describe(copies))

@@ -8,12 +8,11 @@ from typing import Any
 
 from codegen.evidence import probes
 from codegen.evidence.probes import Outcome, Probe, Status
+from codegen.probe import tuning
 from codegen.spec.metadata import TensorMeta
 
-_MAX_CRASHES, _MAX_HANGS = 60, 4
 
-
-class Casualties:
+class Crashes:
     def __init__(self) -> None:
         self._accepted: set[Any] = set()
         self._fatal: Counter[Any] = Counter()
@@ -22,7 +21,7 @@ class Casualties:
     def note(self, probe: Probe, outcome: Outcome) -> None:
         if outcome.ok:
             self._accepted |= _facts(probe)
-        elif outcome.status is not Status.RAISED:
+        elif outcome.status in (Status.CRASHED, Status.HUNG):
             self._deaths[outcome.status] += 1
             for fact in _facts(probe) - self._accepted:
                 self._fatal[fact] += 3 if outcome.status is Status.HUNG else 1
@@ -30,14 +29,14 @@ class Casualties:
 
     @property
     def are_too_many(self) -> bool:
-        deaths = self._deaths
-        return deaths[Status.CRASHED] >= 3 * _MAX_CRASHES or deaths[Status.HUNG] >= 2 * _MAX_HANGS
+        crashes, hangs = self._deaths[Status.CRASHED], self._deaths[Status.HUNG]
+        return crashes >= tuning.MAX_CRASHES or hangs >= tuning.MAX_HANGS
 
     def is_fatal(self, probe: Probe) -> bool:
         """Whether it has a trait that has only ever killed the worker, or is of a kind that hangs it."""
         if not self._fatal:
             return False
-        patience = 1 if self._deaths[Status.CRASHED] > _MAX_CRASHES else 3
+        patience = 1 if self._deaths[Status.CRASHED] > tuning.WARY_CRASHES else 3
         unproven = _facts(probe) - self._accepted
         return any(self._fatal[f] >= patience or self._fatal[f[:2]] >= 2 for f in unproven)
 

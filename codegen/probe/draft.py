@@ -14,7 +14,7 @@ from codegen.spec.types import Type
 
 
 @dataclass
-class Site:
+class Draft:
     """The call to change, and what is known about the op's arguments."""
 
     arguments: Arguments

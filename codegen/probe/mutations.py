@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from codegen.evidence import probes
 from codegen.evidence.probes import Arguments, Opaque, reshaped, with_leaves, with_slots
-from codegen.probe.draft import Site
+from codegen.probe.draft import Draft
 from codegen.spec.dtypes import MEMORY_FORMATS
 from codegen.spec.metadata import TensorMeta, dense_strides
 from codegen.spec.types import Type
@@ -22,53 +22,53 @@ PROBED_DTYPES = (
 _REALS = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 2.5, 3.0, -1.0, math.inf)
 
 
-def _one_size(site: Site) -> Arguments:
-    slot = site.rng.choice(site.sizes)
-    return _retied(site, with_slots(site.arguments, {slot: site.new_size(slot)}))
+def _one_size(draft: Draft) -> Arguments:
+    slot = draft.rng.choice(draft.sizes)
+    return _retied(draft, with_slots(draft.arguments, {slot: draft.new_size(slot)}))
 
 
-def _tied_sizes(site: Site) -> Arguments:
-    slot = site.rng.choice(site.sizes)
-    return with_slots(site.arguments, dict.fromkeys(site.tied(slot), site.new_size(slot)))
+def _tied_sizes(draft: Draft) -> Arguments:
+    slot = draft.rng.choice(draft.sizes)
+    return with_slots(draft.arguments, dict.fromkeys(draft.tied(slot), draft.new_size(slot)))
 
 
-def _every_size(site: Site) -> Arguments:
+def _every_size(draft: Draft) -> Arguments:
     """Distinct sizes all round, which tell apart rules that agree on the observed ones."""
-    values = sorted({site.slots[slot] for slot in site.sizes if site.slots[slot] > 1})
-    new = dict(zip(values, site.rng.sample(range(2, 9 + len(values)), len(values))))
-    chosen = site.slots if site.rng.random() < 0.5 else site.sizes
+    values = sorted({draft.slots[slot] for slot in draft.sizes if draft.slots[slot] > 1})
+    new = dict(zip(values, draft.rng.sample(range(2, 9 + len(values)), len(values))))
+    chosen = draft.slots if draft.rng.random() < 0.5 else draft.sizes
     return with_slots(
-        site.arguments, {s: new[site.slots[s]] for s in chosen if site.slots[s] in new}
+        draft.arguments, {s: new[draft.slots[s]] for s in chosen if draft.slots[s] in new}
     )
 
 
-def _medium_size(site: Site) -> Arguments:
-    slot = site.rng.choice(list(site.slots))
-    size = site.rng.randint(10, 300)
-    size += -size % max(site.steps.get(slot, 1), 1) * site.rng.randrange(2)
-    return with_slots(site.arguments, dict.fromkeys(site.tied(slot), size))
+def _medium_size(draft: Draft) -> Arguments:
+    slot = draft.rng.choice(list(draft.slots))
+    size = draft.rng.randint(10, 300)
+    size += -size % max(draft.steps.get(slot, 1), 1) * draft.rng.randrange(2)
+    return with_slots(draft.arguments, dict.fromkeys(draft.tied(slot), size))
 
 
-def _degenerate(size: int) -> Callable[[Site], Arguments]:
-    def mutate(site: Site) -> Arguments:
-        slot = site.rng.choice(site.sizes)
-        chosen = site.tied(slot) if site.rng.random() < 0.6 else [slot]
-        return _retied(site, with_slots(site.arguments, dict.fromkeys(chosen, size)))
+def _degenerate(size: int) -> Callable[[Draft], Arguments]:
+    def mutate(draft: Draft) -> Arguments:
+        slot = draft.rng.choice(draft.sizes)
+        chosen = draft.tied(slot) if draft.rng.random() < 0.6 else [slot]
+        return _retied(draft, with_slots(draft.arguments, dict.fromkeys(chosen, size)))
 
     return mutate
 
 
-def _related(site: Site) -> Arguments:
+def _related(draft: Draft) -> Arguments:
     """Scales or shifts a few slots together, which keeps `a == b * c` and `a == b + c`."""
-    rng = site.rng
-    picked = rng.sample(list(site.slots), min(len(site.slots), rng.choice((2, 2, 3))))
-    chosen = {s: site.slots[s] for slot in picked for s in site.tied(slot)}
+    rng = draft.rng
+    picked = rng.sample(list(draft.slots), min(len(draft.slots), rng.choice((2, 2, 3))))
+    chosen = {s: draft.slots[s] for slot in picked for s in draft.tied(slot)}
     common = math.gcd(*chosen.values())
     by, over = rng.choice((1, 2, 2, 3, 5)), rng.choice([d for d in range(1, 9) if common % d == 0])
     shift = rng.choice((-1, 1, 2, 3, 8))
     if rng.random() < 0.25:
-        return with_slots(site.arguments, {s: value + shift for s, value in chosen.items()})
-    return with_slots(site.arguments, {s: value // over * by for s, value in chosen.items()})
+        return with_slots(draft.arguments, {s: value + shift for s, value in chosen.items()})
+    return with_slots(draft.arguments, {s: value // over * by for s, value in chosen.items()})
 
 
 def _views(shape: tuple[int, ...]) -> dict[tuple[str, int], Any]:
@@ -84,34 +84,34 @@ def _views(shape: tuple[int, ...]) -> dict[tuple[str, int], Any]:
     return found | {("numel", 0): math.prod(shape)}
 
 
-def _retied(site: Site, changed: Arguments) -> Arguments:
+def _retied(draft: Draft, changed: Arguments) -> Arguments:
     """Half the time, lets the other arguments follow the tensor that changed."""
     after = probes.tensors(changed)
-    moved = [at for at, old in site.tensors.items() if after[at].shape != old.shape]
-    if not moved or site.rng.random() < 0.5:
+    moved = [at for at, old in draft.tensors.items() if after[at].shape != old.shape]
+    if not moved or draft.rng.random() < 0.5:
         return changed
-    old, new = _views(site.tensors[moved[0]].shape), _views(after[moved[0]].shape)
+    old, new = _views(draft.tensors[moved[0]].shape), _views(after[moved[0]].shape)
 
     def follow(value: Any) -> Any:
         options = [new[key] for key, was in old.items() if was == value and key in new]
-        return site.rng.choice(options) if options and value not in (0, 1, ()) else value
+        return draft.rng.choice(options) if options and value not in (0, 1, ()) else value
 
     updates: dict[tuple[int, int], Any] = {}
-    for at, tensor in site.tensors.items():
+    for at, tensor in draft.tensors.items():
         if at not in moved:
-            whole = follow(tensor.shape) if site.rng.random() < 0.6 else tensor.shape
+            whole = follow(tensor.shape) if draft.rng.random() < 0.6 else tensor.shape
             shape = whole if whole != tensor.shape else tuple(map(follow, tensor.shape))
             updates[at] = reshaped(tensor, shape)
-    for position in site.of_type("int", "int[]"):
-        if changed[position] == site.arguments[position]:
+    for position in draft.of_type("int", "int[]"):
+        if changed[position] == draft.arguments[position]:
             updates[position, -1] = follow(changed[position])
     return with_leaves(changed, updates)
 
 
-def _rank(site: Site) -> Arguments:
-    rng, chosen = site.rng, site.some_tensors()
+def _rank(draft: Draft) -> Arguments:
+    rng, chosen = draft.rng, draft.some_tensors()
     n, k = rng.choice((1, 2, 2, 3, 4)), rng.randint(1, 3)
-    dropped = rng.choice([site.slots[slot] for slot in site.sizes] or [1])
+    dropped = rng.choice([draft.slots[slot] for slot in draft.sizes] or [1])
     edits: Sequence[Callable[[tuple[int, ...]], tuple[int, ...]]] = (
         lambda s: (n, *s),
         lambda s: (n, *s),
@@ -124,106 +124,110 @@ def _rank(site: Site) -> Arguments:
         lambda s: tuple(size for size in s if size != dropped),
     )
     edit = rng.choice(edits)
-    shapes = {at: edit(site.tensors[at].shape)[:MAX_RANK] for at in chosen}
+    shapes = {at: edit(draft.tensors[at].shape)[:MAX_RANK] for at in chosen}
     changes: dict[tuple[int, int], Any] = {
-        at: reshaped(site.tensors[at], s) for at, s in shapes.items()
+        at: reshaped(draft.tensors[at], s) for at, s in shapes.items()
     }
     rank = max(map(len, shapes.values()))
-    for position in site.of_type("int", "int[]"):
-        value = site.arguments[position]
-        if type(value) is int and not -rank <= value < rank and -site.rank <= value < site.rank:
+    for position in draft.of_type("int", "int[]"):
+        value = draft.arguments[position]
+        if type(value) is int and not -rank <= value < rank and -draft.rank <= value < draft.rank:
             changes[position, -1] = rng.choice((value, 0, -1))
         elif probes.is_list(value) and rng.random() < 0.4:
             fresh = tuple(rng.sample(range(rank), rank))
-            is_order = len(value) == site.rank and len({d % site.rank for d in value}) == site.rank
+            is_order = (
+                len(value) == draft.rank and len({d % draft.rank for d in value}) == draft.rank
+            )
             changes[position, -1] = fresh if is_order else edit(value)
-    return _retied(site, with_leaves(site.arguments, changes))
+    return _retied(draft, with_leaves(draft.arguments, changes))
 
 
-def _scalars(site: Site) -> Arguments:
+def _scalars(draft: Draft) -> Arguments:
     """The least calls: scalars and single elements, with the only dims that those have."""
-    rng = site.rng
+    rng = draft.rng
     shapes = rng.choice((((),), ((),), ((), (1,)), ((), (1,)), ((1,),), ((3,),), ((0,),)))
-    chosen = site.tensors if len(shapes) > 1 else site.some_tensors()
+    chosen = draft.tensors if len(shapes) > 1 else draft.some_tensors()
     changes: dict[tuple[int, int], Any] = {
-        at: reshaped(site.tensors[at], rng.choice(shapes)) for at in chosen
+        at: reshaped(draft.tensors[at], rng.choice(shapes)) for at in chosen
     }
     for name, options in (("int", (0, 0, -1, 1)), ("int[]", ((), (0,), (-1,)))):
-        changes |= {(i, -1): rng.choice(options) for i in site.of_type(name) if rng.random() < 0.6}
-    return with_leaves(site.arguments, changes)
+        changes |= {(i, -1): rng.choice(options) for i in draft.of_type(name) if rng.random() < 0.6}
+    return with_leaves(draft.arguments, changes)
 
 
-def _borrowed_shape(site: Site) -> tuple[int, ...]:
+def _borrowed_shape(draft: Draft) -> tuple[int, ...]:
     """A shape that one of the other arguments suggests."""
-    lists = [site.arguments[i] for i in site.of_type("int[]") if site.arguments[i]]
-    shapes = [t.shape for t in site.tensors.values()] + [s for s in lists if min(s) >= 0]
-    shape = site.rng.choice(shapes or [(3,)])
-    view = shape if site.rng.random() < 0.3 else site.rng.choice(list(_views(shape).values()))
+    lists = [draft.arguments[i] for i in draft.of_type("int[]") if draft.arguments[i]]
+    shapes = [t.shape for t in draft.tensors.values()] + [s for s in lists if min(s) >= 0]
+    shape = draft.rng.choice(shapes or [(3,)])
+    view = shape if draft.rng.random() < 0.3 else draft.rng.choice(list(_views(shape).values()))
     return view if isinstance(view, tuple) else (view,)
 
 
-def _other_shape(site: Site) -> Arguments:
-    shape = _borrowed_shape(site)
+def _other_shape(draft: Draft) -> Arguments:
+    shape = _borrowed_shape(draft)
     return with_leaves(
-        site.arguments, {at: reshaped(site.tensors[at], shape) for at in site.some_tensors()}
+        draft.arguments, {at: reshaped(draft.tensors[at], shape) for at in draft.some_tensors()}
     )
 
 
-def _any_int(site: Site, near: int = 2) -> int:
-    rng = site.rng
-    size = site.slots[rng.choice(site.sizes)] if site.sizes else 3
-    dim = rng.randint(-site.rank - 1, site.rank)
+def _any_int(draft: Draft, near: int = 2) -> int:
+    rng = draft.rng
+    size = draft.slots[rng.choice(draft.sizes)] if draft.sizes else 3
+    dim = rng.randint(-draft.rank - 1, draft.rank)
     return rng.choice(
         (dim, dim, dim, rng.randint(0, 3), rng.randint(1, 9), rng.randint(1, 9), size)
         + (near + 1, near - 1, 2 * near, near // 2, 2 ** rng.randint(1, 6))
     )
 
 
-def _ints(site: Site) -> Arguments:
-    candidates = [slot for slot in site.slots if slot.dim < 0]
-    chosen = site.rng.sample(candidates, site.rng.choice((1, 1, min(2, len(candidates)))))
-    return with_slots(site.arguments, {s: _any_int(site, site.slots[s]) for s in chosen})
+def _ints(draft: Draft) -> Arguments:
+    candidates = [slot for slot in draft.slots if slot.dim < 0]
+    chosen = draft.rng.sample(candidates, draft.rng.choice((1, 1, min(2, len(candidates)))))
+    return with_slots(draft.arguments, {s: _any_int(draft, draft.slots[s]) for s in chosen})
 
 
-def _any_list(site: Site, old: tuple[int, ...]) -> tuple[int, ...]:
-    rng, rank = site.rng, site.rank
+def _any_list(draft: Draft, old: tuple[int, ...]) -> tuple[int, ...]:
+    rng, rank = draft.rng, draft.rank
     dims = [d - rank * rng.randrange(2) for d in rng.sample(range(rank), rank)]
     small = tuple(rng.randint(1, 4) for _ in range(rng.randint(1, max(rank, 3))))
     return rng.choice(
         (
             *(tuple(dims), tuple(dims[: rng.randint(1, max(rank, 1))]), (), small),
             *(old[:1], old[1:], (*old, rng.randint(1, 4)), old * rng.randint(2, 3)),
-            *(small[:1] * len(old), _borrowed_shape(site), (*old, *old[-2:]), old[:-2]),
+            *(small[:1] * len(old), _borrowed_shape(draft), (*old, *old[-2:]), old[:-2]),
         )
     )[:8]
 
 
-def _resummed(site: Site, changed: Arguments) -> Arguments:
+def _resummed(draft: Draft, changed: Arguments) -> Arguments:
     """Half the time, a size that was a multiple of a list's sum stays one."""
     sizes = probes.slots(changed)
-    for position in site.of_type("int[]") if site.rng.random() < 0.5 else ():
-        old, new = (sum(arguments[position] or ()) for arguments in (site.arguments, changed))
-        tied = [s for s in site.sizes if old > 1 and s in sizes and sizes[s] % old == 0]
+    for position in draft.of_type("int[]") if draft.rng.random() < 0.5 else ():
+        old, new = (sum(arguments[position] or ()) for arguments in (draft.arguments, changed))
+        tied = [s for s in draft.sizes if old > 1 and s in sizes and sizes[s] % old == 0]
         if tied and new != old:
-            slot = site.rng.choice(tied)
+            slot = draft.rng.choice(tied)
             return with_slots(changed, {slot: sizes[slot] // old * new})
     return changed
 
 
-def _int_list(site: Site) -> Arguments:
-    position = site.rng.choice(site.of_type("int[]"))
-    return _resummed(site, site.set(position, _any_list(site, site.arguments[position] or ())))
+def _int_list(draft: Draft) -> Arguments:
+    position = draft.rng.choice(draft.of_type("int[]"))
+    return _resummed(draft, draft.set(position, _any_list(draft, draft.arguments[position] or ())))
 
 
-def _list_length(site: Site) -> Arguments:
+def _list_length(draft: Draft) -> Arguments:
     """Lists grow and shrink alone or together, and a size may count their items."""
-    rng = site.rng
-    lists = [i for i, v in enumerate(site.arguments) if probes.is_list(v) and i not in site.frozen]
+    rng = draft.rng
+    lists = [
+        i for i, v in enumerate(draft.arguments) if probes.is_list(v) and i not in draft.frozen
+    ]
     first = rng.choice(lists)
-    length, grow = len(site.arguments[first]), rng.random() < 0.55
-    changed = site.arguments
+    length, grow = len(draft.arguments[first]), rng.random() < 0.55
+    changed = draft.arguments
     if rng.random() < 0.5:
-        counting = [s for s in site.sizes if site.slots[s] == length and s.item < 0]
+        counting = [s for s in draft.sizes if draft.slots[s] == length and s.item < 0]
         chosen = [s for s in counting if rng.random() < 0.7]
         changed = with_slots(changed, dict.fromkeys(chosen, length + (1 if grow else -1)))
     if rng.random() < 0.3:
@@ -237,32 +241,32 @@ def _list_length(site: Site) -> Arguments:
         (i, -1): (*changed[i], *changed[i][-1:])[:8] if grow else changed[i][:-1]
         for i in chosen_lists
     }
-    return _resummed(site, with_leaves(changed, edits))
+    return _resummed(draft, with_leaves(changed, edits))
 
 
-def _any_value(site: Site, type: Type, old: Any) -> Any:
-    rng = site.rng
-    like = rng.choice(list(site.tensors.values()) or [TensorMeta((), (), "float32")])
+def _any_value(draft: Draft, type: Type, old: Any) -> Any:
+    rng = draft.rng
+    like = rng.choice(list(draft.tensors.values()) or [TensorMeta((), (), "float32")])
     match type.kind:
         case "optional":
-            return _any_value(site, type.inner, old)
+            return _any_value(draft, type.inner, old)
         case "list" if type.base == "int":
-            return _any_list(site, old or ()) if type.inner.kind == "int" else old
+            return _any_list(draft, old or ()) if type.inner.kind == "int" else old
         case "list":
             count = len(old) if old else rng.randint(1, 3)
-            return tuple(_any_value(site, type.inner, None) for _ in range(count))
+            return tuple(_any_value(draft, type.inner, None) for _ in range(count))
         case "Tensor":
             dtype = rng.choice((like.dtype, like.dtype, like.dtype, "float32", "int64"))
-            return reshaped(like._replace(dtype=dtype), _borrowed_shape(site))
+            return reshaped(like._replace(dtype=dtype), _borrowed_shape(draft))
         case "bool":
             return rng.random() < 0.5 if old is None else not old
         case "int":
-            return _any_int(site)
+            return _any_int(draft)
         case "float":
             # A Scalar may be an int too, and that can decide a dtype.
             return rng.randint(0, 3) if type.symbolic and rng.random() < 0.4 else rng.choice(_REALS)
         case "str":
-            return rng.choice(site.words)
+            return rng.choice(draft.words)
         case "dtype":
             return rng.choice(PROBED_DTYPES)
         case "memory_format":
@@ -272,50 +276,52 @@ def _any_value(site: Site, type: Type, old: Any) -> Any:
     return Opaque("default")
 
 
-def _value_of(*names: str) -> Callable[[Site], Arguments]:
-    def mutate(site: Site) -> Arguments:
-        position = site.rng.choice(site.of_type(*names))
-        return site.set(position, _any_value(site, site.types[position], site.arguments[position]))
+def _value_of(*names: str) -> Callable[[Draft], Arguments]:
+    def mutate(draft: Draft) -> Arguments:
+        position = draft.rng.choice(draft.of_type(*names))
+        return draft.set(
+            position, _any_value(draft, draft.types[position], draft.arguments[position])
+        )
 
     return mutate
 
 
-def _optional(site: Site) -> Arguments:
-    types = enumerate(site.types)
-    optionals = [i for i, type in types if type.kind == "optional" and i not in site.frozen]
+def _optional(draft: Draft) -> Arguments:
+    types = enumerate(draft.types)
+    optionals = [i for i, type in types if type.kind == "optional" and i not in draft.frozen]
     items = [
-        (a, i) for a, i, _ in probes.leaves(site.arguments) if str(site.types[a]) == "Tensor?[]"
+        (a, i) for a, i, _ in probes.leaves(draft.arguments) if str(draft.types[a]) == "Tensor?[]"
     ]
-    if items and (not optionals or site.rng.random() < 0.5):
-        return with_leaves(site.arguments, {site.rng.choice(items): None})
-    first = site.rng.choice(optionals)
-    absent = site.arguments[first] is None
-    value = _any_value(site, site.types[first], None) if absent else None
-    alike = [i for i in optionals if site.types[i] == site.types[first]]
-    chosen = alike if site.rng.random() < 0.25 else [first]
-    return with_leaves(site.arguments, {(position, -1): value for position in chosen})
+    if items and (not optionals or draft.rng.random() < 0.5):
+        return with_leaves(draft.arguments, {draft.rng.choice(items): None})
+    first = draft.rng.choice(optionals)
+    absent = draft.arguments[first] is None
+    value = _any_value(draft, draft.types[first], None) if absent else None
+    alike = [i for i in optionals if draft.types[i] == draft.types[first]]
+    chosen = alike if draft.rng.random() < 0.25 else [first]
+    return with_leaves(draft.arguments, {(position, -1): value for position in chosen})
 
 
-def _dtypes(choices: Sequence[str], together: bool) -> Callable[[Site], Arguments]:
-    def mutate(site: Site) -> Arguments:
-        first, new = site.rng.choice(list(site.tensors)), site.rng.choice(choices)
-        old = site.tensors[first].dtype
+def _dtypes(choices: Sequence[str], together: bool) -> Callable[[Draft], Arguments]:
+    def mutate(draft: Draft) -> Arguments:
+        first, new = draft.rng.choice(list(draft.tensors)), draft.rng.choice(choices)
+        old = draft.tensors[first].dtype
         if choices is FLOATS and old not in FLOATS:
-            return site.arguments
-        chosen = [at for at, t in site.tensors.items() if t.dtype == old] if together else [first]
+            return draft.arguments
+        chosen = [at for at, t in draft.tensors.items() if t.dtype == old] if together else [first]
         changes: dict[tuple[int, int], Any] = {
-            at: site.tensors[at]._replace(dtype=new) for at in chosen
+            at: draft.tensors[at]._replace(dtype=new) for at in chosen
         }
         changes |= {
-            (i, -1): new for i in site.of_type("dtype") if together and site.arguments[i] == old
+            (i, -1): new for i in draft.of_type("dtype") if together and draft.arguments[i] == old
         }
-        return with_leaves(site.arguments, changes)
+        return with_leaves(draft.arguments, changes)
 
     return mutate
 
 
-def _layout(site: Site) -> Arguments:
-    rng, kind = site.rng, site.rng.randrange(7)
+def _layout(draft: Draft) -> Arguments:
+    rng, kind = draft.rng, draft.rng.randrange(7)
     shuffled = rng.sample(range(MAX_RANK), MAX_RANK)
 
     def laid_out(tensor: TensorMeta) -> TensorMeta:
@@ -335,38 +341,37 @@ def _layout(site: Site) -> Arguments:
         return tensor._replace(strides=strides)
 
     return with_leaves(
-        site.arguments, {at: laid_out(site.tensors[at]) for at in site.some_tensors()}
+        draft.arguments, {at: laid_out(draft.tensors[at]) for at in draft.some_tensors()}
     )
 
 
 class Mutation(NamedTuple):
     """`apply` may raise IndexError or ValueError if the call has nothing of its kind."""
 
-    kind: str
     weight: float
-    apply: Callable[[Site], Arguments]
+    apply: Callable[[Draft], Arguments]
 
 
 MUTATIONS = (
-    Mutation("size", 3, _one_size),
-    Mutation("size", 3, _tied_sizes),
-    Mutation("size", 1.5, _every_size),
-    Mutation("related", 0.7, _medium_size),
-    Mutation("related", 2, _related),
-    Mutation("edge", 1, _degenerate(1)),
-    Mutation("edge", 1.5, _degenerate(0)),
-    Mutation("rank", 4, _rank),
-    Mutation("rank", 1.5, _scalars),
-    Mutation("rank", 1, _other_shape),
-    Mutation("int", 4, _ints),
-    Mutation("int", 2.5, _int_list),
-    Mutation("list", 1.5, _list_length),
-    Mutation("flag", 2, _value_of("bool", "bool[]")),
-    Mutation("mode", 2, _value_of("str", "dtype", "memory_format", "device")),
-    Mutation("float", 1, _value_of("float", "float[]")),
-    Mutation("optional", 2.5, _optional),
-    Mutation("precision", 0.5, _dtypes(FLOATS, together=True)),
-    Mutation("dtype", 1.5, _dtypes(PROBED_DTYPES, together=True)),
-    Mutation("dtype", 1.5, _dtypes(PROBED_DTYPES, together=False)),
-    Mutation("layout", 3, _layout),
+    Mutation(3, _one_size),
+    Mutation(3, _tied_sizes),
+    Mutation(1.5, _every_size),
+    Mutation(0.7, _medium_size),
+    Mutation(2, _related),
+    Mutation(1, _degenerate(1)),
+    Mutation(1.5, _degenerate(0)),
+    Mutation(4, _rank),
+    Mutation(1.5, _scalars),
+    Mutation(1, _other_shape),
+    Mutation(4, _ints),
+    Mutation(2.5, _int_list),
+    Mutation(1.5, _list_length),
+    Mutation(2, _value_of("bool", "bool[]")),
+    Mutation(2, _value_of("str", "dtype", "memory_format", "device")),
+    Mutation(1, _value_of("float", "float[]")),
+    Mutation(2.5, _optional),
+    Mutation(0.5, _dtypes(FLOATS, together=True)),
+    Mutation(1.5, _dtypes(PROBED_DTYPES, together=True)),
+    Mutation(1.5, _dtypes(PROBED_DTYPES, together=False)),
+    Mutation(3, _layout),
 )

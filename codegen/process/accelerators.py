@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 
@@ -37,10 +37,12 @@ def synchronize(devices: Iterable[str]) -> None:
         torch.get_device_module(device).synchronize(device)
 
 
-def seed(devices: Iterable[str], value: int) -> None:
+def seed(devices: Sequence[str], value: int) -> list[torch.Tensor]:
+    """Returns the states that it has set."""
     torch.default_generator.manual_seed(value)
     for device in devices:
         torch.get_device_module(device).manual_seed(value)
+    return generator_states(devices)
 
 
 def generator_states(devices: Iterable[str]) -> list[torch.Tensor]:

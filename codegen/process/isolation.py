@@ -14,9 +14,9 @@ from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
 from codegen.files.errors import FakegenError
-from codegen.observe import private
 from codegen.process import accelerators, launcher
-from codegen.process.processes import Child
+from codegen.process.processes import Child, Died
+from codegen.process.versions import blaming_the_version
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -41,7 +41,7 @@ def start(work: Callable[[], Iterable[Any]]) -> Child:
 
 
 def _items(work: Callable[[], Iterable[T]]) -> Iterator[T]:
-    with private.blaming_the_version():
+    with blaming_the_version():
         yield from work()
 
 
@@ -88,21 +88,40 @@ def isolated(
     return items_of(start(work), timeout) if can_fork() else _items(work)
 
 
-def in_parallel(function: Callable[[Item], T], items: Sequence[Item]) -> Iterator[T]:
-    """`function` of each item, one per core at a time, in the order that they finish."""
+def in_parallel(
+    function: Callable[[Item], T],
+    items: Sequence[Item],
+    if_lost: Callable[[Item, str], T] | None = None,
+    on_start: Callable[[list[Item]], None] = lambda _: None,
+) -> Iterator[T]:
+    """`function` of each item, one per core at a time, in the order that they finish.
+
+    Where its process dies or fails, `if_lost` is given the item and the cause. `on_start` hears
+    which items are being worked on.
+    """
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     if not can_fork():
-        yield from map(function, items)
+        for item in items:
+            on_start([item])
+            yield function(item)
         return
-    waiting, running = list(items)[::-1], dict[Any, Child]()
+    waiting, running = list(items)[::-1], dict[Any, tuple[Item, Child]]()
     try:
         while waiting or running:
             while waiting and len(running) < min(cores, 8):
                 item = waiting.pop()
                 child = start(lambda: [function(item)])
-                running[child.connection] = child
+                running[child.connection] = (item, child)
+            on_start([item for item, _ in running.values()])
             for ready in wait(list(running)):
-                yield from items_of(running.pop(ready))
+                item, child = running.pop(ready)
+                try:
+                    yield from items_of(child)
+                except (Died, RuntimeError) as error:
+                    if if_lost is None:
+                        raise
+                    cause = "its process" if isinstance(error, Died) else "an internal error:"
+                    yield if_lost(item, f"{cause} {error}")
     finally:
-        for child in running.values():
+        for _, child in running.values():
             child.stop()

@@ -12,17 +12,19 @@ import pickle
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import recv_handle, send_handle
 from typing import NamedTuple
 
 from codegen.files.resources import PACKAGE
-from codegen.observe import private
 from codegen.process import accelerators, processes
 from codegen.process.processes import Child, Died, Main
 
 #: Where torch was imported from. A case's folder is added later, and may hide a standard module.
 _PATH = [*map(os.path.abspath, sys.path), str(PACKAGE.parent)]
+#: What the interpreter does once, so that no child has to. Each must pickle.
+PREPARATIONS: list[Callable[[], None]] = []
 
 
 class _Request(NamedTuple):
@@ -43,6 +45,7 @@ class _Launcher:
             pass_fds=[theirs.fileno()],
         )
         theirs.close()
+        self.connection.send(PREPARATIONS)
 
     def start(self, main: Main) -> Child:
         ours, theirs = Pipe()
@@ -84,7 +87,8 @@ def serve() -> None:
     connection = Connection(int(sys.argv[1]))
     processes.die_with(int(sys.argv[2]))
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    private.preload()
+    for prepare in connection.recv():
+        prepare()
     while True:
         try:
             request = connection.recv()

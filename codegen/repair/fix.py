@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from codegen.diagnostics.catalog import rule
-from codegen.diagnostics.model import Finding
+from codegen.diagnostics.model import Finding, Level
 from codegen.diagnostics.policy import load_policy
 from codegen.diagnostics.text import render_text
 from codegen.emit.generate import check_package_name, generate
-from codegen.examine.driver import Options
 from codegen.files.disk import check_writable
 from codegen.files.errors import FakegenError
 from codegen.files.paths import PathLike, Paths, as_paths
@@ -27,10 +26,9 @@ from codegen.observe.trace.proof import prove
 from codegen.process import isolation
 from codegen.process.processes import Died
 from codegen.repair import defaults, reporting
-from codegen.repair.loop import Progress, Settings
-from codegen.repair.reconcile import Change
-from codegen.repair.survey import survey
-from codegen.spec.merge import merge_into, open_spec
+from codegen.repair.loop import merging
+from codegen.repair.reconcile import Change, apply
+from codegen.repair.supervisor import Progress, survey
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,8 @@ class Repair:
     found: list[Finding]
     remaining: list[Finding]
     changes: list[Change]
-    python_ops: list[str]
+    python_ops: Sequence[str]
+    unchecked: Sequence[str]
     spec_changed: bool
     files_changed: int
     #: The exported graph's text, if export succeeded.
@@ -76,8 +75,7 @@ def repair(load: Callable[[], Subject], job: Job, progress: Progress, here: bool
     """With `here`, the proof runs in this process and leaves the package imported."""
     check_package_name(job.name)
     policy = load_policy(job.rules)
-    source, spec = open_spec(job.out)
-    check_writable(job.out)
+    settings = merging(job.out, job.budget, timeout=job.timeout, assume=job.assume)
     check_writable(job.install_dir, is_folder=True)
 
     def load_alone() -> Subject:
@@ -85,12 +83,9 @@ def repair(load: Callable[[], Subject], job: Job, progress: Progress, here: bool
             hide_package(job.name)
         return load()
 
-    settings = Settings(
-        Options(job.budget), job.timeout, spec, source, repairs=True, assume=job.assume
-    )
-    result = survey(load_alone, settings, progress)
-    changes = [change for change in result.changes.values() if change.flagged]
-    spec_changed = merge_into(job.out, [c.entry for c in changes if c.entry], result.imports)
+    result = survey(load_alone, settings.surveyed, job.timeout, progress)
+    changes = [change for change in result.changes if change.flagged]
+    spec_changed = apply(changes, job.out, result.imports)
     generated = generate(job.install_dir, job.out, rules=job.rules, name=job.name)
     # An op that got no rule has a finding that says so, in place of its faults.
     handled = {
@@ -100,8 +95,16 @@ def repair(load: Callable[[], Subject], job: Job, progress: Progress, here: bool
     remaining = [f for f in result.findings if (f.op, f.rule.name) not in handled]
     remaining += [change.finding for change in changes if change.finding]
     found = policy.apply(reporting.tidy(result.findings))
-    outcome = Repair(found, [], changes, result.python_ops, spec_changed, len(generated.changed))
-    if all(finding.rule.name in ("baked-address", "op-not-probed") for finding in remaining):
+    outcome = Repair(
+        found,
+        [],
+        changes,
+        result.python_ops,
+        result.unchecked,
+        spec_changed,
+        len(generated.changed),
+    )
+    if all(f.rule.level is not Level.ERROR or f.rule.name == "baked-address" for f in remaining):
         progress("proving the repair")
         remaining += _proof(load_alone, job, outcome, here)
     outcome.remaining = [

@@ -1,131 +1,159 @@
-"""The loop behind `scan` and `fix`: examine each op, trace, and go round again."""
-
-from __future__ import annotations
+"""Examines each op, traces, and goes round again with what tracing found."""
 
 import contextlib
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
 from codegen.emit.generate import generate
-from codegen.evidence.capture import Stack, Target
-from codegen.examine.driver import Options, examine
-from codegen.examine.report import Examination
+from codegen.evidence.capture import Capture
+from codegen.evidence.history import History, read_history
+from codegen.examine.driver import examine
+from codegen.examine.report import OpReport, Stop
+from codegen.examine.task import Profile, Task
+from codegen.files.disk import check_writable
 from codegen.files.source import Source
 from codegen.observe import private
 from codegen.observe.capture import modules
-from codegen.observe.cases.loading import Subject
-from codegen.observe.kernels.fakes import Difference
 from codegen.observe.packages import trying_package
 from codegen.observe.trace.tracing import Traced, trace
 from codegen.process import isolation
 from codegen.process.processes import Died
 from codegen.repair import defaults, reporting
 from codegen.repair.reconcile import Change, reconcile
-from codegen.spec.entry import Entry
-from codegen.spec.merge import merged
+from codegen.repair.supervisor import Event, Run, Stage, Survey
+from codegen.spec.merge import merged, open_spec
 from codegen.spec.model import Spec
-
-Progress = Callable[[str], None]
 
 _ROUNDS = 5
 _PACKAGE = "fakegen_trial"
-_TRACED = ("size-passed-as-int", "data-dependent-expression")
 
 
 @dataclass(frozen=True)
 class Settings:
-    """With `repairs`, entries are made to be merged into `spec`; else it only limits probes."""
+    """`source` is the text of `spec`, and `history` the calls behind it, if entries are merged."""
 
-    options: Options
-    timeout: float = defaults.TIMEOUT
+    profile: Profile
     spec: Spec = Spec()
     source: Source = Source("ops.yaml", "")
-    repairs: bool = False
+    history: History = field(default_factory=dict)
+    timeout: float = defaults.TIMEOUT
     assume: bool = False
 
+    def surveyed(self, run: Run) -> Iterator[Event]:
+        return Loop(run, self).events(traces=run.is_whole)
 
-@dataclass(frozen=True)
-class Stage:
-    """What the process is about to do, for a parent that times it and may see it die."""
+    def tasks(self, captures: Mapping[str, Capture], module: str = "") -> dict[str, Task]:
+        tasks = {}
+        for name, capture in captures.items():
+            inner = [
+                c for c in captures.values() if any(capture.key in s.inside for s, _ in c.sites)
+            ]
+            known = self.spec.find(name)
+            earlier = self.history.get(str(capture.schema), ()) if known and known.inferred else ()
+            tasks[name] = Task(
+                capture, known, earlier, [c.without_data() for c in inner], module=module
+            )
+        return tasks
 
-    name: str
-    op: str = ""
-    stack: Stack = ()
-    #: The process cannot fork, and so cannot time this itself.
-    is_alone: bool = False
 
-
-@dataclass
-class Survey:
-    findings: list[Finding] = field(default_factory=list)
-    changes: dict[str, Change] = field(default_factory=dict)
-    imports: list[str] = field(default_factory=list)
-    #: The ops that a process without Python cannot run.
-    python_ops: list[str] = field(default_factory=list)
+def merging(path: Path, budget: int, **options: Any) -> Settings:
+    """The settings of a command that writes the spec at `path`."""
+    source, spec = open_spec(path)
+    check_writable(path)
+    profile = Profile(
+        budget, min(budget, defaults.VERIFY_BUDGET), budget > 0, infers=True, merges=True
+    )
+    return Settings(profile, spec, source, read_history(path), **options)
 
 
 def examine_all(
-    targets: Mapping[str, Target], options: Options, spec: Spec, opaque: list[str]
-) -> Iterator[Examination]:
-    """Functions come first, because an op that only they call needs nothing. `opaque` gains them."""
+    tasks: Mapping[str, Task], profile: Profile, opaque: set[str]
+) -> Iterator[OpReport]:
+    """Callers come first: what is called only inside a twin needs nothing. `opaque` gains those."""
 
-    def look(target: Target) -> Examination:
-        return examine(target, options, spec.find(target.name))
+    def look(task: Task) -> OpReport:
+        return examine(task, profile)
 
-    functions = [target for target in targets.values() if target.function]
-    for examination in isolation.in_parallel(look, functions):
-        if examination.faults or examination.target.has_twin:
-            opaque += examination.target.spellings
-        yield examination
-    ops = [t for t in targets.values() if not t.function and reporting.sites(t, opaque)]
-    yield from isolation.in_parallel(look, ops)
+    def announce(running: list[Task]) -> None:
+        isolation.tell_parent(f"examining {', '.join(task.capture.name for task in running)}")
+
+    def lost(task: Task, cause: str) -> OpReport:
+        return OpReport(task.capture.without_data(), Stop.DIED, cause)
+
+    pending = dict(tasks)
+    while pending:
+        waiting = {
+            c.name for task in pending.values() for c in task.inner if c.name != task.capture.name
+        }
+        ready = [
+            pending.pop(name) for name in [n for n in pending if n not in waiting] or [*pending]
+        ]
+        met = [task for task in ready if task.capture.traced_sites(opaque)]
+        for report in isolation.in_parallel(look, met, lost, announce):
+            if private.has_twin(report.capture.key) or (report.entry and report.entry.wrap):
+                opaque.add(report.capture.key)
+            yield report
 
 
 class Loop:
-    def __init__(
-        self,
-        subject: Subject,
-        settings: Settings,
-        targets: Mapping[str, Target],
-        findings: list[Finding],
-    ) -> None:
-        self.subject, self.settings, self.targets, self.findings = (
-            subject,
-            settings,
-            targets,
-            findings,
-        )
-        self.examined: dict[str, Examination] = {}
-        self.opaque: list[str] = []
-        self.excused: list[Finding] = []
-        self.traced: dict[str, list[Traced]] = {}
+    def __init__(self, run: Run, settings: Settings) -> None:
+        self.run, self.subject, self.settings = run, run.subject, settings
+        self.tasks = settings.tasks(run.captures, run.subject.module)
+        self.reports: dict[str, OpReport] = {}
+        self.opaque: set[str] = set()
+        #: What tracing found that an entry has taken up.
+        self.learned: list[Traced] = []
 
-    def run(self, traces: bool) -> Iterator[str | Stage | Survey]:
-        for examination in examine_all(
-            self.targets, self.settings.options, self.settings.spec, self.opaque
-        ):
-            self.examined[examination.target.name] = examination
-            yield f"examined {examination.target.name} ({len(self.examined)} of {len(self.targets)})"
-        # The order in which they finished must not reach the spec.
-        self.examined = {
-            name: self.examined[name]
-            for name, target in self.targets.items()
-            if name in self.examined and reporting.sites(target, self.opaque)
-        }
-        yield self.result([])
-        for _ in range(_ROUNDS * traces):
-            yield "tracing"
+    def events(self, traces: bool) -> Iterator[Event]:
+        yield from self.examine(self.tasks)
+        yield self.survey(self.run.findings)
+        for _ in range(_ROUNDS if traces else 0):
             yield Stage("tracing", is_alone=not isolation.can_fork())
             found = self.trace()
             yield Stage("examining")
-            learned = [each for each in found if self.learn(each)]
-            yield self.result(self.settled([each.finding for each in found if each not in learned]))
+            lessons = {each.finding.op: self.taught(found, each.finding.op) for each in found}
+            changed = {op: task for op, task in lessons.items() if task and task != self.tasks[op]}
+            self.tasks |= changed
+            yield from self.examine(changed)
+            learned = [
+                each for each in found if each.finding.op in changed and self.has_learned(each)
+            ]
+            self.learned += learned
+            yield self.survey(self.settled([each.finding for each in found if each not in learned]))
             if not learned:
                 break
+
+    def examine(self, tasks: Mapping[str, Task]) -> Iterator[OpReport]:
+        for report in examine_all(tasks, self.settings.profile, self.opaque):
+            self.reports[report.capture.name] = report
+            yield report
+        # The order in which they finished must not reach the spec.
+        met = (name for name, task in self.tasks.items() if task.capture.traced_sites(self.opaque))
+        self.reports = {name: self.reports[name] for name in met if name in self.reports}
+
+    def taught(self, found: list[Traced], op: str) -> Task | None:
+        """The op's task with what tracing found, as far as an entry can hold that."""
+        if op not in self.reports or not self.settings.profile.infers:
+            return None
+        task, own = self.tasks[op], [each for each in found if each.finding.op == op]
+        symbolic = {*task.symbolic, *(position for each in own for position in each.symbolic)}
+        assume = [
+            each.assumption for each in own if each.assumption is not None and self.settings.assume
+        ]
+        return replace(
+            task,
+            symbolic=tuple(sorted(symbolic)),
+            assume=tuple(dict.fromkeys((*task.assume, *assume))),
+        )
+
+    def has_learned(self, traced: Traced) -> bool:
+        entry = self.reports[traced.finding.op].entry
+        is_assumed = self.settings.assume and entry and traced.assumption in ("", *entry.assume)
+        return bool(traced.symbolic or is_assumed)
 
     def settled(self, traced: list[Finding]) -> list[Finding]:
         """Code that leaves torch and cannot become an op is at fault only if it stops the trace.
@@ -133,124 +161,60 @@ class Loop:
         It may well work on constants alone, or only take an address.
         """
         others = [finding for finding in traced if finding.rule.name != "export-failed"]
-        refused = [f for f in self.findings if f.rule.name == "unsupported-argument"]
-        self.excused = refused if len(others) == len(traced) else []
-        return others if refused else traced
+        return [*self.run.findings, *others] if self.run.findings and others != traced else traced
 
     def changes(self) -> dict[str, Change]:
-        spec = self.settings.spec if self.settings.repairs else Spec()
-        return {name: reconcile(each, spec.find(name)) for name, each in self.examined.items()}
+        merges = self.settings.profile.merges
+        tasks = {n: task if merges else replace(task, known=None) for n, task in self.tasks.items()}
+        return {name: reconcile(report, tasks[name]) for name, report in self.reports.items()}
 
-    def result(self, traced: list[Finding]) -> Survey:
-        findings = [
-            *(finding for finding in self.findings if finding not in self.excused),
-            *traced,
-            *(t.finding for each in self.traced.values() for t in each if t.symbolic),
-        ]
-        for name, examination in self.examined.items():
-            faults = (f for f in examination.faults if f.difference.rule not in _TRACED)
-            findings += (
-                f
-                for fault in faults
-                for f in reporting.fault_findings(self.targets[name], fault, self.opaque)
-            )
-        targets = [self.targets[name] for name in self.examined]
-        changes = self.changes()
+    def survey(self, findings: list[Finding]) -> Survey:
+        findings = [*findings, *(each.finding for each in self.learned if each.symbolic)]
+        reports, changes = list(self.reports.values()), self.changes()
+        findings += (
+            finding for report in reports for finding in reporting.findings(report, self.opaque)
+        )
+        faulty = (report.capture for report in reports if report.entry)
         imports = [
-            m
-            for t in targets
-            if changes[t.name].flagged
-            for m in modules.defining(t, [self.subject.module])
+            name for capture in faulty for name in modules.defining(capture, [self.subject.module])
         ]
-        python_ops = [
-            t.function or t.name for t in targets if _needs_python(t, self.examined[t.name].entry)
-        ]
-        return Survey(findings, changes, list(dict.fromkeys(imports)), python_ops)
+        python_ops = [report.capture.key for report in reports if _needs_python(report)]
+        unchecked = reporting.unchecked(reports, self.run.backward_failure)
+        return Survey(
+            findings, reports, [*changes.values()], [*dict.fromkeys(imports)], python_ops, unchecked
+        )
 
     def trace(self) -> list[Traced]:
         """With the rules found so far in place, so that what they uncover is seen too."""
-        settings, changes = self.settings, self.changes()
-        usable = [c for c in changes.values() if c.is_repaired and settings.options.infers]
-        faulty = [c.op for c in changes.values() if c.flagged and c not in usable]
+        settings, changes = self.settings, self.changes().values()
+        usable = [c for c in changes if c.is_repaired and settings.profile.infers]
+        faulty = [c.op for c in changes if c.flagged and c not in usable]
         entries = [change.entry for change in usable if change.entry]
-        source, spec = (
-            (settings.source, settings.spec)
-            if settings.repairs
-            else (Source("ops.yaml", ""), Spec())
-        )
+        spec = settings.spec if settings.profile.merges else Spec()
+        captures = {name: capture for name, capture in self.run.captures.items() if capture.calls}
 
         def work() -> Iterator[Traced]:
             with contextlib.ExitStack() as stack:
                 if entries or spec.ops:
                     path = Path(folder, "ops.yaml")
-                    path.write_text(merged(source, spec, entries, ()), encoding="utf-8")
+                    path.write_text(merged(settings.source, spec, entries, ()), encoding="utf-8")
                     generate(folder, path, name=_PACKAGE, shards=1, format=False)
                     stack.enter_context(trying_package(Path(folder), _PACKAGE))
-                yield from trace(self.subject, self.targets, faulty)
+                yield from trace(self.subject, captures, faulty)
 
         with tempfile.TemporaryDirectory(prefix="fakegen-") as folder:
             try:
                 return list(isolation.isolated(work, lambda: settings.timeout * defaults.SLOW))
             except Died as death:
-                return [
-                    Traced(
-                        rule("export-failed").finding(
-                            self.subject.location, detail=f"tracing {death}"
-                        )
-                    )
-                ]
-
-    def learn(self, traced: Traced) -> bool:
-        """Puts into the op's entry what tracing found, if an entry can hold it and it is new."""
-        name = traced.finding.op
-        wanted = traced.symbolic or (traced.assumption is not None and self.settings.assume)
-        known = self.traced.setdefault(name, [])
-        if not wanted or name not in self.examined or not self.settings.options.infers:
-            return False
-        if any(each[1:] == traced[1:] for each in known):
-            # The same fault at another line, in the round that has just taught it.
-            is_repeat = all(each.finding.location != traced.finding.location for each in known)
-            known += [traced] * is_repeat
-            return is_repeat
-        known.append(traced)
-        examination, rules = self.examined[name], dict.fromkeys(
-            each.finding.rule.name for each in known
-        )
-        if examination.entry is None or (traced.symbolic and examination.entry.wrap is None):
-            faults = [Difference(each, "") for each in rules]
-            examination = examine(
-                self.targets[name], self.settings.options, self.settings.spec.find(name), faults
-            )
-        entry = examination.entry
-        assert entry is not None
-        positions = {position for each in known for position in each.symbolic}
-        if entry.wrap:
-            arguments = enumerate(entry.wrap.schema.arguments)
-            widened = (
-                replace(a, type=a.type.with_base("SymInt")) if i in positions else a
-                for i, a in arguments
-            )
-            entry = replace(
-                entry,
-                wrap=replace(
-                    entry.wrap, schema=replace(entry.wrap.schema, arguments=tuple(widened))
-                ),
-            )
-        assume = tuple(dict.fromkeys(each.assumption for each in known if each.assumption))
-        entry = replace(
-            entry, flagged=tuple(dict.fromkeys((*entry.flagged, *rules))), assume=assume
-        )
-        if entry.check()[1]:
-            return False
-        self.examined[name] = replace(examination, entry=entry)
-        return True
+                return [Traced(Stage("tracing").finding(death, self.subject))]
 
 
-def _needs_python(target: Target, entry: Entry | None) -> bool:
-    if target.function:
-        return entry is not None
-    wrap = entry.wrap if entry else None
-    writes = wrap is not None and any(argument.is_written for argument in wrap.schema.arguments)
+def _needs_python(report: OpReport) -> bool:
+    capture, wrap = report.capture, report.entry and report.entry.wrap
+    if capture.function:
+        return report.entry is not None
+    writes = wrap and wrap.differentiable and any(a.is_written for a in wrap.schema.arguments)
     # Traced with gradients, a twin that writes becomes two ops, and C++ has only one of them.
-    is_split = writes and any(call.needs_grad for call in target.calls)
-    return private.has_python_kernel(target.name) or bool(is_split and wrap and wrap.differentiable)
+    return private.has_python_kernel(capture.name) or bool(
+        writes and any(c.needs_grad for c in capture.calls)
+    )

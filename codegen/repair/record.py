@@ -5,36 +5,36 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
+import logging
 import os
 import signal
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
 from codegen.evidence import probes
-from codegen.evidence.capture import Target
-from codegen.evidence.judge import Judge, Verdict
-from codegen.examine.driver import SIZES_AND_FLAGS, Options, from_observed_calls
-from codegen.examine.report import Examination
-from codegen.files.disk import check_writable
+from codegen.evidence.capture import Capture
+from codegen.evidence.claims import rule_claim
+from codegen.examine.driver import examine_remains
+from codegen.examine.report import OpReport
+from codegen.examine.task import Task
 from codegen.files.errors import FakegenError
 from codegen.files.paths import PathLike
 from codegen.observe import private
 from codegen.observe.capture import modules
-from codegen.observe.capture.watcher import MAX_CALLS, Watcher
+from codegen.observe.capture.watcher import Watcher
 from codegen.observe.cases import programs
 from codegen.process import isolation
 from codegen.process.processes import Died
 from codegen.repair import defaults, reporting
-from codegen.repair.loop import Progress, examine_all
-from codegen.repair.reconcile import Change, reconcile
-from codegen.spec.entry import Entry
-from codegen.spec.merge import merge_into, open_spec
-from codegen.spec.model import Spec
+from codegen.repair.loop import examine_all, merging
+from codegen.repair.reconcile import Change, apply, reconcile
+from codegen.repair.supervisor import Progress
+
+_LOG = logging.getLogger(__name__)
 
 NO_CALLS = (
     "the program called no custom op. Ops that run in child processes are not seen, as under "
@@ -49,23 +49,23 @@ class Recording:
     outcomes: dict[str, str] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
     failure: str = ""
+    #: What was not checked, and why.
+    unchecked: tuple[str, ...] = ()
 
     def successful(self) -> bool:
         """Whether the program ran to its end and every op that needs a rule has one."""
         return not self.failure and not any(finding.fails for finding in self.findings)
 
 
-@dataclass(frozen=True)
-class _Result:
+class _Result(NamedTuple):
+    report: OpReport
     change: Change
-    imports: list[str]
-    findings: list[Finding]
+    imports: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
-class _Ended:
-    failure: str
-    findings: list[Finding]
+class _Ended(NamedTuple):
+    failure: str = ""
+    findings: Sequence[Finding] = ()
 
 
 def record(
@@ -85,54 +85,48 @@ def record(
         raise FakegenError("give a script or a module to record")
     if script is not None and not os.path.exists(script):
         raise FakegenError(f"there is no file {script}")
-    _, spec = open_spec(Path(out))
-    check_writable(Path(out))
+    settings, tell = merging(Path(out), budget), progress or (lambda _: None)
     private.preload()
     program = programs.Program(None if script is None else os.fspath(script), module, tuple(args))
     child = isolation.start(functools.partial(_watch, program, Path(out), budget))
-    seen, results, ended, failure = dict[str, Target](), dict[str, _Result](), None, ""
+    seen, results, ended = dict[str, Capture](), dict[str, _Result](), _Ended()
     try:
         with contextlib.ExitStack() as running:
             running.enter_context(_forwarding_interrupts(child.pid))
             for event in isolation.items_of(child):
-                if isinstance(event, Target):
+                if isinstance(event, Capture):
                     seen[event.name] = event
                 elif isinstance(event, _Ended):
-                    ended, failure = event, event.failure
+                    ended = event
                     running.close()
+                elif isinstance(event, str):
+                    tell(event)
                 else:
-                    name = event.change.op
+                    _LOG.info("%s", event.report)
                     # One test may define an op with a fake, and another without.
-                    if event.change.flagged or name not in results:
-                        results[name] = event
-                    if progress:
-                        progress(f"[{len(results)}/{len(seen)}] {name}: {event.change.outcome}")
+                    if event.change.flagged or event.change.op not in results:
+                        results[event.change.op] = event
+                    tell(f"[{len(results)}/{len(seen)}] {event.change.op}: {event.change.outcome}")
+        failure = ended.failure
     except Died as death:
         failure = f"the program {death}"
-        for name in seen.keys() - results.keys():
-            change = reconcile(from_observed_calls(seen[name]), spec.find(name))
-            if not change.flagged:
-                change = replace(change, outcome="not examined: its process ended")
-            results[name] = _Result(change, [], [])
+        for name, task in settings.tasks(
+            {n: c for n, c in seen.items() if n not in results}
+        ).items():
+            results[name] = _Result(report := examine_remains(task), reconcile(report, task))
     except KeyboardInterrupt:
         failure = "it was interrupted before every op was examined"
-    except RuntimeError as error:  # a fault of this tool must not cost the ops that are done
-        failure = f"not every op was examined, because of an internal error:\n{error}"
-    ordered = [results[name] for name in seen if name in results]
     if not seen:
-        return Recording(
-            {}, tuple(ended.findings if ended else ()), "; ".join(filter(None, [failure, NO_CALLS]))
-        )
-    imports = list(dict.fromkeys(name for result in ordered for name in result.imports))
-    merge_into(Path(out), [r.change.entry for r in ordered if r.change.entry], imports)
-    findings = [f for r in ordered for f in (*r.findings, *filter(None, [r.change.finding]))]
-    outcomes = {
-        r.change.op: r.change.outcome + f" ({', '.join(r.change.flagged)})" * bool(r.change.flagged)
-        for r in ordered
-    }
-    return Recording(
-        outcomes, tuple(reporting.tidy([*findings, *(ended.findings if ended else ())])), failure
+        return Recording({}, tuple(ended.findings), "; ".join(filter(None, [failure, NO_CALLS])))
+    ordered = [results[name] for name in (seen | results) if name in results]
+    changes, reports = [r.change for r in ordered], [r.report for r in ordered]
+    apply(changes, Path(out), [*dict.fromkeys(name for r in ordered for name in r.imports)])
+    findings = [f for report in reports for f in reporting.findings(report) if not f.rule.generate]
+    findings = reporting.tidy(
+        [*findings, *filter(None, (c.finding for c in changes)), *ended.findings]
     )
+    unchecked = (*reporting.unchecked(reports), "ops that only a child process calls")
+    return Recording({c.op: c.summary for c in changes}, tuple(findings), failure, unchecked)
 
 
 @contextlib.contextmanager
@@ -157,55 +151,55 @@ def _forwarding_interrupts(pid: int) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _has_tensors(target: Target) -> bool:
-    """An op such as a library's version query is no evidence that its kernels were seen."""
-    return any(probes.tensors(call.arguments + call.outcome.results) for call in target.calls)
+def _is_evidence(capture: Capture) -> bool:
+    """An op such as a library's version query is no sign that its kernels were seen."""
+    tensors = (probes.tensors(call.arguments + call.outcome.results) for call in capture.calls)
+    return not capture.is_catch_all or any(tensors)
 
 
 def _watch(program: programs.Program, out: Path, budget: int) -> Iterator[_Result | _Ended]:
-    spec, options = open_spec(out)[1], Options(budget, SIZES_AND_FLAGS)
-    context, lock = contextvars.copy_context(), threading.RLock()
+    settings, context, lock = merging(out, budget), contextvars.copy_context(), threading.RLock()
 
-    def tell(item: Target | _Result) -> None:
+    def tell(item: Capture | _Result) -> None:
         """From any of the program's threads, which do not inherit the way to the parent."""
-        if os.getpid() == own:
-            with lock:
-                context.copy().run(isolation.tell_parent, item)
+        with lock:
+            context.copy().run(isolation.tell_parent, item)
 
-    def announce(target: Target) -> None:
-        if _has_tensors(target) or not target.is_catch_all:
-            announced.add(target.name)
-            tell(target.without_data())
+    watcher = Watcher(
+        lambda capture: tell(capture.without_data()) if _is_evidence(capture) else None
+    )
+    own, opaque = os.getpid(), set[str]()
+    #: For ops that tests define again and again: the report on the last definition.
+    earlier: dict[str, OpReport] = {}
 
-    watcher, own = Watcher(on_call=announce), os.getpid()
-    announced, opaque = set[str](), list[str]()
-    #: For ops that tests define again and again: the last definition's calls, and its entry.
-    earlier: dict[str, tuple[Target, Entry]] = {}
+    def renewed(task: Task) -> Task | None:
+        report = earlier.get(task.capture.name)
+        op = report.entry.check()[0] if report and report.entry else None
+        if not (report and op and op.has_rule and report.capture.schema == task.capture.schema):
+            return task if _is_evidence(task.capture) else None
+        is_covered = not rule_claim(op.body, op.fake_schema, bool(op.wrap)).judge(
+            task.capture.observed
+        )
+        return (
+            None
+            if is_covered
+            else replace(task, earlier=[(p._replace(origin=0), o) for p, o in report.calls])
+        )
 
-    def results(targets: dict[str, Target]) -> Iterator[_Result]:
-        pending = {}
-        for name, target in targets.items():
-            if name not in announced or not target.calls:
-                continue
-            if name in earlier and earlier[name][0].schema == target.schema:
-                before, entry = earlier[name]
-                judge = Judge(entry)
-                if all(judge(*call) is Verdict.AGREES for call in target.observed):
-                    continue
-                target = replace(target, calls=[*target.calls, *before.calls][: 2 * MAX_CALLS])
-            pending[name] = target
-        for examination in examine_all(pending, options, spec, opaque):
-            if examination.entry:
-                name = examination.target.name
-                earlier[name] = (pending[name], examination.entry)
-            yield _result(examination, spec, program)
+    def results(captures: dict[str, Capture]) -> Iterator[_Result]:
+        tasks = {n: new for n, task in settings.tasks(captures).items() if (new := renewed(task))}
+        for report in examine_all(tasks, settings.profile, opaque):
+            earlier[name := report.capture.name] = report
+            imports = (
+                modules.defining(report.capture, [program.module or ""]) if report.entry else []
+            )
+            yield _Result(report, reconcile(report, tasks[name]), imports)
 
     def before_undefined(names: set[str]) -> None:
         """An op that a test defines for itself must be probed while it still exists."""
-        going = {n: watcher.targets.pop(n) for n in sorted(names) if n in watcher.targets}
-        if going and os.getpid() == own:
+        if os.getpid() == own:
             with watcher.paused():
-                for result in results(going):
+                for result in results(watcher.take(names)):
                     tell(result)
 
     # The program's exit handlers come last, as they may take away what its kernels need.
@@ -214,17 +208,5 @@ def _watch(program: programs.Program, out: Path, budget: int) -> Iterator[_Resul
             failure = program.run()
         if os.getpid() != own:  # the program forked, and this is its child
             os._exit(0)
-        refusals = reporting.refused(watcher.refusals)
-        yield _Ended(failure, refusals)
-        remaining = dict(watcher.targets)
-        watcher.targets.clear()
-        yield from results(remaining)
-
-
-def _result(examination: Examination, spec: Spec, program: programs.Program) -> _Result:
-    target = examination.target
-    change = reconcile(examination, spec.find(target.name))
-    faults = [fault for fault in examination.faults if not rule(fault.difference.rule).generate]
-    findings = [finding for fault in faults for finding in reporting.fault_findings(target, fault)]
-    imports = modules.defining(target, [program.module or ""]) if change.flagged else []
-    return _Result(change, imports, findings)
+        yield _Ended(failure, reporting.refused(watcher.refusals))
+        yield from results(watcher.take())

@@ -1,45 +1,53 @@
-"""Examinations as findings."""
+"""Reports as findings, and as a list of what was not checked."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding, Frame
-from codegen.evidence.capture import Stack, Target
-from codegen.evidence.probes import Arguments, show
-from codegen.examine.report import Examination, Fault
+from codegen.evidence.capture import Stack
+from codegen.evidence.comparison import Fault
+from codegen.evidence.probes import show
+from codegen.examine.report import OpReport, Stop
 from codegen.files.source import Location
 from codegen.observe import stacks
+from codegen.probe import tuning
+
+#: Tracing reports these, at the line that has them.
+_TRACED = ("size-passed-as-int", "data-dependent-expression")
 
 
-def sites(target: Target, opaque: Collection[str]) -> list[tuple[Stack, int]]:
-    """Where tracing would meet the target: not inside a function that becomes an op itself."""
-    return [
-        (stack, n) for (stack, inside), n in target.sites.items() if not set(inside) & set(opaque)
-    ]
+def findings(report: OpReport, opaque: Collection[str] = ()) -> Iterator[Finding]:
+    """Each fault at each line where tracing meets the op. One with a program stands once."""
+    capture, observed = report.capture, [probe for probe, _ in report.capture.observed]
+    faults = [Fault("op-not-examined", report.cause)] if report.stop is Stop.DIED else report.faults
+    for index, fault in enumerate(f for f in faults if f.rule not in _TRACED):
+        details, program = [], "" if index else report.program
+        if fault.probe and (program or fault.probe not in observed):
+            details.append(("call", capture.call_text(fault.probe.arguments)))
+        details += [("to reproduce", f"\n{program}")] if program else []
+        fields = {"op": capture.name, "function": capture.function, "called": capture.called}
+        for (stack, _), count in capture.traced_sites(opaque)[: 1 if program else None]:
+            finding = rule(fault.rule).finding(
+                stacks.blamed(stack), hint="", detail=fault.detail, **fields
+            )
+            yield replace(
+                finding, count=count, stack=stack, comparison=fault.rows, details=tuple(details)
+            )
 
 
-def call_text(target: Target, arguments: Arguments) -> str:
-    return ", ".join(
-        f"{name}={show(value)}" for name, value in zip(target.schema.rule_names, arguments)
-    )
-
-
-def fault_findings(target: Target, fault: Fault, opaque: Collection[str] = ()) -> Iterator[Finding]:
-    name, detail, rows = fault.difference
-    details = [("call", call_text(target, fault.probe.arguments))] if fault.probe else []
-    for stack, count in sites(target, opaque):
-        finding = rule(name).finding(
-            stacks.blamed(stack),
-            op=target.name,
-            detail=detail,
-            function=target.function,
-            called=target.called,
-        )
-        yield replace(finding, count=count, stack=stack, comparison=rows, details=tuple(details))
+def unchecked(reports: Sequence[OpReport], backward_failure: str = "") -> list[str]:
+    """What a clean result does not promise, and why."""
+    lines = [f"{report.capture.name}, {gap}" for report in reports for gap in report.unchecked]
+    if backward_failure:
+        lines.append(f"ops that only the backward pass calls: it raises {backward_failure}")
+    if any(report.is_probed for report in reports):
+        top = max(map(max, tuning.LADDERS))
+        lines.append(f"other devices, autocast, and sizes above {top:,}: probes do not go there")
+    return [*lines, "ops that this run did not call"]
 
 
 def refused(refusals: Iterable[tuple[str, str, Stack]]) -> list[Finding]:
@@ -51,16 +59,18 @@ def refused(refusals: Iterable[tuple[str, str, Stack]]) -> list[Finding]:
     ]
 
 
-def unexplained(examination: Examination) -> Finding:
-    target = examination.target
-    cause = f", and it was not probed: {examination.unprobed}" * bool(examination.unprobed)
-    finding = rule("unexplained-op").finding(
-        stacks.blamed(target.calls[0].stack), op=target.name, detail=examination.failure + cause
-    )
-    calls = (
-        f"({call_text(target, c.arguments)}) -> {show(c.outcome.results)}" for c in target.calls
-    )
-    return replace(finding, details=(("calls seen", "\n".join(dict.fromkeys(calls))),))
+def unexplained(report: OpReport) -> Finding:
+    capture = report.capture
+    cause = "" if report.is_probed else f", and it was not probed: {report.why_stopped}"
+    where = stacks.blamed(capture.sites[0][0].stack)
+    finding = rule("unexplained-op").finding(where, op=capture.name, detail=report.failure + cause)
+    calls = (f"({capture.call_text(p.arguments)}) -> {show(o.results)}" for p, o in report.calls)
+    faults = "\n".join(dict.fromkeys(each.message for each in findings(report)))
+    details = {
+        "faults": faults or report.objection and report.objection.detail,
+        "calls seen": "\n".join(dict.fromkeys(calls)),
+    }
+    return replace(finding, details=tuple((key, text) for key, text in details.items() if text))
 
 
 def tidy(findings: Iterable[Finding]) -> list[Finding]:

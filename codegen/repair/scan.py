@@ -11,7 +11,7 @@ from typing import Any
 from codegen.diagnostics.formats import FORMATS, format_of, save
 from codegen.diagnostics.model import Finding
 from codegen.diagnostics.policy import load_policy
-from codegen.examine.driver import Options
+from codegen.examine.task import Profile
 from codegen.files.errors import FakegenError
 from codegen.files.paths import PathLike, Paths, as_paths
 from codegen.observe.cases.loading import Subject
@@ -19,19 +19,20 @@ from codegen.observe.cases.subjects import is_program, loader, subject_from
 from codegen.observe.trace.draft_report import findings_of
 from codegen.repair import defaults, reporting
 from codegen.repair.fix import fix_subject
-from codegen.repair.loop import Progress, Settings
-from codegen.repair.survey import survey
+from codegen.repair.loop import Settings
+from codegen.repair.supervisor import Progress, survey
 from codegen.spec.reader import load_spec
 
 
 @dataclass(frozen=True)
 class Report:
-    """What `scan` found. `str` gives it as text."""
+    """What `scan` found. `str` gives it as text, and `unchecked` says what it did not check."""
 
     findings: tuple[Finding, ...]
     title: str
     _load: Callable[[], Subject] = field(repr=False)
     _rules: tuple[Path, ...] = field(default=(), repr=False)
+    unchecked: tuple[str, ...] = ()
 
     def successful(self) -> bool:
         """Whether there is no error but those that are expected."""
@@ -90,15 +91,12 @@ def scan(
         findings = policy.apply(reporting.tidy(findings_of(model)))
         return Report(tuple(findings), "draft export", lambda: subject_from(model), tuple(paths))
     load = loader(model, args, kwargs, dynamic_shapes, strict, preserve_module_call_signature)
+    budgets = (defaults.BUDGET, min(defaults.BUDGET, defaults.VERIFY_BUDGET)) if probe else (0, 0)
     settings = Settings(
-        Options(defaults.BUDGET * probe, infers=probe), timeout, load_spec(as_paths(spec))
+        Profile(*budgets, repeats=True, infers=probe), load_spec(as_paths(spec)), timeout=timeout
     )
-    findings = policy.apply(
-        reporting.tidy(survey(load, settings, progress or (lambda _: None)).findings)
-    )
-    title = (
-        os.fspath(model)
-        if isinstance(model, (str, os.PathLike))
-        else getattr(model, "name", type(model).__name__)
-    )
-    return Report(tuple(findings), str(title), load, tuple(paths))
+    result = survey(load, settings.surveyed, timeout, progress or (lambda _: None))
+    findings = policy.apply(reporting.tidy(result.findings))
+    is_file = isinstance(model, (str, os.PathLike))
+    title = os.fspath(model) if is_file else getattr(model, "name", type(model).__name__)
+    return Report(tuple(findings), str(title), load, tuple(paths), tuple(result.unchecked))

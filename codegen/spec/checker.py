@@ -35,7 +35,7 @@ MAX_LEVELS = 64
 MAX_LISTS = 16
 MAX_INTEGER = 2**62
 
-_OPERATORS: Mapping[type, str] = {
+OPERATORS: Mapping[type, str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//"},
     **{ast.Mod: "%", ast.Pow: "**", ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<="},
     **{ast.Gt: ">", ast.GtE: ">=", ast.In: "in", ast.NotIn: "in", ast.Is: "==", ast.IsNot: "!="},
@@ -440,9 +440,9 @@ class _Checker:
             case ast.BitAnd() | ast.BitOr() if kinds == ("bool", "bool"):
                 operator = "and" if isinstance(node.op, ast.BitAnd) else "or"
                 return self.chain(node, operator, [left, right])
-        if type(node.op) not in _OPERATORS:
+        if type(node.op) not in OPERATORS:
             raise self.outside(node)
-        return self.builtin(node, _OPERATORS[type(node.op)], [left, right])
+        return self.builtin(node, OPERATORS[type(node.op)], [left, right])
 
     def repeated(self, node: ast.expr, values: Expression, count: Expression) -> Expression:
         """`values * count`. Each new tensor is made again, or the results would alias."""
@@ -468,7 +468,7 @@ class _Checker:
     def compare(
         self, node: ast.expr, operator: ast.cmpop, left: Expression, right: Expression
     ) -> Expression:
-        symbol = _OPERATORS[type(operator)]
+        symbol = OPERATORS[type(operator)]
         if symbol in ("==", "!=") and NONE in (left.type, right.type):
             value = right if left.type == NONE else left
             if value.type.kind != "optional":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from codegen.diagnostics.model import Finding
 from codegen.files.source import Source
@@ -37,9 +37,6 @@ class Entry:
     @property
     def fake_schema(self) -> Schema:
         return self.wrap.schema if self.wrap else self.schema
-
-    def with_rule(self, let: Mapping[str, str], cases: Cases) -> Entry:
-        return replace(self, let=dict(let), cases=tuple(cases))
 
     def check(self) -> tuple[Op | None, list[Finding]]:
         """The entry as the generator will read it."""

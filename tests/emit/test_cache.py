@@ -82,7 +82,7 @@ def test_a_change_to_the_tool(write, tmp_path, request):
     for name, old, new in [
         ("codegen/__init__.py", '__version__ = "', '__version__ = "1'),
         ("templates/cpp/Kernels.h.jinja", "#pragma once", "#pragma  once"),
-        ("templates/python/_errors.py", "How a rule", "When a rule"),
+        ("codegen/runtime/_errors.py", "How a rule", "When a rule"),
         ("yaml/rules.yaml", "name: no-rule", "name: no-rule "),
         ("codegen/emit/formatting.py", "black.Mode()", "black.Mode(line_length=60)"),
     ]:

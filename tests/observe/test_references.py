@@ -1,7 +1,7 @@
 import functools
 import gc
 
-from codegen.observe import references
+from codegen.runtime import _references as references
 
 
 def test_a_function_is_replaced_wherever_it_is_held_and_put_back():

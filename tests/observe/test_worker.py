@@ -26,10 +26,10 @@ KERNELS = """
         return x.new_zeros(x.shape[0] + 1)
 """
 NO_FORK = """
-from codegen.process import accelerators
 from codegen.observe.kernels import worker
+from codegen.process import accelerators
 accelerators.is_in_use = lambda: True
-worker.Worker._forks = lambda self: False
+worker.Worker.is_fork = property(lambda self: False, lambda self, value: None)
 """
 #: A twin of each kind, one of which a second round of tracing changes, and a wrong fake.
 MODEL = """
@@ -71,16 +71,14 @@ worker.PROBE_SECONDS = 0.4
 watcher, x = Watcher(), torch.ones(3)
 with watcher.watching():
     risky.run(x, 0)
-target = watcher.targets["risky::run"]
-with worker.Worker(target) as process:
-    for mode in {modes}:
-        if mode == 2:
-            process.limit_time()
-        outcome = process.run([Probe((target.calls[0].arguments[0], mode))])[0]
-        print(outcome.status.value)
-assert x.sum() == target.calls[0].values[0].sum() == 3
+capture = watcher.take()["risky::run"]
+process = worker.Worker(capture)
+for mode in {modes}:
+    outcome = process.run([Probe((capture.calls[0].arguments[0], mode))])[0]
+    print(outcome.status.name.lower())
+assert x.sum() == 3
 """
-    expected = ["returned", "crashed", "hung", "raised", "hung", "returned"]
+    expected = ["accepted", "crashed", "hung", "rejected", "hung", "accepted"]
     statuses = python("-c", NO_FORK * (not forks) + script).stdout.split()
     assert statuses == [expected[mode] for mode in modes]
 
@@ -99,11 +97,10 @@ def total(counts: torch.Tensor) -> torch.Tensor:
 watcher = Watcher()
 with watcher.watching():
     total(torch.tensor([5, 2, 4]))
-target = watcher.targets["shop::total"]
+capture = watcher.take()["shop::total"]
 for frozen in ((), (0,)):
-    with Worker(target, frozen=frozen) as worker:
-        probe = Probe(target.calls[0].arguments, fill=Fill.CONSTANT)
-        print(worker.run([probe])[0].results[0].numel)
+    probe = Probe(capture.calls[0].arguments, fill=Fill.CONSTANT)
+    print(Worker(capture, frozen).run([probe])[0].results[0].numel)
 """
     assert python("-c", script).stdout.split() == ["0", "11"]
 

@@ -1,9 +1,11 @@
-// Kernels that are bound with pybind, and one op. Few headers keep the build short.
+// Kernels that are bound with pybind, and a few ops. Few headers keep the build short.
 #include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/empty.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
+#include <torch/custom_class.h>
 #include <torch/library.h>
 
 namespace py = pybind11;
@@ -50,12 +52,27 @@ Tensor counted(const Tensor& x, const Tensor& calls) {
   return checked(x).mul(2);
 }
 
+Tensor outer(const Tensor& x) {
+  auto inner = c10::Dispatcher::singleton().findSchemaOrThrow("native::inner", "");
+  return inner.typed<Tensor(const Tensor&)>().call(x).mul(2);
+}
+
 struct Options {};
+struct Box : torch::CustomClassHolder {};
 
 }  // namespace
 
 TORCH_LIBRARY(native, m) {
   m.def("counted(Tensor x, Tensor calls) -> Tensor", &counted);
+  m.def("outer(Tensor x) -> Tensor", &outer);
+  m.def("inner(Tensor x) -> Tensor");
+  m.class_<Box>("Box").def(torch::init());
+  m.def("with_box(__torch__.torch.classes.native.Box box, Tensor x) -> Tensor");
+}
+
+TORCH_LIBRARY_IMPL(native, CPU, m) {
+  m.impl("inner", [](const Tensor& x) { return times(x, 2); });
+  m.impl("with_box", [](const c10::intrusive_ptr<Box>&, const Tensor& x) { return times(x, 2); });
 }
 
 PYBIND11_MODULE(extension, m) {

@@ -37,9 +37,8 @@ define("as_int", *[lambda x, n: x.new_ones(n)] * 2, "(Tensor x, int n) -> Tensor
 define("address", *[lambda x, at: x * 2] * 2, "(Tensor x, int at) -> Tensor")
 # torch prints this default as `k=1`, which does not parse.
 define("listed", lambda x, k=(1, 1): x * k[1], schema="(Tensor x, int[] k=[1, 1]) -> Tensor")
-define("backward", lambda x: x * 3)
 define("trained", fake=torch.empty_like)
-torch.library.register_autograd("m::trained", lambda _, g: m.backward(g), lib=library)
+torch.library.register_autograd("m::trained", lambda _, g: g * g.numpy().max(), lib=library)
 m, workspace = torch.ops.m, torch.ones(4)
 
 

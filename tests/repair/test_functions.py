@@ -1,5 +1,6 @@
 """Functions that are not ops: pybind and NumPy."""
 
+import re
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -103,6 +104,31 @@ def test_a_cpp_op_that_writes_needs_python_only_with_gradients(extension, write,
     assert ("need Python at run time: native::counted" in fix(budget=150)) == is_trained
 
 
+def test_ops_that_only_cpp_or_a_script_object_reaches_are_examined(extension, write, fakegen):
+    case = """
+        import torch, extension
+
+        native = torch.ops.native
+        torch.library.register_fake("native::inner", lambda x: x.new_empty(2))
+        torch.library.register_fake("native::with_box", lambda box, x: x.new_empty(2))
+        box = torch.classes.native.Box()
+
+        def model(x):
+            with torch.inference_mode({}):
+                return native.outer(x), native.with_box.default(box, x)
+
+        example_args = (torch.randn(9),)
+    """
+    for mode in (False, True):
+        text = fakegen(
+            "verify", write("case.py", case.format(mode)), "--budget", 50, status=1
+        ).stdout
+        assert re.findall(r"error\[(.*)\]: .* (native::\w+) ", text) == [
+            ("mismatched-fake-kernel", "native::inner"),
+            ("mismatched-fake-kernel", "native::with_box"),
+        ]
+
+
 def test_a_new_process_loads_the_library_that_the_program_did(built, write, python):
     """This module only imports once the library is loaded, and does not load it."""
     wrapper = """
@@ -117,7 +143,7 @@ def test_a_new_process_loads_the_library_that_the_program_did(built, write, pyth
         import torch
         from codegen.observe.kernels import worker
 
-        worker.Worker._forks = lambda self: False
+        worker.Worker.is_fork = property(lambda self: False, lambda self, value: None)
         torch.ops.load_library({str(built)!r})
         import wrapper
 

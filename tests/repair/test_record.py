@@ -114,7 +114,7 @@ def test_pytest_with_ops_that_live_inside_one_test(record, write, tmp_path):
     )
     done = record("-m", "pytest", "-q", "-p", "no:cacheprovider", "test_it.py", status=1)
     assert "1 failed, 4 passed" in done.stdout and "exited with status 1" in done.stderr
-    assert done.stderr.count("brief::twice") == 1
+    assert done.stderr.count("brief::twice: ") == 1
     found = entries(tmp_path)
     assert found.keys() == {"brief::twice", "lost::head"}
     assert all(entry["inferred"]["probes"] > 30 for entry in found.values())
@@ -165,7 +165,7 @@ def test_no_custom_op_call_is_a_failure_with_a_reason(record, write, tmp_path):
 def test_a_budget_of_zero_calls_nothing(record, write, tmp_path):
     write("main.py", CALL)
     record("main.py", budget=0)
-    assert set(kernel_calls(tmp_path)) == {(5, 3)}
+    assert kernel_calls(tmp_path) == [(5, 3)]
 
 
 def test_probe_false_and_the_users_own_entry_are_left_alone(record, write, tmp_path):

@@ -32,3 +32,23 @@ def test_a_version_1_rules_file():
     assert first.level == "warning"
     assert second.covers("missing-fake-kernel", "kept::own")
     assert second.xfail == "its fake is in another package"
+
+
+def test_a_spec_and_a_program_that_version_1_wrote(fakegen, python, tmp_path):
+    spec = (FOLDER / "inferred.yaml").read_bytes()
+    (tmp_path / "ops.yaml").write_bytes(spec)
+    places = ("--out", "ops.yaml", "--install-dir", "gen")
+    assert fakegen("fix", FOLDER / "saved_model.py", *places).stdout.count(": kept") == 4
+    assert (tmp_path / "ops.yaml").read_bytes() == spec
+    script = """
+import sys, torch, saved_model, fakes
+
+def observed(model):
+    results = model(torch.linspace(-3, 1, 8), torch.zeros(8))
+    return results, torch.autograd.grad(results[0].sum(), [*model.parameters()])
+
+program = torch.export.load(sys.argv[1])
+assert "check_results" in str(program.graph)
+torch.testing.assert_close(observed(program.module()), observed(saved_model.model))
+"""
+    python("-c", script, FOLDER / "program.pt2", path=[FOLDER, "gen/python"])

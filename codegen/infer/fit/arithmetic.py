@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -12,7 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
-from codegen.infer.grammar.formula import Formula, combine, compute, number
+from codegen.infer.grammar.formula import Formula, combine, compute
+from codegen.infer.grammar.nodes import Node, call, node_of
 from codegen.infer.grammar.table import Ints
 
 _COMMUTATIVE = ("*", "+", "min", "max")
@@ -31,16 +31,20 @@ def find_formula(
     rows = np.arange(len(target)) if rows is None else rows
     wanted = target[rows]
     if wanted.min() == wanted.max():
-        return Formula(str(int(wanted[0])), np.full_like(target, wanted[0]))
+        return Formula(node_of(int(wanted[0])), np.full_like(target, wanted[0]))
     for rows_needed, step in _Search(variables, target, depth, rows).steps():
         if len(rows) < rows_needed:
             break
         for formula in step:
-            # A flag that scales a size is a case in disguise.
-            is_natural = not re.search(r"[*/%,] int\(|int\(\w+\)( [*/%]|,)", formula.text)
-            if is_natural and np.array_equal(formula.values[rows], wanted):
+            if np.array_equal(formula.values[rows], wanted) and not _scales_by_flag(formula.node):
                 return formula
     return None
+
+
+def _scales_by_flag(formula: Node) -> bool:
+    """That is a case in disguise."""
+    products = (node for node in formula.walk() if node.label not in ("+", "-"))
+    return any(part.calls("int") for node in products for part in node.parts)
 
 
 class _Search:
@@ -81,15 +85,13 @@ class _Search:
         for v in self.variables:
             bits = np.ceil(np.log2(np.maximum(v.values, 1))).astype(np.int64)
             found += [v.plus(1), v.plus(-1), v.affine(2, 0), combine("*", v, v)]
-            found += [Formula(f"abs({v.text})", np.abs(v.values))]
-            found += [Formula(f"next_power_of_2({v.text})", 1 << bits)]
+            found += [Formula(call("abs", v.node), np.abs(v.values))]
+            found += [Formula(call("next_power_of_2", v.node), 1 << bits)]
         for operator in _ORDERED:
             found += [combine(operator, a, b) for a, b in itertools.permutations(self.variables, 2)]
         for exponent in (v for v in self.variables if 0 <= v.values.min() <= v.values.max() < 32):
             bases = [b for v in self.variables if v is not exponent for b in (v, v.plus(1))]
-            for base in (number(2, exponent), *bases):
-                text = f"{base.at(2)} ** {exponent.at(2)}"
-                found.append(Formula(text, base.values**exponent.values, 1))
+            found += [combine("**", base, exponent) for base in (exponent.number(2), *bases)]
         distinct = {v.values.tobytes(): v for v in self.variables}
         return [f for f in found if distinct.setdefault(f.values.tobytes(), f) is f]
 
@@ -121,7 +123,7 @@ class _Search:
                 and not (formula.values[self.rows] * ratio.numerator % ratio.denominator).any()
             ):
                 yield combine(
-                    "//", formula.affine(ratio.numerator, 0), number(ratio.denominator, formula)
+                    "//", formula.affine(ratio.numerator, 0), formula.number(ratio.denominator)
                 )
 
     def quotients(self, numerators: Sequence[Formula]) -> Iterator[Formula]:
@@ -151,7 +153,7 @@ class _Search:
             free = self.rows[self.wanted != bound]
             if self.depth < 2 and 4 <= len(free) <= len(self.rows) - 2:
                 if inner := find_formula(self.variables, self.target, self.depth + 1, free):
-                    yield from (inner, combine(operator, inner, number(int(bound), inner)))
+                    yield from (inner, combine(operator, inner, inner.number(int(bound))))
 
     def polynomial(self, exact: bool = True) -> Iterator[Formula]:
         variables = self.variables[:6]
@@ -165,7 +167,7 @@ class _Search:
                 yield from _fit_polynomial(products, self.wanted, self.rows, exact)
 
     def nested(self, seconds: Sequence[Formula]) -> Iterator[Formula]:
-        """A pair joined with one of `seconds`, screened before any text is made."""
+        """A pair joined with one of `seconds`, screened before any node is made."""
         matrix = self.matrix(self.pairs)
         sums = []
         for operator, second in itertools.product((*_COMMUTATIVE, *_ORDERED[:4]), seconds):
@@ -207,7 +209,7 @@ class _Search:
                     continue
                 part = self.target // np.gcd.reduce(self.target[rows])
                 found = find_formula([variable], part, 1, rows)
-                if found and any(mark in found.text for mark in ("ceil_div", "//", "min(", "max(")):
+                if found and found.node.has("ceil_div", "//", "min", "max"):
                     blocks.append(found)
                     break
         if blocks:
@@ -235,7 +237,7 @@ def _follows(other: Formula, variable: Formula) -> bool:
 
 
 def _quotient(numerator: Formula, divisor: int, starts: range, scale: int, lowest: int) -> Formula:
-    by = number(divisor, numerator)
+    by = numerator.number(divisor)
     for operator, phase in (("//", 0), ("ceil_div", 1)):
         start = starts[0] + (phase - starts[0]) % divisor
         if start in starts:
@@ -274,5 +276,5 @@ def _fit_polynomial(
             total = combine("+" if coefficient > 0 else "-", total, term) if total else term
         assert total is not None
         total = total.plus(int(coefficients[-1]))
-        yield total if denominator == 1 else combine("//", total, number(2, total))
+        yield total if denominator == 1 else combine("//", total, total.number(2))
         return

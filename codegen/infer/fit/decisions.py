@@ -1,67 +1,57 @@
 """Joins partial answers into a short list of cases, and leaves out what none explains."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from codegen.infer.grammar.conditions import Condition, conditions, thresholds, usual_rows
+from codegen.infer.grammar.conditions import conditions, thresholds, usual_rows
+from codegen.infer.grammar.nodes import Form, Node
 from codegen.infer.grammar.table import MISSING, Mask, Table
-
-MAX_CASES = 4
-MAX_EXCLUSIONS = 4
-#: A case that fewer probes need is more likely an accident than a branch of the kernel.
-_MIN_SUPPORT = 3
+from codegen.probe.tuning import MAX_CASES, MAX_EXCLUSIONS, MIN_SUPPORT
 
 
 class Answer(NamedTuple):
-    text: str
+    node: Node
     holds: Mask
 
 
-@dataclass
-class Decision:
+class Decision(NamedTuple):
     """The first case whose condition holds gives the answer. The last has none."""
 
-    cases: list[tuple[str | None, str]] = field(default_factory=list)
-    #: Conditions that the rule's domain must state, because it has no answer without them.
-    domain: list[str] = field(default_factory=list)
-    #: Values between the probes on either side of a bound.
-    gaps: list[range] = field(default_factory=list)
+    cases: list[tuple[Node | None, Node]]
+    gaps: list[range] = []
+    limits: list[Node] = []
 
 
 class _Test(NamedTuple):
-    parts: tuple[Condition, ...]
+    """One condition or two, with their kinds."""
+
+    parts: tuple[Node, ...]
+    kinds: tuple[str, ...]
     bits: int
     gap: range = range(0)
 
     @property
-    def text(self) -> str:
-        return " and ".join(dict.fromkeys(t for p in self.parts for t in p.text.split(" and ")))
+    def node(self) -> Node:
+        return self.parts[0] & self.parts[1] if self.parts[1:] else self.parts[0]
 
-    @property
-    def negation(self) -> str:
-        return " or ".join(dict.fromkeys(t for p in self.parts for t in p.negation.split(" or ")))
+
+_Option = tuple[Node, int]
 
 
 def _bits(mask: Mask) -> int:
     return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
 
 
-def _belong_together(a: Condition, b: Condition) -> bool:
+def _belong_together(a: _Test, b: _Test) -> bool:
     """Two conditions on unrelated things fit a few probes by accident far more often than by design."""
-    kinds = {a.kind, b.kind}
+    kinds = {*a.kinds, *b.kinds}
     if kinds == {"int"}:
-        return a.text.split()[0] == b.text.split()[0]
-    return (
-        "flag" in kinds
-        or len(kinds) == 1
-        or kinds in ({"rank", "layout"}, {"rank", "int"}, {"rank", "empty"}, {"rank", "size"})
-    )
+        return a.node.variables[0] is b.node.variables[0]
+    with_rank = "rank" in kinds and bool(kinds & {"layout", "int", "empty", "size"})
+    return "flag" in kinds or len(kinds) == 1 or with_rank
 
 
 class Decider:
@@ -70,32 +60,27 @@ class Decider:
     def __init__(
         self, table: Table, kinds: tuple[str, ...], observed: Mask, cautious: bool = False
     ) -> None:
-        kinds = tuple(kind for kind in kinds if not (cautious and kind in ("size", "int", "empty")))
-        self._cautious = cautious
-        self._table, self._kinds, self._observed = table, kinds, _bits(observed)
-        self._conditions: list[Condition] | None = None
+        self._kinds = tuple(k for k in kinds if not (cautious and k in ("size", "int", "empty")))
+        self._table, self._observed, self._cautious = table, _bits(observed), cautious
+        self._conditions = list(conditions(table, self._kinds))
         self._usual = _bits(usual_rows(table, observed))
 
     def decide(self, answers: Sequence[Answer], rows: Mask) -> Decision | None:
         """None if the observed calls themselves cannot be kept in the domain."""
-        options = [(answer.text, _bits(answer.holds)) for answer in answers]
-        live, domain, gaps = _bits(rows), list[str](), list[range]()
-        if not options:
-            return None
-        if not live:
-            return Decision([(None, options[0][0])])
-        unexplained = live
-        for _, bits in options:
-            unexplained &= ~bits
+        options = [(answer.node, _bits(answer.holds)) for answer in answers]
+        live, limits, gaps = _bits(rows), list[Node](), list[range]()
+        if not options or not live:
+            return Decision([(None, options[0][0])]) if options else None
+        unexplained = live & ~_bits(np.any([answer.holds for answer in answers], axis=0))
         while True:
             if not unexplained:
                 decision, unexplained = self._cases(options, live)
                 if not unexplained:
-                    return Decision(decision.cases, domain, gaps + decision.gaps)
-            test = self._exclusion(unexplained, live) if len(domain) < MAX_EXCLUSIONS else None
+                    return Decision(decision.cases, gaps + decision.gaps, limits)
+            test = self._exclusion(unexplained, live) if len(limits) < MAX_EXCLUSIONS else None
             if test is None:
                 return None
-            domain.append(test.negation)
+            limits.append(~test.node)
             gaps.append(test.gap)
             live, unexplained = live & ~test.bits, unexplained & ~test.bits
 
@@ -104,75 +89,63 @@ class Decider:
         packed = np.frombuffer(bits.to_bytes(count // 8 + 1, "little"), dtype=np.uint8)
         return np.unpackbits(packed, count=count, bitorder="little").astype(bool)
 
-    def _tests(self, inside: int, live: int) -> list[_Test]:
-        """The conditions that are defined on `live` and hold for some of `inside`."""
-        if self._conditions is None:
-            self._conditions = list(conditions(self._table, self._kinds))
-        rows = self._mask(live)
-        found = [(condition, range(0)) for condition in self._conditions]
+    def _tests(self, inside: int, live: int) -> Iterator[_Test]:
+        """The conditions that are defined on `live` and hold for some of `inside`, then pairs."""
+        rows, tests = self._mask(live), dict[int, _Test]()
+        found = [(kind, node, range(0)) for kind, node in self._conditions]
         if "size" in self._kinds:
-            found += thresholds(self._table, self._mask(inside), self._mask(live & ~inside))
-        tests: dict[int, _Test] = {}
-        for condition, gap in found:
-            values = self._table.ints(condition.text)
+            bounds = thresholds(self._table, self._mask(inside), self._mask(live & ~inside))
+            found += (("bound", *bound) for bound in bounds)
+        for kind, node, gap in found:
+            values = self._table.ints(node)
             bits = _bits(values == 1) & live
-            if bits & inside and bits != live and values[rows].min() > MISSING:
-                tests.setdefault(bits, _Test((condition,), bits, gap))
-        return list(tests.values())
-
-    def _with_pairs(self, inside: int, live: int) -> Iterator[_Test]:
-        tests = self._tests(inside, live)
-        yield from tests
-        strong = sorted(tests, key=lambda test: -(test.bits & inside).bit_count())[:70]
-        strong.sort(key=tests.index)
-        for a, b in () if self._cautious else itertools.combinations(strong, 2):
-            if _belong_together(a.parts[0], b.parts[0]):
-                yield _Test(a.parts + b.parts, a.bits & b.bits, a.gap or b.gap)
-
-    def _cases(self, options: Sequence[tuple[str, int]], live: int) -> tuple[Decision, int]:
-        """The best list of cases, and the rows that it gets wrong."""
-        ranked = sorted(options, key=lambda option: -(option[1] & live).bit_count())
-        attempts: list[tuple[int, int, int, Decision, int]] = []
-        for default in ranked[:3]:
-            decision, wrong = self._before(default, options, live)
-            size = sum(
-                len(when or "") + 30 * (when or "").count(" and ") + 40
-                for when, _ in decision.cases
-            )
-            attempts.append((wrong.bit_count(), size, len(attempts), decision, wrong))
             if (
-                not wrong
-                and len(decision.cases) <= 2
-                and " and " not in (decision.cases[0][0] or "")
+                bits & inside
+                and bits != live
+                and bits not in tests
+                and values[rows].min() > MISSING
             ):
+                yield tests.setdefault(bits, _Test((node,), (kind,), bits, gap))
+        strong = set(sorted(tests, key=lambda bits: -(bits & inside).bit_count())[:70])
+        pairs = itertools.combinations((t for t in tests.values() if t.bits in strong), 2)
+        for a, b in () if self._cautious else pairs:
+            if _belong_together(a, b):
+                yield _Test(a.parts + b.parts, a.kinds + b.kinds, a.bits & b.bits, a.gap or b.gap)
+
+    def _cases(self, options: Sequence[_Option], live: int) -> tuple[Decision, int]:
+        """The best list of cases, and the rows that it gets wrong."""
+        attempts: list[tuple[int, int, int, Decision, int]] = []
+        for default in sorted(options, key=lambda option: -(option[1] & live).bit_count())[:3]:
+            decision, wrong = self._before(default, options, live)
+            whens = [when for when, _ in decision.cases if when]
+            joins = sum(len(when.parts) - 1 for when in whens if when.form is Form.LOGICAL)
+            size = sum(when.width + 40 for when in whens) + 30 * joins
+            attempts.append((wrong.bit_count(), size, len(attempts), decision, wrong))
+            if not wrong and len(whens) <= 1 and not joins:
                 break
         return min(attempts)[3:]
 
     def _before(
-        self, default: tuple[str, int], options: Sequence[tuple[str, int]], live: int
+        self, default: _Option, options: Sequence[_Option], live: int
     ) -> tuple[Decision, int]:
-        decision = Decision()
+        decision = Decision([], [])
         while (wrong := live & ~default[1]) and len(decision.cases) < MAX_CASES - 1:
-            best: tuple[float, _Test, str] | None = None
-            for text, bits in options:
+            best: tuple[float, _Test, Node] | None = None
+            for node, bits in options:
                 needed, spoilers = wrong & bits, live & ~bits
-                if needed.bit_count() < _MIN_SUPPORT and not needed & self._observed:
+                if needed.bit_count() < MIN_SUPPORT and not needed & self._observed:
                     continue
-                for test in self._with_pairs(needed, live):
-                    if not test.bits & spoilers:
-                        gain = (test.bits & needed).bit_count()
-                        score = gain * (1 if len(test.parts) == 1 else 0.7)
-                        enough = (
-                            gain >= _MIN_SUPPORT * len(test.parts)
-                            or test.bits & needed & self._observed
-                        )
-                        if enough and (best is None or score > best[0]):
-                            best = (score, test, text)
-                            if test.bits & needed == needed and len(test.parts) == 1:
-                                break
+                for test in (t for t in self._tests(needed, live) if not t.bits & spoilers):
+                    gained, count = test.bits & needed, len(test.parts)
+                    score = gained.bit_count() * (1 if count == 1 else 0.7)
+                    enough = gained.bit_count() >= MIN_SUPPORT * count or gained & self._observed
+                    if enough and (best is None or score > best[0]):
+                        best = (score, test, node)
+                        if gained == needed and count == 1:
+                            break
             if best is None:
                 break
-            decision.cases.append((best[1].text, best[2]))
+            decision.cases.append((best[1].node, best[2]))
             decision.gaps.append(best[1].gap)
             live &= ~best[1].bits
         decision.cases.append((None, default[0]))
@@ -180,19 +153,18 @@ class Decider:
 
     def _exclusion(self, unexplained: int, live: int) -> _Test | None:
         """The condition that covers most of `unexplained` for the fewest good rows lost."""
-        best: tuple[float, _Test] | None = None
         total, usual = unexplained.bit_count(), live & self._usual
-        for test in self._with_pairs(unexplained, live):
+
+        def score(test: _Test) -> float:
             covered, lost = (test.bits & unexplained).bit_count(), test.bits & ~unexplained
-            if covered and not test.bits & self._observed:
-                cost = 0.05 + 0.3 * lost.bit_count() / live.bit_count()
-                cost += (lost & usual).bit_count() / max(usual.bit_count(), 1)
-                # A narrow condition around a few odd probes says little about the next one.
-                cost += (len(test.parts) > 1) * (0.04 + 1 / covered)
-                cost += 0.05 * sum(
-                    p.kind in ("bound", "size") or "contiguous" in p.text for p in test.parts
-                )
-                score = (covered / total) ** 2 / cost
-                if best is None or score > best[0]:
-                    best = (score, test)
-        return best[1] if best else None
+            cost = 0.05 + 0.3 * lost.bit_count() / live.bit_count()
+            cost += (lost & usual).bit_count() / max(usual.bit_count(), 1)
+            # A narrow condition around a few odd probes says little about the next one.
+            cost += (len(test.parts) > 1) * (0.04 + 1 / covered)
+            cost += 0.05 * sum(kind in ("bound", "size") for kind in test.kinds)
+            cost += 0.05 * sum(part.has("is_contiguous") for part in test.parts)
+            return (covered / total) ** 2 / cost
+
+        tests = self._tests(unexplained, live)
+        usable = (t for t in tests if t.bits & unexplained and not t.bits & self._observed)
+        return max(usable, key=score, default=None)

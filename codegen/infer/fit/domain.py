@@ -4,266 +4,210 @@ A fact that every accepted probe has goes in `requires` if the kernel turned dow
 broke only that fact, and in `domain` otherwise.
 """
 
-from __future__ import annotations
-
 import itertools
-import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from codegen.infer.grammar import terms
-from codegen.infer.grammar.conditions import literal
+from codegen.infer.grammar.nodes import Form, N, Node, T, between, call, constant, each, every
 from codegen.infer.grammar.table import MISSING, UNDEFINED, Mask, Row, Table
+from codegen.probe import tuning
 from codegen.probe.explorer import NONSENSE
 from codegen.probe.mutations import PROBED_DTYPES
 
-#: An int or a size with no more accepted values than this is limited to them.
-_FEW = 3
-
 
 def state_domain(
-    table: Table, accepted: Mask, limits: Sequence[str], rejected: Sequence[Row], probed: bool
-) -> tuple[list[str], list[str]]:
+    table: Table, accepted: Mask, limits: Sequence[Node], rejected: Sequence[Row], probed: bool
+) -> tuple[list[Node], list[Node]]:
     """(`requires`, `domain`). `limits` are conditions outside which the rule has no answer."""
     live = np.all([accepted, *map(table.mask, limits)], axis=0)
-    texts = list(dict.fromkeys(_Facts(table, live, probed).all()))
-    true = [text for text in texts if table.mask(text)[accepted].all()]
-    functions = [table.function(text) for text in true]
-    blamed = set[str]()
+    facts = list(dict.fromkeys(_Facts(table, live, probed).all()))
+    true = {fact: table.function(fact) for fact in facts if table.mask(fact)[accepted].all()}
+    blamed = set[Node]()
     for row in rejected:
-        values = [function(row) for function in functions]
-        broken = [text for text, value in zip(true, values) if value is False]
+        broken = [fact for fact, holds in true.items() if holds(row) is False]
         # A wrong rank breaks the facts that tie arguments together as well.
-        if len(broken) == 1 or (broken and "ndim" in broken[0]):
+        if len(broken) == 1 or (broken and broken[0].has("ndim")):
             blamed.add(broken[0])
     # A fact about a size or an optional needs the facts that make it defined to come first.
-    for text in texts:
-        is_premise = text.endswith(" is not None") or ".ndim" in text or text.startswith("len(")
-        if is_premise and text not in blamed:
-            later = texts[texts.index(text) + 1 :]
-            blamed -= {
-                t
-                for t in later
-                if set(table.names(t)) & set(table.names(text)) and ("[" in t or "None" in text)
-            }
-    stated = np.all([accepted, *map(table.mask, texts)], axis=0)
-    # A limit on one rank, dtype or flag has become one of the facts.
-    is_plain = re.compile(
-        r"(not )?\w+(\.ndim|\.dtype|\.numel\(\))?( \S+ [\w.]+| is not None| in \(.*\))?"
-    ).fullmatch
-    needed = [
-        t
-        for t in limits
-        if not (
-            is_plain(t)
-            and table.mask(t)[stated].all()
-            and any(table.names(f) == table.names(t) for f in texts if f not in true)
-        )
-    ]
-    return [t for t in texts if t in blamed], list(
-        dict.fromkeys([*(t for t in texts if t not in blamed), *needed])
-    )
+    for at, fact in enumerate(facts):
+        if fact not in blamed and fact.has("is not", "ndim", "len"):
+            later = (f for f in facts[at + 1 :] if set(f.variables) & set(fact.variables))
+            blamed -= {f for f in later if f.has(Form.ITEM) or fact.has("is", "is not")}
+    stated = np.all([accepted, *map(table.mask, facts)], axis=0)
+
+    def is_stated(limit: Node) -> bool:
+        """A limit on one rank, dtype or flag has become one of the facts."""
+        is_plain = not limit.has(Form.ITEM, Form.FUNCTION, Form.LOGICAL, Form.ARITHMETIC, "shape")
+        has_fact = any(f.variables == limit.variables for f in facts if f not in true)
+        return is_plain and has_fact and bool(table.mask(limit)[stated].all())
+
+    rest = [f for f in facts if f not in blamed] + [t for t in limits if not is_stated(t)]
+    return [fact for fact in facts if fact in blamed], list(dict.fromkeys(rest))
 
 
 class _Facts:
     def __init__(self, table: Table, live: Mask, probed: bool) -> None:
         self.table, self.live, self.probed = table, live, probed
         self.rows = np.flatnonzero(live).tolist()
-        self.absent = {
-            n: table.mask(f"{n} is None") & live
-            for n, t in table.arguments.items()
-            if t.kind == "optional"
-        }
+        self.sometimes = [name for name in table.optionals if not self.holds(~name.is_none)]
+        self.tensors = [t for t in table.of_type("Tensor") if self.seen(t.ndim)]
+        self.lists = table.of_type("Tensor[]", "Tensor?[]")
 
-    def seen(self, text: str) -> list[object]:
-        column = self.table.column(text)
-        return [
-            v
-            for v in dict.fromkeys(column[row] for row in self.rows)
-            if v is not None and v is not UNDEFINED
-        ]
+    def seen(self, node: Node) -> list[Any]:
+        column = self.table.column(node)
+        values = dict.fromkeys(column[row] for row in self.rows)
+        return [value for value in values if value is not None and value is not UNDEFINED]
 
-    def ints(self, text: str) -> list[int]:
-        return [v for v in np.unique(self.table.ints(text)[self.live]).tolist() if v != MISSING]
+    def ints(self, node: Node) -> list[int]:
+        return [v for v in np.unique(self.table.ints(node)[self.live]).tolist() if v != MISSING]
 
-    def guard(self, text: str) -> str:
-        names = [n for n in self.table.names(text) if n in self.absent and self.absent[n].any()]
-        return " or ".join([*(f"{name} is None" for name in names), text])
+    def holds(self, fact: Node) -> bool:
+        return bool(self.table.mask(fact)[self.live].all())
 
-    def always(self, text: str) -> bool:
-        return bool(self.table.mask(self.guard(text))[self.live].all())
+    def guard(self, fact: Node) -> Node:
+        for name in reversed(fact.variables):
+            fact = name.is_none | fact if name in self.sometimes else fact
+        return fact
 
-    def all(self) -> Iterator[str]:
-        for name, absent in self.absent.items():
-            if not absent.any() or absent[self.live].all():
-                yield f"{name} is {'None' if absent.any() else 'not None'}"
-        groups = (
-            self.lengths(),
-            self.ranks(),
-            self.dtypes(),
-            self.values(),
-            self.sizes(),
-            self.layouts(),
-        )
-        yield from map(self.guard, itertools.chain(*groups))
+    def always(self, fact: Node) -> bool:
+        return self.holds(self.guard(fact))
 
-    def tensors(self) -> Iterator[tuple[str, str]]:
-        """Each tensor's name in a fact, and the form that states the fact."""
-        for name in self.table.of_type("Tensor"):
-            yield from [(name, "{}")] * bool(self.seen(f"{name}.ndim"))
-        for name in self.table.of_type("Tensor[]"):
-            yield "t", f"all({{}} for t in {name})"
-        for name in self.table.of_type("Tensor?[]"):
-            yield "t", f"all(t is None or {{}} for t in {name})"
-
-    def across(self, text: str, form: str) -> list[object]:
-        if form == "{}":
-            return self.seen(text)
-        source = form.rpartition(" in ")[2][:-1]
-        lists = self.seen(f"[{text} for t in {source} if t is not None]")
-        return list(
-            dict.fromkeys(item for items in lists if isinstance(items, tuple) for item in items)
+    def of_each(self, name: Node, fact: Node) -> Node:
+        """A fact about the tensor T, for a tensor argument or for all in a list."""
+        if name not in self.lists:
+            return fact.replaced({T: name})
+        return every(
+            T.is_none | fact if name in self.table.of_type("Tensor?[]") else fact, {T: name}
         )
 
-    def lengths(self) -> Iterator[str]:
-        lists = [n for n, t in self.table.arguments.items() if str(t).rstrip("?").endswith("[]")]
-        for name in lists:
-            yield from _range(f"len({name})", self.ints(f"len({name})"), open_from=4)
-        for a, b in itertools.combinations(lists, 2):
-            if len(self.ints(f"len({a})")) > 1 and self.always(f"len({a}) == len({b})"):
-                yield f"len({a}) == len({b})"
+    def across(self, name: Node, trait: Node) -> list[Any]:
+        """The values that a trait of the tensor T has for a tensor argument, or in a list."""
+        if name not in self.lists:
+            return self.seen(trait.replaced({T: name}))
+        lists = self.seen(each(trait, {T: name}, ~T.is_none))
+        return list(dict.fromkeys(item for items in lists for item in items))
 
-    def ranks(self) -> Iterator[str]:
-        for tensor, form in self.tensors():
-            ranks = sorted(r for r in self.across(f"{tensor}.ndim", form) if isinstance(r, int))
-            yield from map(form.format, _range(f"{tensor}.ndim", ranks, open_from=5))
+    def all(self) -> Iterator[Node]:
+        tests = (test for name in self.table.optionals for test in (name.is_none, ~name.is_none))
+        yield from filter(self.holds, tests)
+        for group in (self.lengths, self.ranks, self.dtypes, self.values, self.sizes, self.layouts):
+            yield from map(self.guard, group())
 
-    def dtypes(self) -> Iterator[str]:
-        stated: list[str] = []
-        for tensor, form in self.tensors():
-            same = (f"{tensor}.dtype == {other}.dtype" for other in stated if form == "{}")
-            tie = next((text for text in same if self.always(text)), None)
-            seen = self.across(f"{tensor}.dtype", form)
+    def lengths(self) -> Iterator[Node]:
+        arguments = self.table.arguments.items()
+        lengths = [call("len", n) for n, type in arguments if str(type).rstrip("?").endswith("[]")]
+        for length in lengths:
+            yield from _range(length, self.ints(length), tuning.OPEN_LENGTH)
+        ties = (a.eq(b) for a, b in itertools.combinations(lengths, 2) if len(self.ints(a)) > 1)
+        yield from filter(self.always, ties)
+
+    def ranks(self) -> Iterator[Node]:
+        for name in self.tensors + self.lists:
+            facts = _range(T.ndim, sorted(self.across(name, T.ndim)), tuning.OPEN_RANK)
+            yield from (self.of_each(name, fact) for fact in facts)
+
+    def earlier(self, name: Node) -> list[Node]:
+        """The tensors that a fact may tie `name` to."""
+        before = self.tensors[: self.tensors.index(name)] if name in self.tensors else []
+        return [tensor for tensor in before if tensor not in self.sometimes]
+
+    def dtypes(self) -> Iterator[Node]:
+        for name in self.tensors + self.lists:
+            ties = filter(self.always, (name.dtype.eq(t.dtype) for t in self.earlier(name)))
+            seen, tie = self.across(name, T.dtype), next(ties, None)
             if tie and len(seen) > 1:
                 yield tie
-            elif seen and not set(PROBED_DTYPES) <= set(seen):
-                yield from map(form.format, _dtype_facts(f"{tensor}.dtype", seen))
-            stated += [tensor] * (form == "{}" and not self.absent.get(tensor, np.zeros(1)).any())
+            elif seen:
+                yield from (self.of_each(name, fact) for fact in _dtype_facts(T.dtype, seen))
 
-    def values(self) -> Iterator[str]:
-        for kind, every in (
-            ("bool", 2),
-            ("str", 0),
-            ("dtype", len(PROBED_DTYPES)),
-            ("memory_format", 4),
-        ):
-            for name in self.table.of_type(kind):
+    def values(self) -> Iterator[Node]:
+        table = self.table
+        for name in table.of_type("bool"):
+            if len(seen := self.seen(name)) == 1:
+                yield name if seen[0] else ~name
+        for kind, count in (("str", np.inf), ("dtype", len(PROBED_DTYPES)), ("memory_format", 4)):
+            for name in table.of_type(kind):
                 seen = [value for value in self.seen(name) if value != NONSENSE]
-                if kind == "bool" and len(seen) == 1:
-                    yield name if seen[0] else f"not {name}"
-                elif seen and not 0 < every <= len(seen):
+                if 0 < len(seen) < count:
                     yield _one_of(name, kind, seen)
-        dims = self.table.dims()
-        for name in self.table.of_type("int"):
+        for name in table.of_type("int"):
             values = self.ints(name)
-            is_address = bool(values) and min(map(abs, values)) >= 2**32
-            if 0 < len(values) <= _FEW + 1 and name not in dims or (values and not self.probed):
-                yield from [_one_of(name, "int", values)] * (not is_address)
+            is_few = len(values) <= tuning.FEW_VALUES and name not in table.dims()
+            if values and (is_few or not self.probed):
+                if min(map(abs, values)) < 2**32:  # or it is an address
+                    yield _one_of(name, "int", values)
             elif values and min(values) >= 0:
-                yield f"{name} {'>' if min(values) else '>='} 0"
-                yield from self.alignment(name, values)
-        for name in self.table.of_type("int[]"):
-            signs = (f"all(n {operator} 0 for n in {name})" for operator in (">", ">="))
-            if not self.probed:
-                yield from [_one_of(name, "int", self.seen(name))] * bool(self.seen(name))
+                yield from (name > 0 if min(values) else name >= 0, *_alignment(name, values))
+        for name in table.of_type("int[]"):
+            if not self.probed and self.seen(name):
+                yield _one_of(name, "int", self.seen(name))
             elif any(self.seen(name)):
+                signs = (every(test, {N: name}) for test in (N > 0, N >= 0))
                 yield from itertools.islice(filter(self.always, signs), 1)
 
-    def alignment(self, text: str, values: Sequence[int]) -> Iterator[str]:
-        step = int(np.gcd.reduce(values))
-        if step > 1:
-            yield f"{text} % {step} == 0"
-
-    def sizes(self) -> Iterator[str]:
-        tensors = [tensor for tensor, form in self.tensors() if form == "{}"]
-        distinct = [
-            n for n in self.table.of_type("int") if n not in self.absent or not self.absent[n].any()
-        ]
-        for tensor in tensors:
-            whole = (
-                f"{tensor}.shape == {other}.shape"
-                for other in tensors[: tensors.index(tensor)]
-                if not self.absent.get(other, np.zeros(1)).any()
-            )
-            tie = next(filter(self.always, whole), None)
-            if tie and self.ints(f"{tensor}.ndim") != [0]:
+    def sizes(self) -> Iterator[Node]:
+        distinct = [name for name in self.table.of_type("int") if name not in self.sometimes]
+        for tensor in self.tensors:
+            wholes = (tensor.shape.eq(other.shape) for other in self.earlier(tensor))
+            if (tie := next(filter(self.always, wholes), None)) and self.ints(tensor.ndim) != [0]:
                 yield tie
                 continue
             for size in terms.sizes(self.table, tensor):
                 values = self.ints(size)
-                if not values or not self.always(f"{size} >= 0"):
+                if not values or not self.always(size >= 0):
                     continue
-                ties = (f"{size} == {other}" for other in distinct)
-                tie = next(filter(self.always, ties), None) if len(values) > 1 else None
-                if tie:
-                    yield from [tie] * (
-                        not tie.split(" == ")[1].startswith(f"{tensor}.")
-                        or len(self.ints(f"{tensor}.ndim")) > 1
-                        or "-" not in size
-                    )
+                if values[1:] and (tie := next(filter(self.always, map(size.eq, distinct)), None)):
+                    # At one rank, a size from the back is one from the front.
+                    is_itself = tie.variables == (tensor,) and size.parts[1].label < 0
+                    if not is_itself or len(self.ints(tensor.ndim)) > 1:
+                        yield tie
                     continue
-                distinct += [size] * (not self.absent.get(tensor, np.zeros(1)).any())
-                if len(values) <= _FEW - 1 or not self.probed:
-                    yield _one_of(size, "int", values)
-                else:
-                    yield from self.alignment(size, values)
-        for tensor, form in self.tensors():
-            if (
-                self.probed
-                and self.always(form.format(f"{tensor}.numel() > 0"))
-                and self.across(f"{tensor}.ndim", form) != [0]
-            ):
-                yield form.format(f"{tensor}.numel() > 0")
+                if tensor not in self.sometimes:
+                    distinct.append(size)
+                is_fixed = len(values) <= 2 or not self.probed
+                yield from [_one_of(size, "int", values)] if is_fixed else _alignment(size, values)
+        for name in self.tensors + self.lists if self.probed else ():
+            if self.always(fact := self.of_each(name, T.numel > 0)) and self.across(
+                name, T.ndim
+            ) != [0]:
+                yield fact
 
-    def layouts(self) -> Iterator[str]:
-        for tensor, form in self.tensors():
-            tests = (f"{tensor}.is_contiguous()", f"is_row_major({tensor})")
-            limit = next((text for text in tests if self.always(form.format(text))), None)
-            ranks = self.across(f"{tensor}.ndim", form)
-            if limit and ranks != [0] and (limit == tests[0] or set(ranks) - {0, 1}):
-                yield form.format(limit)
+    def layouts(self) -> Iterator[Node]:
+        for name in self.tensors + self.lists:
+            rank = max(self.across(name, T.ndim), default=1)
+            tests = (T.method("is_contiguous"), call("is_row_major", T))[:rank]
+            facts = filter(self.always, (self.of_each(name, test) for test in tests))
+            yield from itertools.islice(facts, 1)
 
 
-def _dtype_facts(text: str, seen: Sequence[object]) -> list[str]:
+def _alignment(size: Node, values: Sequence[int]) -> list[Node]:
+    step = int(np.gcd.reduce(values))
+    return [(size % step).eq(0)] if step > 1 else []
+
+
+def _dtype_facts(dtype: Node, seen: Sequence[object]) -> list[Node]:
     """By what is left out, where that is shorter."""
-    missing = [dtype for dtype in PROBED_DTYPES if dtype not in seen]
-    no_complex = missing[-2:] == ["complex64", "complex128"]
-    rest = missing[: -2 if no_complex else None]
-    if len(rest) > 2:
-        return [_one_of(text, "dtype", seen)]
-    return [f"not {text}.is_complex"] * no_complex + [f"{text} != torch.{dtype}" for dtype in rest]
+    missing = [name for name in PROBED_DTYPES if name not in seen]
+    facts = [dtype.ne(constant("dtype", name)) for name in missing]
+    if missing[-2:] == ["complex64", "complex128"]:
+        facts, missing = [~dtype.attribute("is_complex"), *facts[:-2]], missing[:-2]
+    return facts if len(missing) <= 2 else [_one_of(dtype, "dtype", seen)]
 
 
-def _one_of(text: str, kind: str, values: Sequence[object]) -> str:
-    order = {dtype: at for at, dtype in enumerate(PROBED_DTYPES)}
-    ordered = (
-        sorted(values, key=lambda value: order.get(str(value), 99)) if kind == "dtype" else values
-    )
-    literals = [literal(kind, value) for value in ordered]
-    return (
-        f"{text} == {literals[0]}" if len(literals) == 1 else f"{text} in ({', '.join(literals)})"
-    )
+def _one_of(node: Node, kind: str, values: Sequence[object]) -> Node:
+    if kind == "dtype":
+        values = sorted(values, key=(*PROBED_DTYPES, *values).index)
+    options = tuple(constant(kind, value) for value in values)
+    return node.among(options) if options[1:] else node.eq(options[0])
 
 
-def _range(text: str, values: Sequence[int], open_from: int) -> Iterator[str]:
+def _range(node: Node, values: Sequence[int], open_from: int) -> list[Node]:
     """A run of three or more that reaches `open_from` is taken to go on."""
-    if not values:
-        return
-    low, high = values[0], values[-1]
-    if len(values) >= 3 and high >= open_from:
-        yield from [f"{text} >= {low}"] * (low > 0)
-    elif len(values) >= 3 and high - low + 1 == len(values):
-        yield f"{low} <= {text} <= {high}" if low else f"{text} <= {high}"
-    else:
-        yield _one_of(text, "int", values)
+    if len(values) >= 3 and values[-1] >= open_from:
+        return [node >= values[0]] if values[0] else []
+    if len(values) >= 3 and values[-1] - values[0] + 1 == len(values):
+        return [between(values[0], node, values[-1]) if values[0] else node <= values[-1]]
+    return [_one_of(node, "int", values)] if values else []

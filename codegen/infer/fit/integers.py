@@ -9,53 +9,52 @@ import numpy as np
 
 from codegen.infer.fit.arithmetic import find_formula
 from codegen.infer.grammar import terms
-from codegen.infer.grammar.formula import ATOM, Formula, combine, compute
+from codegen.infer.grammar.formula import Formula, combine, compute
+from codegen.infer.grammar.nodes import Node, call, node_of
 from codegen.infer.grammar.table import MISSING, Ints, Table
-
-_MAX_VARIABLES = 9
-_MAX_FAILURES = 24
+from codegen.probe.tuning import MAX_FAILURES, MAX_TERMS
 
 
 class Integers:
     def __init__(self, table: Table) -> None:
         self._table = table
         self._basic, self._composite = list(terms.basic(table)), list(terms.composite(table))
-        self._answers: dict[bytes, str | None] = {}
+        self._answers: dict[bytes, Node | None] = {}
         #: Sizes that were found before. One result's size is often made from another's.
-        self._learned: list[str] = []
-        self._found: list[Formula] = []
+        self._learned: list[Node] = []
+        self._found: list[Node] = []
 
-    def find(self, rows: Ints, target: Ints, deep: bool) -> str | None:
-        """Text that equals `target` on `rows`. Only if `deep` may it be more than a term."""
+    def find(self, rows: Ints, target: Ints, deep: bool) -> Node | None:
+        """What equals `target` on `rows`. Only if `deep` may it be more than a term."""
         if target.min() == target.max():
-            return str(int(target[0]))
-        for text in (*self._basic, *self._composite):
-            if np.array_equal(self._table.ints(text)[rows], target):
-                return text
+            return node_of(int(target[0]))
+        for node in (*self._basic, *self._composite):
+            if np.array_equal(self._table.ints(node)[rows], target):
+                return node
         if not deep:
             return None
         key = rows.tobytes() + target.tobytes()
         if key not in self._answers:
             # Failures are the slow searches, and an op that has had many will have more.
-            is_hopeless = sum(answer is None for answer in self._answers.values()) >= _MAX_FAILURES
+            is_hopeless = sum(answer is None for answer in self._answers.values()) >= MAX_FAILURES
             formula = None if is_hopeless else self._search(rows, target)
-            self._answers[key] = formula.text if formula else None
-            if formula and len(set(self._table.names(formula.text))) > 1:
-                self._found.append(formula)
+            self._answers[key] = formula.node if formula else None
+            if formula and len(formula.node.variables) > 1:
+                self._found.append(formula.node)
         return self._answers[key]
 
-    def settle(self, shapes: Iterable[str]) -> None:
+    def settle(self, shapes: Iterable[Node]) -> None:
         """Lets later results build on the formulas in `shapes`. A case may not build on another."""
-        kept = " ".join(shapes)
-        self._learned += [formula.at(ATOM) for formula in self._found if formula.text in kept]
+        kept = {node for shape in shapes for node in shape.walk()}
+        self._learned += [node for node in self._found if node in kept]
         self._found = []
 
-    def _defined(self, texts: Iterable[str], rows: Ints) -> list[Formula]:
+    def _defined(self, nodes: Iterable[Node], rows: Ints) -> list[Formula]:
         distinct: dict[bytes, Formula] = {}
-        for text in texts:
-            values = self._table.ints(text)[rows]
+        for node in nodes:
+            values = self._table.ints(node)[rows]
             if MISSING < values.min() < values.max():
-                distinct.setdefault(values.tobytes(), Formula(text, values))
+                distinct.setdefault(values.tobytes(), Formula(node, values))
         return list(distinct.values())
 
     def _search(self, rows: Ints, target: Ints) -> Formula | None:
@@ -68,8 +67,8 @@ class Integers:
             found = find_formula(scaled, target, depth=2) if 0 < len(scaled) < 40 else None
             return found or self._special(rows[unlike], target[unlike])
         # Fixed sizes and a dim together decide `shape[dim]`, so they are the ones to drop first.
-        indexed = tuple(f".shape[{dim}]" for dim in self._table.dims())
-        needed = sorted(every, key=lambda variable: not variable.text.endswith(indexed))
+        indexed = [t.shape[dim] for t in self._table.tensors() for dim in self._table.dims()]
+        needed = sorted(every, key=lambda variable: variable.node not in indexed)
         for variable in reversed(needed):
             rest = [v for v in needed if v is not variable]
             needed = rest if _determines(rest, target) else needed
@@ -79,9 +78,9 @@ class Integers:
         others = [v for v in every if not any(v is n for n in needed)]
         implied = [v for v in others if _determines(needed, v.values)]
         known = [v for v in self._defined(self._learned, rows) if _determines(needed, v.values)]
-        known += [v for v in implied if v.text in self._table.named]
-        variables = [*known, *needed, *(v for v in implied if v.text not in self._table.named)]
-        variables = variables[:_MAX_VARIABLES]
+        known += [v for v in implied if v.node in self._table.named]
+        variables = [*known, *needed, *(v for v in implied if v.node not in self._table.named)]
+        variables = variables[:MAX_TERMS]
         _, firsts = np.unique(_keys([v.values for v in (*variables, *needed)]), return_index=True)
         distinct = [v._replace(values=v.values[firsts]) for v in variables]
         if found := find_formula(distinct, target[firsts], depth=int(len(needed) > 5)):
@@ -91,13 +90,13 @@ class Integers:
 
     def _special(self, rows: Ints, target: Ints) -> Formula | None:
         """Formulas of too many variables to enumerate."""
-        for text in terms.sliced(self._table):
-            function = self._table.function(text)
+        for node in terms.sliced(self._table):
+            function = self._table.function(node)
             if all(
                 function(self._table.rows[row]) == n
                 for row, n in zip(rows.tolist(), target.tolist())
             ):
-                return Formula(text, target)
+                return Formula(node, target)
         return self._window(rows, target)
 
     def _window(self, rows: Ints, target: Ints) -> Formula | None:
@@ -113,28 +112,28 @@ class Integers:
     def _windows(self, rows: Ints, target: Ints) -> Iterator[Formula]:
         """The windows that divide `target`."""
         table = self._table
-        lists, ints = list(table.of_type("int[]"))[:5], list(table.of_type("int"))[:5]
+        lists, ints = table.of_type("int[]")[:5], table.of_type("int")[:5]
         if len(lists) + len(ints) < 2 or not table.tensors() or len(rows) < 20:
             return
         first, *others = table.tensors()
         sizes = self._defined(terms.sizes(table, first), rows)
-        flags = self._defined((f"int({name})" for name in table.of_type("bool")), rows)
+        flags = self._defined((call("int", name) for name in table.of_type("bool")), rows)
         few = np.argsort(-target, kind="stable")[:: max(len(rows) // 12, 1)]
-        for index in ("0", "-1", "min(1, len({}) - 1)") if lists else ("",):
-            sources = [*lists, *(f"({b} or {a})" for a, b in zip(lists, lists[1:2]))]
-            texts = [f"{source}[{index.format(source.strip('()'))}]" for source in sources] + ints
-            texts += [f"{t}.shape[{d}]" for t in others[:1] for d in ((2, -1) if index else (-1,))]
-            options = self._defined(texts, rows)[:6]
+        sources = [*lists, *(b | a for a, b in zip(lists, lists[1:2]))]
+        picks = [[s[0] for s in sources], [s[-1] for s in sources]]
+        picks.append([s[call("min", 1, call("len", s) - 1)] for s in sources])
+        for picked in picks if lists else [[]]:
+            kernels = [t.shape[d] for t in others[:1] for d in ((2, -1) if lists else (-1,))]
+            options = self._defined([*picked, *ints, *kernels], rows)[:6]
             for count, size, flag in itertools.product((2, 3, 4), sizes, (None, *flags)):
                 for chosen in itertools.permutations(options, count):
                     parts = [size, *chosen]
                     if not (target[few] % _positions(parts, flag, few)).any():
                         values = _positions(parts, flag, slice(None))
                         if values.max() > 1 and not (target % values).any():
-                            mode = f", ceil_mode={flag.text[4:-1]}" if flag else ""
-                            yield Formula(
-                                f"windows({', '.join(p.text for p in parts)}{mode})", values
-                            )
+                            mode = flag and flag.node.parts[1]
+                            window = call("windows", *(p.node for p in parts), ceil_mode=mode)
+                            yield Formula(window, values)
 
 
 def _positions(parts: Sequence[Formula], flag: Formula | None, rows: Ints | slice) -> Ints:

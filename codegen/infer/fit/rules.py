@@ -1,283 +1,182 @@
-"""Fits a whole rule to the probes, and states its domain."""
-
-from __future__ import annotations
+"""Fits a whole rule to the log."""
 
 import itertools
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from codegen.evidence.judge import Judge, Verdict
+from codegen.evidence.claims import Claim
+from codegen.evidence.log import ProbeLog
 from codegen.evidence.probes import Fill, Probe, Status
 from codegen.infer.fit.domain import state_domain
-from codegen.infer.fit.results import Fitter
-from codegen.infer.fit.state import Findings, Fit, Unexplained
+from codegen.infer.fit.results import ResultFitter
+from codegen.infer.fit.state import Fit, mask_of
 from codegen.infer.grammar import terms
-from codegen.infer.grammar.conditions import literal
+from codegen.infer.grammar.conditions import dtype_among
+from codegen.infer.grammar.nodes import Form, Node, call, make, node_of
 from codegen.infer.grammar.table import Mask, Table
 from codegen.infer.rendering import render
-from codegen.probe.explorer import Explorer, Run
+from codegen.infer.rule import InferredRule, Unexplained
+from codegen.probe import tuning
 from codegen.probe.mutations import FLOATS
 from codegen.spec import types
+from codegen.spec.dtypes import DTYPES, FLOATING
 from codegen.spec.entry import Entry
 from codegen.spec.lowering import scope_of
-from codegen.spec.metadata import TensorMeta
 from codegen.spec.schema import Schema
 
-_MAX_CONDITIONS = 7
 
-
-def aliased_results(schema: Schema) -> dict[int, str]:
+def aliased_results(schema: Schema) -> dict[int, Node]:
     """Results that the schema declares to be an argument."""
     return {
-        index: name
+        index: make(Form.ARGUMENT, position)
         for index, result in enumerate(schema.returns)
-        for name, argument in zip(schema.rule_names, schema.arguments)
+        for position, argument in enumerate(schema.arguments)
         if result.aliases and result.aliases == argument.aliases
     }
 
 
-class Evidence:
-    """The accepted probes so far, and the rule that fits them."""
+class RuleFitter:
+    def __init__(self, entry: Entry, log: ProbeLog) -> None:
+        self._entry, self._log, self._schema = entry, log, entry.fake_schema
+        given = enumerate(scope_of(self._schema).names.values())
+        self._table = Table({make(Form.ARGUMENT, position): type for position, type in given})
+        self._rows: dict[Probe, int] = {}
+        self._results: list[tuple[Any, ...]] = []
+        #: The limits that refutations have taught, and all those of the last rule.
+        self._ruled_out: list[Node] = []
+        self._limits: list[Node] = []
+        self._memory: dict[str, list[Node]] = {}
 
-    def __init__(self, entry: Entry, explorer: Explorer, probed: bool) -> None:
-        self._entry, self._explorer, self._probed = entry, explorer, probed
-        self._schema = entry.fake_schema
-        self._scope = scope_of(self._schema)
-        self._table = Table(self._scope)
-        self._probes: list[Probe] = []
-        self._dropped: set[Probe] = set()
-        self.limits: list[str] = []
-        self._memory: dict[str, list[str]] = {}
+    def _accepted(self) -> Mask:
+        """Brings the table up to date with the log."""
+        for probe, outcome in self._log.accepted:
+            if self._rows.setdefault(probe, len(self._rows)) == len(self._results):
+                self._results.append(outcome.seen_through(bool(self._entry.wrap)).results)
+                self._table.rows.append(self._table.row(probe.arguments))
+        return mask_of(self._log.outcomes[probe].ok for probe in self._rows)
 
-    def _update(self) -> Mask:
-        for probe in self._explorer.accepted[len(self._probes) :]:
-            self._probes.append(probe)
-            self._table.add(dict(zip(self._schema.rule_names, probe.arguments)))
-        return np.array([probe not in self._dropped for probe in self._probes])
-
-    def fit(self, cautious: bool = False) -> tuple[Entry, Findings]:
-        live = self._update()
-        observed = np.arange(len(live)) < len(self._explorer.observed)
-        limits = self._ties(live, observed, cautious)
-        limits += [*self.limits, *(self._like_observed(observed) if cautious else ())]
-        for text in limits:
-            live &= self._table.mask(text)
-        numbers: dict[Any, int] = {}
-        groups = [numbers.setdefault(probe.arguments, len(numbers)) for probe in self._probes]
-        fit = Fit(
-            self._table,
-            live.copy(),
-            observed,
-            np.array(groups),
-            {} if cautious else self._memory,
-            cautious,
-        )
-        fitter = Fitter(fit)
-        results = [self._explorer.outcomes[probe].results for probe in self._probes]
-        aliased = aliased_results(self._schema)
-        rules = [
-            aliased.get(index)
-            or fitter.part(
-                f"result {index}", types.from_schema(result.type), [r[index] for r in results], live
-            )
-            for index, result in enumerate(self._schema.returns)
+    def fit(self, cautious: bool) -> tuple[InferredRule, Claim, list[range]]:
+        """A rule, what it claims, and the sizes between the probes on either side of its bounds."""
+        live, numbers = self._accepted(), dict[Any, int]()
+        observed = np.arange(len(live)) < len(self._log.observed)
+        groups = np.array([numbers.setdefault(p.arguments, len(numbers)) for p in self._rows])
+        fit = Fit(self._table, live, observed, groups, {} if cautious else self._memory, cautious)
+        fit.limit([*self._ties(fit), *self._ruled_out, *(self._like(observed) if cautious else ())])
+        given, live = set(fit.limits), fit.live.copy()
+        fitter, aliased = ResultFitter(fit), aliased_results(self._schema)
+        results = [
+            aliased.get(at) or fitter.part(f"result {at}", types.from_schema(r.type), values, live)
+            for at, (r, values) in enumerate(zip(self._schema.returns, zip(*self._results)))
         ]
-        findings = fit.findings
-        findings.domain[:0] = limits
-        dynamic = {name: self._dynamic(sizes) for name, sizes in findings.dynamic.items()}
-        entry = render(self._with_domain(self._entry, findings), self._scope, rules, dynamic)
-        if len(set(findings.domain) - set(limits)) + len(entry.cases) > _MAX_CONDITIONS:
+        self._limits = fit.limits
+        checks = self.with_domain(InferredRule(()))
+        dynamic = {name: self._dynamic(sizes) for name, sizes in fit.dynamic.items()}
+        rule = render(self._table, [*checks.requires, *checks.domain], results, dynamic)
+        rule = replace(checks, cases=rule.cases, let=rule.let)
+        if len(set(fit.limits) - given) + len(rule.cases) > tuning.MAX_CONDITIONS:
             raise Unexplained("the rule that fits has too many conditions to believe")
-        judge = Judge(entry)
-        if judge.problem:
-            raise Unexplained(f"the rule that fits is outside the language: {judge.problem}")
-        for probe in self._explorer.observed:
-            if judge(probe, self._explorer.outcomes[probe]) is not Verdict.AGREES:
-                raise Unexplained("no rule covers the observed calls")
-        return entry, findings
+        claim = rule.claim(self._entry)
+        if claim.judge(self._log.accepted[: len(self._log.observed)]):
+            raise Unexplained("no rule covers the observed calls")
+        return rule, claim, fit.gaps
 
-    def restated(self, entry: Entry, findings: Findings) -> Entry:
-        """`entry` with the domain of all probes so far, if it holds there, and its count."""
-        self._update()
-        for candidate in (self._with_domain(entry, findings), entry):
-            judge = Judge(candidate)
-            if not judge.problem:
-                live = (p for p in self._probes if p not in self._dropped)
-                verdicts = [judge(probe, self._explorer.outcomes[probe]) for probe in live]
-                if Verdict.WRONG not in verdicts:
-                    return replace(candidate, probes=verdicts.count(Verdict.AGREES))
-        raise Unexplained("the rule that fits its parts does not fit the whole")
-
-    def _with_domain(self, entry: Entry, findings: Findings) -> Entry:
-        live = self._update()
-        raised = [
-            p
-            for p, o in self._explorer.outcomes.items()
-            if not o.ok and o.status is not Status.HUNG
-        ]
+    def with_domain(self, rule: InferredRule) -> InferredRule:
+        """`rule` with the conditions that the whole log gives."""
         rejected = [
-            dict(zip(self._schema.rule_names, p.arguments))
-            for p in raised
-            if p.fill is Fill.OBSERVED
+            self._table.row(probe.arguments)
+            for probe, outcome in self._log.outcomes.items()
+            if outcome.status in (Status.REJECTED, Status.CRASHED) and probe.fill is Fill.OBSERVED
         ]
-        requires, domain = state_domain(
-            self._table, live, findings.domain, rejected[:600], self._probed
+        checks = state_domain(
+            self._table, self._accepted(), self._limits, rejected[:600], self._log.is_open
         )
-        return replace(
-            entry, requires=tuple(requires), domain=tuple(domain), probes=int(live.sum())
-        )
+        return replace(rule, requires=checks[0], domain=checks[1])
 
-    def _ties(self, live: Mask, observed: Mask, cautious: bool) -> list[str]:
+    def _ties(self, fit: Fit) -> list[Node]:
         """The observed ties between lengths and sizes that the kernel needs but does not check.
 
         Without such a tie it reads past an end, and equal calls give unequal sizes.
         """
         table = self._table
-        lists = [f"len({name})" for name in table.of_type("int[]", "Tensor[]", "float[]")]
-        sizes = [f"{tensor}.shape[0]" for tensor in table.tensors()]
-        pairs = [
-            (a, b, more)
-            for a, b in itertools.permutations([*lists, *sizes], 2)
-            if a in lists
-            for more in ("", " + 1")
-        ]
-        pairs += [
-            (a, b, more)
-            for a, b in itertools.combinations(sizes, 2)
-            for more in ("", " + 1", " - 1")
-        ]
-        texts = (f"{a} == {b}{more}" for a, b, more in pairs)
-        optionals = {name for name, type in table.arguments.items() if type.kind == "optional"}
+        lists = [call("len", name) for name in table.of_type("int[]", "Tensor[]", "float[]")]
+        sizes = [tensor.shape[0] for tensor in table.tensors()]
+        tests = [a.eq(c) for a in lists for b in lists + sizes if b is not a for c in (b, b + 1)]
+        tests += [a.eq(c) for a, b in itertools.combinations(sizes, 2) for c in (b, b + 1, b - 1)]
+        tests = [test for test in tests if not set(test.variables) & set(table.optionals)]
         ties = [
-            t
-            for t in texts
-            if not optionals & set(table.names(t))
-            and table.mask(t)[observed].all()
-            and not table.mask(t)[live].all()
+            t for t in tests if table.mask(t)[fit.observed].all() > table.mask(t)[fit.live].all()
         ]
 
-        def is_steady(kept: Sequence[str]) -> bool:
-            seen: dict[Any, Any] = {}
-            for row in np.flatnonzero(np.all([live, *map(table.mask, kept)], axis=0)).tolist():
-                probe = self._probes[row]
-                results = self._explorer.outcomes[probe].results
-                if seen.setdefault(probe.arguments, results) != results:
-                    return False
-            return True
+        def is_steady(kept: Sequence[Node]) -> bool:
+            rows = np.flatnonzero(np.all([fit.live, *map(table.mask, kept)], axis=0)).tolist()
+            pairs = {(fit.groups[row], self._results[row]) for row in rows}
+            return len(pairs) == len(set(fit.groups[rows]))
 
         if not ties or is_steady([]) or not is_steady(ties):
-            return [tie for tie in ties if cautious and tie.startswith("len(")]
+            return [tie for tie in ties if fit.cautious and tie.parts[0] in lists]
         for tie in reversed(list(ties)):
-            if not tie.startswith("len(") and is_steady([other for other in ties if other != tie]):
+            if tie.parts[0] not in lists and is_steady([t for t in ties if t is not tie]):
                 ties.remove(tie)
         return ties
 
-    def _like_observed(self, observed: Mask) -> Iterator[str]:
-        table, candidates = self._table, list[str]()
+    def _like(self, observed: Mask) -> Iterator[Node]:
+        """What the observed calls have in common, and some probes lack."""
+        table = self._table
         for name, type in table.arguments.items():
-            present = f"{name} is None or " * (type.kind == "optional")
-            candidates += [f"{name} is None", f"{name} is not None"] * bool(present)
-            values = [
-                row[name]
-                for row, keep in zip(table.rows, observed)
-                if keep and row[name] is not None
-            ]
-            if values and isinstance(values[0], TensorMeta):
-                ranks = sorted({value.ndim for value in values})
-                rank = f"== {ranks[0]}" if len(ranks) == 1 else f"in {tuple(ranks)}"
-                tests = (
-                    f"{name}.ndim {rank}",
-                    f"{name}.numel() > 0",
-                    f"is_row_major({name})",
-                    f"{name}.dtype in ({', '.join(f'torch.{d}' for d in dict.fromkeys((values[0].dtype, *FLOATS * (values[0].dtype in FLOATS))))},)",
-                )
-                candidates += [present + test for test in tests]
-            elif values and type.base in ("bool", "str") and type.kind != "list":
-                test = (
-                    f"{name} == {literal('str', values[0])}"
-                    if type.base == "str"
-                    else "not " * (not values[0]) + name
-                )
-                candidates.append(present + test)
-            elif values and str(type).rstrip("?") == "int":
-                candidates.append(f"{present}{name} > 0")
-        return (
-            text
-            for text in candidates
-            if table.mask(text)[observed].all() and not table.mask(text).all()
-        )
+            values = [v for v, keep in zip(table.column(name), observed) if keep and v is not None]
+            kind, tests = str(type).rstrip("?") if values else "", list[Node]()
+            if kind == "Tensor":
+                ranks, dtype = tuple(sorted({value.ndim for value in values})), values[0].dtype
+                tests += [name.ndim.among(ranks), name.numel > 0, call("is_row_major", name)]
+                tests.append(dtype_among(name.dtype, *(FLOATS if dtype in FLOATS else [dtype])))
+            elif kind in ("bool", "str", "int"):
+                tests += {"bool": [name, ~name], "str": [name.eq(values[0])], "int": [name > 0]}[
+                    kind
+                ]
+            if name in table.optionals:
+                tests = [name.is_none, ~name.is_none, *(name.is_none | test for test in tests)]
+            yield from (t for t in tests if table.mask(t)[observed].all() > table.mask(t).all())
 
-    def _dynamic(self, sizes: Mapping[int, int]) -> str:
+    def _dynamic(self, sizes: Mapping[int, int]) -> Node:
         """A bound is safe for a filter over floats. Integer data can make a size as large as it likes."""
         table, rows, values = self._table, list(sizes), np.array(list(sizes.values()))
-        dtypes = (table.column(f"{tensor}.dtype")[0] for tensor in table.tensors())
-        if self._probed and len(values) >= 50 and not any("int" in str(dtype) for dtype in dtypes):
-            every = [
-                size for t in table.tensors() for size in (*terms.sizes(table, t), f"{t}.numel()")
-            ]
-            for text in every:
-                bound = table.ints(text)[rows]
-                optional = table.arguments[table.names(text)[0]].kind == "optional"
-                if (
-                    not optional
-                    and (values <= bound).all()
-                    and len(np.unique(bound[values == bound])) >= 6
-                ):
-                    return f"dynamic(max={text})"
-        return "dynamic()"
+        dtypes = (DTYPES.get(table.column(tensor.dtype)[0]) for tensor in table.tensors())
+        if len(values) >= 50 and not any(d and 0 < d.category < FLOATING for d in dtypes):
+            for tensor in (t for t in table.tensors() if t.variables[0] not in table.optionals):
+                for size in (*terms.sizes(table, tensor), tensor.numel):
+                    bound = table.ints(size)[rows]
+                    if (values <= bound).all() and len(np.unique(bound[values == bound])) >= 6:
+                        return call("dynamic", max=size)
+        return call("dynamic")
 
     def rule_out(self, refutations: Sequence[Probe]) -> None:
         """If the calls that refute rule after rule are all odd in one way, that leaves the domain."""
-        self._update()
-        table, observed = self._table, len(self._explorer.observed)
-        rows = [self._probes.index(probe) for probe in refutations]
-        tensors = [t for t in table.of_type("Tensor") if table.arguments[t].kind == "Tensor"]
+        self._accepted()
+        table, observed = self._table, len(self._log.observed)
+        rows = [self._rows[probe] for probe in refutations if probe in self._rows]
+        tensors = [t for t in table.of_type("Tensor") if t not in table.optionals]
         for group in (
-            [f"0 not in {t}.stride()" for t in tensors],
-            [f"{t}.numel() > 0" for t in tensors],
-            [f"is_row_major({t})" for t in tensors],
-            [f"{a}.dtype == {b}.dtype" for a, b in zip(tensors, tensors[1:])],
-            [f"{t}.ndim > 0" for t in tensors],
+            [~node_of(0).among(t.method("stride")) for t in tensors],
+            [t.numel > 0 for t in tensors],
+            [call("is_row_major", t) for t in tensors],
+            [a.dtype.eq(b.dtype) for a, b in zip(tensors, tensors[1:])],
+            [t.ndim > 0 for t in tensors],
         ):
-            texts = [
-                t for t in group if table.mask(t)[:observed].all() and not table.mask(t)[rows].all()
-            ]
-            if texts and np.all([table.mask(text)[rows] for text in texts], axis=0).mean() < 0.2:
-                self.limits = list(dict.fromkeys([*self.limits, *texts]))
+            tests = [t for t in group if table.mask(t)[:observed].all() > table.mask(t)[rows].all()]
+            if tests and np.all([table.mask(test)[rows] for test in tests], axis=0).mean() < 0.2:
+                self._ruled_out = list(dict.fromkeys([*self._ruled_out, *tests]))
                 return
 
-    def rare(self, entry: Entry) -> list[Probe]:
+    def rare(self, rule: InferredRule) -> list[Probe]:
         """Probes of each case, so that the rarest is tested as hard as the commonest."""
-        texts = [*entry.let.values(), *(t for when, returns in entry.cases for t in returns)]
-        tests = [when for when, _ in entry.cases if when]
-        tests += [test for text in texts for test in re.findall(r" if (.+?) else ", text)]
-        found: list[Probe] = []
-        for test in tests:
-            if test.count("(") == test.count(")") and not set(self._table.names(test)) - set(
-                self._table.arguments
-            ):
-                for side in (self._table.mask(test), ~self._table.mask(test)):
-                    rows = np.flatnonzero(side)
-                    found += [self._probes[row] for row in rows[:: max(1, len(rows) // 10)]]
+        values = [*rule.let.values(), *(value for _, returns in rule.cases for value in returns)]
+        tests = [when for when, _ in rule.cases if when]
+        tests += [n.parts[0] for value in values for n in value.walk() if n.form is Form.IF]
+        probes, found = list(self._rows), list[Probe]()
+        for test in (t for t in tests if set(t.variables) <= set(self._table.arguments)):
+            for rows in map(np.flatnonzero, (self._table.mask(test), ~self._table.mask(test))):
+                found += [probes[row] for row in rows[:: max(1, len(rows) // 10)]]
         return found
-
-    def drop_unrepeatable(self, run: Run) -> bool:
-        """A probe may have returned nonsense after an earlier one corrupted the worker."""
-        if not any(o.status is Status.CRASHED for o in self._explorer.outcomes.values()):
-            return False
-        before = len(self._dropped)
-        pending = [
-            p for p in self._probes[len(self._explorer.observed) :] if p not in self._dropped
-        ][::-1]
-        for _ in range(10):
-            outcomes = run(pending) if pending else []
-            pairs = zip(pending, outcomes)
-            self._dropped |= {
-                p for p, o in pairs if o.results != self._explorer.outcomes[p].results
-            }
-            pending = pending[len(outcomes) :]
-        return len(self._dropped) > before

@@ -1,54 +1,47 @@
 """The parts of a rule as they are fitted, and the state that fitting one rule shares."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from codegen.infer.fit.decisions import Answer, Decider
+from codegen.infer.grammar.nodes import Node
 from codegen.infer.grammar.table import Ints, Mask, Table
+from codegen.infer.rule import Unexplained
 
 
-class Unexplained(Exception):
-    """No rule fits. The message says which part has none."""
-
-
-@dataclass
-class Choice:
+class Choice(NamedTuple):
     """A value that depends on conditions. The last case has none."""
 
-    cases: list[tuple[str | None, Any]]
+    cases: Sequence[tuple[Node | None, Any]]
 
 
-@dataclass
-class TensorRule:
+class TensorRule(NamedTuple):
     shape: Choice
     dtype: Choice
     device: Choice
     strides: Choice
     #: Tensors that were seen on another device than this one.
-    elsewhere: tuple[str, ...] = field(default=(), repr=False)
+    elsewhere: Sequence[Node] = ()
 
 
-@dataclass
-class ListRule:
+class ListRule(NamedTuple):
     """`items` one by one, or a single item for each turn of `loop`."""
 
     items: list[Any]
-    loop: str = ""
+    loop: Mapping[Node, Node] = {}
 
 
-@dataclass
-class Findings:
-    """What fitting adds to a rule besides its results."""
-
-    domain: list[str] = field(default_factory=list)
-    gaps: list[range] = field(default_factory=list)
-    #: Each data-dependent size, with its value in the rows that have it.
-    dynamic: dict[str, dict[int, int]] = field(default_factory=dict)
+def nested(rules: Sequence[Any]) -> Iterator[Any]:
+    """`rules`, and all the rules and nodes in them."""
+    for rule in rules:
+        yield rule
+        if isinstance(rule, Choice):
+            yield from nested([part for case in rule.cases for part in case])
+        elif isinstance(rule, (TensorRule, ListRule)):
+            yield from nested(rule[:4] if isinstance(rule, TensorRule) else rule.items)
 
 
 @dataclass
@@ -60,9 +53,19 @@ class Fit:
     #: Rows with the same arguments, which differ only in their data, have the same number.
     groups: Ints
     #: Each part's shapes, kept from one round to the next.
-    memory: dict[str, list[str]]
+    memory: dict[str, list[Node]]
     cautious: bool = False
-    findings: Findings = field(default_factory=Findings)
+    #: Conditions without which the rule has no answer.
+    limits: list[Node] = field(default_factory=list)
+    #: Values between the probes on either side of a bound.
+    gaps: list[range] = field(default_factory=list)
+    #: Each data-dependent size, with its value in the rows that have it.
+    dynamic: dict[Node, dict[int, int]] = field(default_factory=dict)
+
+    def limit(self, tests: Iterable[Node]) -> None:
+        for test in tests:
+            self.live &= self.table.mask(test)
+            self.limits.append(test)
 
     def decide(
         self, part: str, answers: Sequence[Answer], rows: Mask, kinds: tuple[str, ...]
@@ -70,47 +73,41 @@ class Fit:
         rows = rows & self.live
         for answer in answers:
             if answer.holds[rows].all():
-                return Choice([(None, answer.text)])
+                return Choice([(None, answer.node)])
         decision = Decider(self.table, kinds, self.observed, self.cautious).decide(answers, rows)
         if decision is None:
             raise Unexplained(f"nothing short explains {part}")
-        for text in decision.domain:
-            self.live &= self.table.mask(text)
-        self.findings.domain += decision.domain
-        self.findings.gaps += decision.gaps
-        return Choice(list(decision.cases))
+        self.limit(decision.limits)
+        self.gaps += decision.gaps
+        return Choice(decision.cases)
 
     def among(
         self,
         part: str,
-        texts: Sequence[str],
+        nodes: Iterable[Node],
         values: Sequence[Any],
         rows: Mask,
         kinds: tuple[str, ...],
     ) -> Choice:
         answers = []
-        for text in dict.fromkeys(texts):
-            holds = mask_of(a == b for a, b in zip(self.table.column(text), values))
+        for node in dict.fromkeys(nodes):
+            holds = mask_of(a == b for a, b in zip(self.table.column(node), values))
             if holds[rows & self.live].all():
-                return Choice([(None, text)])
-            answers.append(Answer(text, holds))
+                return Choice([(None, node)])
+            answers.append(Answer(node, holds))
         return self.decide(part, undominated(answers, rows & self.live), rows, kinds)
 
 
-def mask_of(values: Iterator[Any]) -> Mask:
+def mask_of(values: Iterable[Any]) -> Mask:
     return np.fromiter(values, dtype=bool)
 
 
 def undominated(answers: Sequence[Answer], rows: Mask) -> list[Answer]:
     """Without the answers that are right only where another is. Of equals, the first stays."""
     holds = [answer.holds & rows for answer in answers]
-    return [
-        answer
-        for i, answer in enumerate(answers)
-        if holds[i].any()
-        and not any(
-            not (holds[i] & ~other).any() and (j < i or (other & ~holds[i]).any())
-            for j, other in enumerate(holds)
-            if j != i
-        )
-    ]
+
+    def covers(j: int, i: int) -> bool:
+        return not (holds[i] & ~holds[j]).any() and bool(j < i or (holds[j] & ~holds[i]).any())
+
+    every = range(len(answers))
+    return [answers[i] for i in every if holds[i].any() and not any(covers(j, i) for j in every)]

@@ -1,9 +1,7 @@
 """Fits strides: an order of the dims in memory, or formulas where there are gaps."""
 
-from __future__ import annotations
-
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,96 +12,93 @@ from codegen.infer.fit.integers import Integers
 from codegen.infer.fit.state import Choice, Fit, mask_of, undominated
 from codegen.infer.fit.subsets import subsets
 from codegen.infer.grammar import conditions
-from codegen.infer.grammar.table import Mask
+from codegen.infer.grammar.nodes import Node, call, local, node_of, star
+from codegen.infer.grammar.table import Mask, Table
 from codegen.spec.metadata import TensorMeta, dense_strides
+
+#: In an answer, the result's own shape; and the answer that needs no strides written.
+SHAPE, CONTIGUOUS = local("result_shape"), local("contiguous")
+
+
+def in_order(tensor: Node) -> Node:
+    return call("dense_strides", SHAPE, tensor.method("dim_order"))
 
 
 def fit_strides(
     fit: Fit, integers: Integers, part: str, metas: Sequence[TensorMeta], rows: Mask
 ) -> Choice:
-    """An answer is a function of the result's `shape`; rendering names that."""
-    contiguous = Answer("contiguous", mask_of(meta.is_contiguous() for meta in metas))
-    rows = rows & fit.live
-    if contiguous.holds[rows].all():
-        return Choice([(None, contiguous.text)])
-    answers = [contiguous]
-    for text, order in _orders(fit, metas, rows & ~contiguous.holds):
-        holds = mask_of(
-            keep and _lies_in(meta, order(index))
-            for index, (meta, keep) in enumerate(zip(metas, rows))
-        )
-        answers.append(Answer(text, holds))
+    table, rows = fit.table, rows & fit.live
+    answers = [Answer(CONTIGUOUS, mask_of(meta.is_contiguous() for meta in metas))]
+    if answers[0].holds[rows].all():
+        return Choice([(None, CONTIGUOUS)])
+    for node, orders in _orders(table, metas, rows & ~answers[0].holds):
+        holds = mask_of(keep and _lies_in(*pair) for keep, *pair in zip(rows, metas, orders))
+        answers.append(Answer(node, holds))
         if holds[rows].all():
-            return Choice([(None, text)])
-    given = [f"{tensor}.stride()" for tensor in fit.table.tensors()[:2]]
-    for text in (*given, *fit.table.of_type("int[]")):
-        pairs = zip(metas, fit.table.column(text))
-        holds = mask_of(is_list(s) and len(s) == m.ndim and m.has_strides(s) for m, s in pairs)
-        answers.append(Answer(text, holds))
+            return Choice([(None, node)])
+    given = [tensor.method("stride") for tensor in table.tensors()[:2]] + table.of_type("int[]")
+    answers += [_answer(table, node, metas) for node in given]
     gapped = rows & ~np.any([answer.holds for answer in answers], axis=0)
-    gapped &= conditions.usual_rows(fit.table, fit.observed)
-    gapped &= mask_of(min(meta.shape, default=0) > 1 for meta in metas)
-    if gapped.any():
-        answers += _computed_strides(fit, integers, metas, rows, int(np.argmax(gapped)))
+    gapped &= conditions.usual_rows(table, fit.observed)
+    clear = rows & mask_of(min(meta.shape, default=0) > 1 for meta in metas)
+    if (gapped & clear).any():
+        answers += _computed(table, integers, metas, clear, int(np.argmax(gapped & clear)))
     answers = undominated(answers, rows)
     # A branch on a size guards every call. It is not worth that if only odd layouts need it.
-    in_order = [fit.table.ints(f"is_row_major({t})") != 0 for t in fit.table.tensors()]
-    ordinary = rows & (np.all([rows, *in_order], axis=0) | fit.observed)
-    plain = Decider(fit.table, conditions.LAYOUT, fit.observed).decide(answers, ordinary)
-    is_enough = plain is not None and not plain.domain
-    return fit.decide(part, answers, rows, conditions.LAYOUT + ("size", "dtype") * (not is_enough))
+    row_major = [table.ints(call("is_row_major", t)) != 0 for t in table.tensors()]
+    ordinary = rows & (np.all([rows, *row_major], axis=0) | fit.observed)
+    plain = Decider(table, conditions.LAYOUT, fit.observed).decide(answers, ordinary)
+    more = () if plain and not plain.limits else ("size", "dtype")
+    return fit.decide(part, answers, rows, conditions.LAYOUT + more)
 
 
-def _orders(
-    fit: Fit, metas: Sequence[TensorMeta], odd: Mask
-) -> Iterator[tuple[str, Callable[[int], Any]]]:
-    def dims(index: int) -> list[int]:
-        return list(range(metas[index].ndim))
+def _answer(table: Table, node: Node, metas: Sequence[TensorMeta]) -> Answer:
+    pairs = zip(metas, table.column(node))
+    return Answer(
+        node, mask_of(is_list(s) and len(s) == m.ndim and m.has_strides(s) for m, s in pairs)
+    )
 
-    yield "column_major({shape})", lambda i: [*dims(i)[:-2], *dims(i)[:-3:-1]]
-    for tensor in fit.table.tensors()[:3]:
-        yield f"dense_strides({{shape}}, {tensor}.dim_order())", fit.table.column(
-            f"{tensor}.dim_order()"
-        ).__getitem__
-    yield "channels_last({shape})", lambda i: [*dims(i)[:1], *dims(i)[2:], *dims(i)[1:2]]
-    pointwise = [t for t in fit.table.of_type("Tensor") if fit.table.arguments[t].kind == "Tensor"]
-    for group in (
-        *itertools.permutations(pointwise[:3], 2),
-        *itertools.permutations(pointwise[:3], 3),
-    ):
-        text = f"shared_order([{', '.join(group)}])"
-        yield f"dense_strides({{shape}}, {text})", fit.table.column(text).__getitem__
+
+def _orders(table: Table, metas: Sequence[TensorMeta], odd: Mask) -> Iterator[tuple[Node, Any]]:
+    """Strides with no gaps, each with its order of the dims in every row."""
+
+    def dense(order: Node) -> tuple[Node, Any]:
+        return call("dense_strides", SHAPE, order), table.column(order)
+
+    dims = [list(range(meta.ndim)) for meta in metas]
+    yield call("column_major", SHAPE), (d[:-2] + d[:-3:-1] for d in dims)
+    yield from (dense(tensor.method("dim_order")) for tensor in table.tensors()[:3])
+    yield call("channels_last", SHAPE), (d[:1] + d[2:] + d[1:2] for d in dims)
+    pointwise = [t for t in table.of_type("Tensor") if t not in table.optionals][:3]
+    for count in (2, 3):
+        groups = itertools.permutations(pointwise, count)
+        yield from (dense(call("shared_order", list(group))) for group in groups)
     # A kernel that works along some dims may move them innermost.
-    moved = [f"({dim},)" for dim in fit.table.dims()]
-    for name in fit.table.of_type("int[]"):
-        moved += (name, f"sorted({name})", f"(*sorted({name}[:-1]), *{name}[-1:])")
-    for tensor, which in itertools.product(fit.table.tensors()[:1], moved):
-        text = f"moved_last({tensor}.dim_order(), {which})"
-        yield f"dense_strides({{shape}}, {text})", fit.table.column(text).__getitem__
-    yield "dense_strides({shape}, range(len({shape}))[::-1])", lambda i: dims(i)[::-1]
+    moved: list[Any] = [(dim,) for dim in table.dims()]
+    for name in table.of_type("int[]"):
+        moved += (name, call("sorted", name), (star(call("sorted", name[:-1])), star(name[-1:])))
+    for tensor, which in itertools.product(table.tensors()[:1], moved):
+        yield dense(call("moved_last", tensor.method("dim_order"), which))
+    backwards = call("range", call("len", SHAPE))[::-1]
+    yield call("dense_strides", SHAPE, backwards), (d[::-1] for d in dims)
     clear = [metas[i] for i in np.flatnonzero(odd).tolist() if min(metas[i].shape) > 1]
     for order in list(dict.fromkeys(meta.dim_order() for meta in clear))[:3]:
-        yield f"dense_strides({{shape}}, {order})", lambda i: order
+        yield dense(node_of(order))
 
 
-def _computed_strides(
-    fit: Fit, integers: Integers, metas: Sequence[TensorMeta], rows: Mask, pivot: int
-) -> Iterator[Answer]:
+def _computed(
+    table: Table, integers: Integers, metas: Sequence[TensorMeta], rows: Mask, pivot: int
+) -> list[Answer]:
     """Strides with gaps, such as rows padded for alignment."""
     rank = metas[pivot].ndim
-    clear = rows & mask_of(meta.ndim == rank and min(meta.shape, default=0) > 1 for meta in metas)
-    for subset in [subset for subset, deep in subsets(fit.table, pivot, clear) if deep][:3]:
+    rows = rows & mask_of(meta.ndim == rank for meta in metas)
+    for subset in [subset for subset, deep in subsets(table, pivot, rows) if deep][:3]:
         where = np.flatnonzero(subset)
         columns = (np.array([metas[i].strides[dim] for i in where.tolist()]) for dim in range(rank))
-        texts = [integers.find(where, column, True) for column in columns if len(where)]
-        if texts and all(texts):
-            text = f"({', '.join(map(str, texts))}{',' * (rank == 1)})"
-            pairs = zip(metas, fit.table.column(text))
-            yield Answer(
-                text,
-                mask_of(is_list(s) and m.ndim == rank and m.has_strides(s) for m, s in pairs),
-            )
-            return
+        nodes = tuple(integers.find(where, column, True) for column in columns if len(where))
+        if nodes and all(nodes):
+            return [_answer(table, node_of(nodes), metas)]
+    return []
 
 
 def _lies_in(meta: TensorMeta, order: Any) -> bool:

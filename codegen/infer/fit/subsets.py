@@ -1,14 +1,13 @@
 """Where to look for an answer when none fits every row."""
 
-from __future__ import annotations
-
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
-from codegen.infer.fit.state import Fit
-from codegen.infer.grammar import conditions
+from codegen.infer.fit.state import Fit, mask_of
+from codegen.infer.grammar.conditions import conditions
+from codegen.infer.grammar.nodes import Node, call
 from codegen.infer.grammar.table import Mask, Table
 
 
@@ -17,53 +16,42 @@ def most_ordinary(fit: Fit, rows: Mask) -> int:
         return int(np.argmax(rows & fit.observed))
     odd = np.zeros(len(rows))
     for tensor in fit.table.tensors():
-        odd += 2 * fit.table.mask(f"{tensor}.numel() == 0") + fit.table.mask(f"{tensor}.ndim == 0")
+        odd += 2 * fit.table.mask(tensor.numel.eq(0)) + fit.table.mask(tensor.ndim.eq(0))
     return int(np.argmin(np.where(rows, odd, np.inf)))
 
 
 def subsets(table: Table, pivot: int, rows: Mask) -> list[tuple[Mask, bool]]:
     """Ever smaller sets of rows that are like `pivot`, and whether each is worth a deep search."""
 
-    def like(texts: Iterator[str] | Sequence[str]) -> list[Mask]:
-        return [table.ints(text) == table.ints(text)[pivot] for text in texts]
+    def like(nodes: Iterable[Node]) -> list[Mask]:
+        return [table.ints(node) == table.ints(node)[pivot] for node in nodes]
 
     def of_kind(*kinds: str) -> list[Mask]:
-        return like([c.text for c in conditions.conditions(table, kinds)][::2])
+        return like([node for _, node in conditions(table, kinds)][::2])
 
-    ints = [name for name in table.of_type("int") if name not in table.dims()]
+    tensors, dims = table.tensors(), table.dims()
+    ints = [name for name in table.of_type("int") if name not in dims]
     modes = [name for name in ints if len(np.unique(table.ints(name))) <= 6]
+    dtypes = [table.column(tensor.dtype) for tensor in tensors]
     steps = (
-        of_kind("empty", "scalar") + like([f"{n} {op} 0" for n in ints for op in "<>"]),
+        of_kind("empty", "scalar") + like(sign for n in ints for sign in (n < 0, n > 0)),
         of_kind("flag") + like(modes),
-        like(
-            [f"{t}.ndim" for t in table.tensors()] + [f"len({n})" for n in table.of_type("int[]")]
-        ),
-        like(
-            [
-                f"{t}.dtype == torch.{v}"
-                for t in table.tensors()
-                for v in [table.column(f"{t}.dtype")[pivot]]
-                if v
-            ]
-        ),
+        like([t.ndim for t in tensors] + [call("len", n) for n in table.of_type("int[]")]),
+        [mask_of(v is column[pivot] or v == column[pivot] for v in column) for column in dtypes],
     )
-    chain = list(
-        itertools.accumulate(steps, lambda mask, step: np.all([mask, *step], axis=0), initial=rows)
-    )
+    chain = [rows]
+    for step in steps:
+        chain.append(np.all([chain[-1], *step], axis=0))
     singles = [base & mask for base in chain[:2] for mask in (*steps[1], *steps[2], *like(ints))]
     # An int that stays small may be a mode as well as a dim.
-    singles += [base & mask for base in chain[:4] for mask in like([*ints, *table.dims()])]
-    pairs = itertools.combinations(table.tensors()[:3], 2)
-    singles += [chain[1] & mask for mask in like([f"{a}.ndim - {b}.ndim" for a, b in pairs])]
-    found = [(mask, True) for mask in chain] + [(mask, False) for mask in singles]
+    singles += [base & mask for base in chain[:4] for mask in like([*ints, *dims])]
+    gaps = like(a.ndim - b.ndim for a, b in itertools.combinations(tensors[:3], 2))
+    singles += [chain[1] & mask for mask in gaps]
     # A kernel may change its method at some size.
-    sizes = [table.ints(f"{t}.shape[{d}]") for t in table.tensors()[:2] for d in (0, -1)]
-    found += [
-        (chain[3] & side, True)
-        for s in sizes
-        for side in (s <= s[pivot], s >= s[pivot])
-        if (chain[3] & side).sum() >= 20
-    ][:4]
+    sizes = [table.ints(t.shape[d]) for t in tensors[:2] for d in (0, -1)]
+    sides = [chain[3] & side for s in sizes for side in (s <= s[pivot], s >= s[pivot])]
+    found = [(mask, True) for mask in chain] + [(mask, False) for mask in singles]
+    found += [(side, True) for side in sides if side.sum() >= 20][:4]
     distinct: dict[bytes, tuple[Mask, bool]] = {}
     for mask, deep in found:
         distinct.setdefault(mask.tobytes(), (mask, deep))

@@ -1,228 +1,162 @@
 """The conditions that a person might split a rule on, likeliest first."""
 
-from __future__ import annotations
-
 import itertools
-import json
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from codegen.infer.grammar import terms
-from codegen.infer.grammar.table import MISSING, Mask, Table
+from codegen.infer.grammar.nodes import D, N, Node, T, call, constant, every, local, node_of
+from codegen.infer.grammar.table import MISSING, UNDEFINED, Mask, Table
 
-#: What each part of a result may depend on.
+#: The kinds of condition that each part of a result may depend on.
 SHAPE = ("flag", "rank", "empty", "int", "size")
 DTYPE = ("flag", "dtype", "int", "scalar", "empty")
 LAYOUT = ("flag", "layout", "rank", "int", "empty")
 
 
-class Condition(NamedTuple):
-    kind: str
-    text: str
-    negation: str
-
-    def negated(self) -> Condition:
-        return Condition(self.kind, self.negation, self.text)
+def dtype_among(dtype: Node, *names: object) -> Node:
+    return dtype.among(tuple(constant("dtype", name) for name in names))
 
 
-def _compare(kind: str, left: str, operator: str, right: object) -> Condition:
-    opposite = {"==": "!=", "<": ">=", "<=": ">", ">": "<=", "is": "is not"}[operator]
-    return Condition(kind, f"{left} {operator} {right}", f"{left} {opposite} {right}")
+def _values(table: Table, node: Node, kind: str) -> list[Node]:
+    seen = dict.fromkeys(table.column(node))
+    return [constant(kind, value) for value in seen if value not in (None, UNDEFINED)]
 
 
-def _holds(kind: str, text: str) -> Condition:
-    return Condition(kind, text, f"not {text}")
-
-
-def literal(kind: str, value: object) -> str:
-    if kind in ("dtype", "memory_format"):
-        return f"torch.{value}"
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
-
-
-def values_of(table: Table, text: str) -> list[object]:
-    return list(dict.fromkeys(v for v in table.column(text) if isinstance(v, (str, int, float))))
-
-
-def _flags(table: Table) -> Iterator[Condition]:
-    yield from (_holds("flag", name) for name in table.of_type("bool"))
-    for name, type in table.arguments.items():
-        if type.kind == "optional":
-            yield _compare("flag", name, "is", None)
+def _flags(table: Table) -> Iterator[Node]:
+    yield from table.of_type("bool")
+    yield from (name.is_none for name in table.optionals)
     for kind in ("str", "memory_format"):
         for name in table.of_type(kind):
-            values = [literal(kind, value) for value in values_of(table, name)]
-            yield from (_compare("flag", name, "==", value) for value in values)
-            for pair in itertools.combinations(values, 2) if 3 < len(values) < 7 else ():
-                yield Condition(
-                    "flag", *(f"{name} {test} ({', '.join(pair)})" for test in ("in", "not in"))
-                )
-    for name in table.of_type("Tensor?[]"):
-        yield Condition(
-            "flag", f"any(t is None for t in {name})", f"all(t is not None for t in {name})"
-        )
-    for name in table.of_type("bool[]"):
-        yield from (_holds("flag", item) for item in terms.items(table, name))
+            values = _values(table, name, kind)
+            yield from map(name.eq, values)
+            if 3 < len(values) < 7:
+                yield from map(name.among, itertools.combinations(values, 2))
+    yield from (~every(~T.is_none, {T: name}) for name in table.of_type("Tensor?[]"))
+    yield from (item for name in table.of_type("bool[]") for item in terms.items(table, name))
 
 
-def _ints(table: Table) -> Iterator[Condition]:
-    dims = table.dims()
+def _ints(table: Table) -> Iterator[Node]:
     for name in table.of_type("int"):
         values = np.unique(table.ints(name)).tolist()
-        modes = values if len(values) <= 6 else (0, 1, 2, -1)
-        yield from (_compare("int", name, "==", value) for value in modes)
-        yield from (_compare("int", name, operator, 0) for operator in ("<", ">"))
+        modes = [v for v in values if v != MISSING] if len(values) <= 6 else (0, 1, 2, -1)
+        yield from (*map(name.eq, modes), name < 0, name > 0)
     for name in table.of_type("float"):
-        yield from (_compare("int", name, operator, 0) for operator in ("==", ">"))
+        yield from (name.eq(0), name > 0)
     for name in table.of_type("int[]", "Tensor[]", "float[]", "Tensor?[]"):
-        yield from (_compare("int", f"len({name})", "==", n) for n in (0, 1, 2))
-    for dim, tensor in itertools.product(dims, table.tensors()[:1]):
-        for place in ("0", f"{tensor}.ndim - 1"):
-            yield _compare("int", f"wrap_dim({dim}, {tensor}.ndim)", "==", place)
+        yield from map(call("len", name).eq, (0, 1, 2))
+    for dim, tensor in itertools.product(table.dims(), table.tensors()[:1]):
+        yield from map(call("wrap_dim", dim, tensor.ndim).eq, (0, tensor.ndim - 1))
 
 
-def _ranks(table: Table) -> Iterator[Condition]:
+def _ranks(table: Table) -> Iterator[Node]:
     for tensor in table.tensors():
         for rank in sorted(table.ranks(tensor))[:-1]:
-            yield _compare("rank", f"{tensor}.ndim", "==", rank)
-            yield _compare("rank", f"{tensor}.ndim", "<=", rank)
-    for name in table.of_type("Tensor[]"):
-        yield _holds("rank", f"all(t.ndim == {name}[0].ndim for t in {name})")
+            yield from (tensor.ndim.eq(rank), tensor.ndim <= rank)
+    yield from (every(T.ndim.eq(name[0].ndim), {T: name}) for name in table.of_type("Tensor[]"))
     for a, b in itertools.combinations(table.tensors()[:4], 2):
-        yield from (
-            _compare("rank", f"{a}.ndim", operator, f"{b}.ndim") for operator in ("==", "<", ">")
-        )
+        yield from (a.ndim.eq(b.ndim), a.ndim < b.ndim, a.ndim > b.ndim)
 
 
-def _scalars(table: Table) -> Iterator[Condition]:
-    yield from (_compare("scalar", f"{tensor}.ndim", "==", 0) for tensor in table.tensors())
+def _scalars(table: Table) -> Iterator[Node]:
+    return (tensor.ndim.eq(0) for tensor in table.tensors())
 
 
-def _empties(table: Table) -> Iterator[Condition]:
-    yield from (_compare("empty", f"{tensor}.numel()", "==", 0) for tensor in table.tensors())
-    for name in table.of_type("Tensor[]"):
-        yield Condition(
-            "empty", f"any(t.numel() == 0 for t in {name})", f"all(t.numel() > 0 for t in {name})"
-        )
+def _empties(table: Table) -> Iterator[Node]:
+    yield from (tensor.numel.eq(0) for tensor in table.tensors())
+    yield from (~every(T.numel > 0, {T: name}) for name in table.of_type("Tensor[]"))
     for name in table.of_type("int[]"):
         for tensor in table.tensors()[:1]:
-            valid = f"all(-{tensor}.ndim <= d < {tensor}.ndim for d in {name})"
+            valid = every((D + tensor.ndim >= 0) & (D < tensor.ndim), {D: name})
             # Only of a list that is nearly always one of dims.
-            yield from [_holds("empty", valid)] * bool(table.mask(valid).mean() > 0.8)
-        neighbours = f"for a, b in zip(sorted({name}), sorted({name})[1:]))"
-        yield Condition("empty", f"any(a == b {neighbours}", f"all(a != b {neighbours}")
-        yield Condition("empty", f"any(n <= 0 for n in {name})", f"all(n > 0 for n in {name})")
+            if table.mask(valid).mean() > 0.8:
+                yield valid
+        ordered, following = call("sorted", name), local("following")
+        yield ~every(N.ne(following), {N: ordered, following: ordered[1:]})
+        yield ~every(N > 0, {N: name})
 
 
-def _sizes(table: Table) -> Iterator[Condition]:
-    for a, b in itertools.combinations(table.tensors()[:4], 2):
-        yield _compare("size", f"{a}.shape", "==", f"{b}.shape")
+def _sizes(table: Table) -> Iterator[Node]:
+    yield from (a.shape.eq(b.shape) for a, b in itertools.combinations(table.tensors()[:4], 2))
     for tensor in table.tensors()[:3]:
-        yield from (
-            _compare("size", f"{tensor}.shape[-2]", op, f"{tensor}.shape[-1]") for op in "<>"
-        )
-        yield _compare("size", f"{tensor}.numel()", "==", 1)
-        yield from (_compare("size", f"{tensor}.shape[{dim}]", "==", 1) for dim in table.dims())
-        yield _compare("size", f"min({tensor}.shape, default=2)", "<=", 1)
-        for size in terms.sizes(table, tensor):
-            yield from (_compare("size", size, "==", n) for n in (0, 1))
+        shape = tensor.shape
+        yield from (shape[-2] < shape[-1], shape[-2] > shape[-1], tensor.numel.eq(1))
+        yield from (shape[dim].eq(1) for dim in table.dims())
+        yield call("min", shape, default=2) <= 1
+        yield from (size.eq(n) for size in terms.sizes(table, tensor) for n in (0, 1))
 
 
-def _dtypes(table: Table) -> Iterator[Condition]:
-    dtypes = [*(f"{tensor}.dtype" for tensor in table.tensors()), *table.of_type("dtype")]
+def _dtypes(table: Table) -> Iterator[Node]:
+    dtypes = [*(tensor.dtype for tensor in table.tensors()), *table.of_type("dtype")]
     for dtype in dtypes:
-        yield from (
-            _holds("dtype", f"{dtype}.{test}") for test in ("is_floating_point", "is_complex")
-        )
-        yield _compare("dtype", f"dtype_class({dtype})", "<=", 1)
-        halves = "(torch.float16, torch.bfloat16)"
-        yield Condition("dtype", f"{dtype} in {halves}", f"{dtype} not in {halves}")
-        yield from (_compare("dtype", dtype, "==", f"torch.{v}") for v in values_of(table, dtype))
-    yield from (_compare("dtype", a, "==", b) for a, b in itertools.combinations(dtypes[:4], 2))
-    for name in table.of_type("Tensor[]"):
-        same = f"all(t.dtype == {name}[0].dtype for t in {name})"
-        yield _holds("dtype", same)
+        yield from map(dtype.attribute, ("is_floating_point", "is_complex"))
+        yield from (call("dtype_class", dtype) <= 1, dtype_among(dtype, "float16", "bfloat16"))
+        yield from map(dtype.eq, _values(table, dtype, "dtype"))
+    yield from (a.eq(b) for a, b in itertools.combinations(dtypes[:4], 2))
+    yield from (every(T.dtype.eq(name[0].dtype), {T: name}) for name in table.of_type("Tensor[]"))
 
 
-def _layouts(table: Table) -> Iterator[Condition]:
+def _layouts(table: Table) -> Iterator[Node]:
     for tensor in table.tensors():
-        yield _holds("layout", f"{tensor}.is_contiguous()")
-        yield from (
-            _holds("layout", f"is_{how}({tensor})")
-            for how in ("row_major", "channels_last", "dense")
-        )
-        for name in ("channels_last", "channels_last_3d"):
-            yield _holds("layout", f"{tensor}.is_contiguous(memory_format=torch.{name})")
-        yield Condition("layout", f"0 in {tensor}.stride()", f"0 not in {tensor}.stride()")
-    for name in table.of_type("Tensor[]"):
-        for how in ("row_major", "channels_last"):
-            yield _holds("layout", f"all(is_{how}(t) for t in {name})")
+        yield tensor.method("is_contiguous")
+        yield from (call(f"is_{how}", tensor) for how in ("row_major", "channels_last", "dense"))
+        for format in ("channels_last", "channels_last_3d"):
+            yield tensor.method("is_contiguous", memory_format=constant("memory_format", format))
+        yield node_of(0).among(tensor.method("stride"))
+    for name, how in itertools.product(table.of_type("Tensor[]"), ("row_major", "channels_last")):
+        yield every(call(f"is_{how}", T), {T: name})
 
 
-_KINDS = {
-    **{"flag": _flags, "int": _ints, "rank": _ranks, "scalar": _scalars, "empty": _empties},
-    **{"size": _sizes, "dtype": _dtypes, "layout": _layouts},
-}
+_KINDS = {"flag": _flags, "int": _ints, "rank": _ranks, "scalar": _scalars, "empty": _empties}
+_KINDS |= {"size": _sizes, "dtype": _dtypes, "layout": _layouts}
 
 
-def conditions(table: Table, kinds: tuple[str, ...]) -> Iterator[Condition]:
+def conditions(table: Table, kinds: tuple[str, ...]) -> Iterator[tuple[str, Node]]:
+    """Each with its kind, and followed by its negation."""
     for kind in kinds:
-        for condition in _KINDS[kind](table):
-            yield from (guarded(table, condition), guarded(table, condition.negated()))
+        for test in _KINDS[kind](table):
+            yield from ((kind, guarded(table, test)), (kind, guarded(table, ~test)))
 
 
-def guarded(table: Table, condition: Condition) -> Condition:
-    """`condition`, made false where an optional that it looks into is None."""
-    for name in table.names(condition.text):
-        is_optional = name in table.arguments and table.arguments[name].kind == "optional"
-        if is_optional and not condition.text.startswith(f"{name} is "):
-            text, negation = (
-                f"{name} is not None and {condition.text}",
-                f"{name} is None or {condition.negation}",
-            )
-            condition = Condition(condition.kind, text, negation)
-    return condition
+def guarded(table: Table, test: Node) -> Node:
+    """`test`, made false where an optional that it looks into is None."""
+    for name in test.variables:
+        if name in table.optionals and test not in (name.is_none, ~name.is_none):
+            test = ~name.is_none & test
+    return test
 
 
-def thresholds(table: Table, inside: Mask, outside: Mask) -> Iterator[tuple[Condition, range]]:
+def thresholds(table: Table, inside: Mask, outside: Mask) -> Iterator[tuple[Node, range]]:
     """Bounds and alignments of a size that `inside` has and `outside` lacks.
 
     Each comes with the values between the two groups, on which there is no evidence yet.
     """
     if not inside.any() or not outside.any():
         return
-    numels = (f"{tensor}.numel()" for tensor in table.tensors())
-    for text in (*(t for t in terms.basic(table) if t not in table.named), *numels):
-        values = table.ints(text)
-        mine, others = values[inside], values[outside]
+    numels = (tensor.numel for tensor in table.tensors())
+    for size in (*(term for term in terms.basic(table) if term not in table.named), *numels):
+        mine, others = table.ints(size)[inside], table.ints(size)[outside]
         # A few probes always lie on one side of some bound.
         if mine.min() == MISSING or len(mine) < 8 or len(np.unique(mine)) < 3:
             continue
         above, below = others[others > mine.max()], others[others < mine.min()]
         if mine.max() >= 4 and len(above) >= 3:
-            bound = _compare("bound", text, "<=", int(mine.max()))
-            yield guarded(table, bound), range(mine.max(), above.min() + 1)
+            yield guarded(table, size <= int(mine.max())), range(mine.max(), above.min() + 1)
         if len(below) >= 3 and below.max() >= 4:
-            bound = _compare("bound", text, ">", int(below.max()))
-            yield guarded(table, bound), range(below.max(), mine.min() + 1)
+            yield guarded(table, size > int(below.max())), range(below.max(), mine.min() + 1)
         for step in (256, 128, 64, 32, 16, 8, 4, 2):
-            aligned = _compare("bound", f"{text} % {step}", "==", 0)
             if np.ptp(np.sign(mine % step)) == 0 and len(np.unique(mine)) >= 4:
-                yield guarded(table, aligned.negated() if mine[0] % step else aligned), range(0)
+                aligned = (size % step).eq(0)
+                yield guarded(table, ~aligned if mine[0] % step else aligned), range(0)
 
 
 def usual_rows(table: Table, observed: Mask) -> Mask:
     """The calls that a model might make: not empty, in order, and with dtypes tied as observed."""
-    tests = [
-        f"{t}.dtype in (torch.float32, torch.float64, torch.bfloat16, torch.int64)"
-        for t in table.tensors()
-    ]
-    tests += [f"{t}.numel() > 0 and is_row_major({t})" for t in table.tensors()]
-    tests += [f"{a}.dtype == {b}.dtype" for a, b in itertools.combinations(table.tensors()[:4], 2)]
-    masks = [table.ints(text) != 0 for text in tests]
-    result: Mask = np.all(
-        [observed | True, *(mask for mask in masks if mask[observed].all())], axis=0
-    )
+    tensors = table.tensors()
+    tests = [dtype_among(t.dtype, "float32", "float64", "bfloat16", "int64") for t in tensors]
+    tests += [(t.numel > 0) & call("is_row_major", t) for t in tensors]
+    tests += [a.dtype.eq(b.dtype) for a, b in itertools.combinations(tensors[:4], 2)]
+    masks = (table.ints(test) != 0 for test in tests)
+    result: Mask = np.all([observed | True, *(m for m in masks if m[observed].all())], axis=0)
     return result

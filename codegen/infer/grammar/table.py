@@ -1,89 +1,73 @@
 """The accepted probes as rows, and any expression's value on each of them."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from codegen.infer.grammar.nodes import HOLES, Node
+from codegen.infer.grammar.printer import Printer
 from codegen.spec.checker import check
 from codegen.spec.evaluator import expression_evaluator
 from codegen.spec.problem import Problem, Refusal
 from codegen.spec.scope import Scope
-from codegen.spec.syntax import Syntax
 from codegen.spec.types import INT, Type
 
 Row = dict[str, Any]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
-#: Stand in a template for the sizes that are still to be found.
-HOLES = {f"hole{n}": 1_000_003 + n for n in range(8)}
+#: Spells variables for the checker, and for the keys of a row.
+NEUTRAL = Printer([f"argument{position}" for position in range(512)])
+#: The value that each hole has in every row: no real size.
+HOLE_OF = {1_000_003 + hole.label: hole for hole in HOLES}
 #: In a column of ints, where the expression has no value.
 MISSING = -(2**62)
+#: In any other column. Like NaN, it equals nothing.
+UNDEFINED: Any = float("nan")
 
-
-class _Undefined:
-    def __eq__(self, other: object) -> bool:
-        return False
-
-    def __hash__(self) -> int:
-        return 0
-
-    def __bool__(self) -> bool:
-        return False
-
-
-UNDEFINED: Any = _Undefined()
+_HOLE_VALUES = {NEUTRAL.name(hole): value for value, hole in HOLE_OF.items()}
 
 
 class Table:
-    """Expressions are text in the rule language, so what is tested is what gets written."""
+    """Expressions go through the spec's checker and evaluator, so what is tested is what runs."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, arguments: Mapping[Node, Type]) -> None:
         self.rows: list[Row] = []
-        self.arguments = dict(scope.names)
-        self._scope = replace(scope, names={**scope.names, **dict.fromkeys(HOLES, INT)})
-        self._functions: dict[str, Callable[[Row], Any]] = {}
-        self._names: dict[str, list[str]] = {}
-        self._columns: dict[str, list[Any]] = {}
-        self._arrays: dict[str, Any] = {}
-        #: Sizes of earlier results that later ones may use: a formula, or None if data decides.
-        self.named: dict[str, str | None] = {}
+        self.arguments = dict(arguments)
+        self.optionals = [name for name, type in arguments.items() if type.kind == "optional"]
+        #: The data-dependent sizes of earlier results, which later ones may use.
+        self.named: list[Node] = []
+        types = {**arguments, **dict.fromkeys(HOLES, INT)}
+        self.scope = Scope("", {NEUTRAL.name(name): type for name, type in types.items()})
+        self._functions: dict[Node, Callable[[Row], Any]] = {}
+        self._columns: dict[Node, list[Any]] = {}
+        self._arrays: dict[Node, Ints] = {}
 
-    @property
-    def scope(self) -> Scope:
-        return self._scope
+    def row(self, values: tuple[Any, ...]) -> Row:
+        """`values` are in the order of `arguments`."""
+        return {**dict(zip(self.scope.names, values)), **_HOLE_VALUES}
 
-    def add(self, row: Mapping[str, Any]) -> None:
-        self.rows.append({**row, **HOLES})
-
-    def of_type(self, *names: str) -> Iterator[str]:
+    def of_type(self, *names: str) -> list[Node]:
         """Arguments of these types, optional or not."""
-        return (n for n, type in self.arguments.items() if str(type).rstrip("?") in names)
+        return [n for n, type in self.arguments.items() if str(type).rstrip("?") in names]
 
-    def name_size(self, name: str, values: Mapping[int, int]) -> None:
+    def name_size(self, name: Node, values: Mapping[int, int]) -> None:
         """Makes `name` an int that has these values in these rows, and none in the others."""
-        self._scope = self._scope.bind(name, Type("int", symbolic=True))
+        self.named.append(name)
+        self.scope = self.scope.bind(NEUTRAL.name(name), Type("int", symbolic=True))
         for index, row in enumerate(self.rows):
-            row[name] = values.get(index)
-        for text in [text for text, names in self._names.items() if name in names]:
-            self._columns.pop(text, None)
-            self._arrays.pop(text, None)
+            row[NEUTRAL.name(name)] = values.get(index)
+        for node in [node for node in self._columns if name in node.variables]:
+            del self._columns[node]
+            self._arrays.pop(node, None)
 
-    def names(self, text: str) -> list[str]:
-        self.function(text)
-        return self._names[text]
-
-    def function(self, text: str) -> Callable[[Row], Any]:
-        """The value of `text` in a row, or UNDEFINED."""
-        if text not in self._functions:
-            syntax = Syntax.parse(text)
-            self._names[text] = syntax.names()
-            evaluate = self._evaluator(syntax)
+    def function(self, node: Node) -> Callable[[Row], Any]:
+        """The value of `node` in a row, or UNDEFINED."""
+        if node not in self._functions:
+            evaluate = self._evaluator(node)
 
             def function(row: Row) -> Any:
                 try:
@@ -91,50 +75,43 @@ class Table:
                 except (Refusal, AttributeError, TypeError, KeyError):  # an optional was None
                     return UNDEFINED
 
-            self._functions[text] = function
-        return self._functions[text]
+            self._functions[node] = function
+        return self._functions[node]
 
-    def _evaluator(self, syntax: Syntax) -> Callable[[Row], Any]:
-        optionals = frozenset(n for n, t in self._scope.names.items() if t.kind == "optional")
-        for present in (frozenset[str](), optionals):
+    def _evaluator(self, node: Node) -> Callable[[Row], Any]:
+        syntax = NEUTRAL.syntax(node)
+        for present in (frozenset[str](), frozenset(map(NEUTRAL.name, self.optionals))):
             try:
-                return expression_evaluator(check(syntax, replace(self._scope, present=present)))
+                return expression_evaluator(check(syntax, replace(self.scope, present=present)))
             except Problem:
                 continue
         return lambda row: UNDEFINED
 
-    def column(self, text: str) -> list[Any]:
-        function, values = self.function(text), self._columns.setdefault(text, [])
-        values += map(function, self.rows[len(values) :])
+    def column(self, node: Node) -> list[Any]:
+        values = self._columns.setdefault(node, [])
+        values += map(self.function(node), self.rows[len(values) :])
         return values
 
-    def ints(self, text: str) -> Ints:
-        array: Ints | None = self._arrays.get(text)
-        if array is None or len(array) < len(self.rows):
-            known = 0 if array is None else len(array)
-            more = [
-                v if isinstance(v, int) and abs(v) < 2**40 else MISSING
-                for v in self.column(text)[known:]
-            ]
-            new = np.array(more, dtype=np.int64)
-            array = self._arrays[text] = new if array is None else np.concatenate([array, new])
+    def ints(self, node: Node) -> Ints:
+        array = self._arrays.get(node, np.zeros(0, np.int64))
+        if len(array) < len(self.rows):
+            more = self.column(node)[len(array) :]
+            new = [v if isinstance(v, int) and abs(v) < 2**40 else MISSING for v in more]
+            array = self._arrays[node] = np.concatenate([array, np.array(new, np.int64)])
         return array
 
-    def mask(self, text: str) -> Mask:
-        result: Mask = self.ints(text) == 1
+    def mask(self, node: Node) -> Mask:
+        result: Mask = self.ints(node) == 1
         return result
 
-    def tensors(self) -> list[str]:
+    def tensors(self) -> list[Node]:
         """How a rule can refer to each tensor."""
-        return [
-            *self.of_type("Tensor"),
-            *(f"{n}[0]" for n in self.of_type("Tensor[]", "Tensor?[]")),
-        ]
+        return [*self.of_type("Tensor"), *(n[0] for n in self.of_type("Tensor[]", "Tensor?[]"))]
 
-    def ranks(self, tensor: str) -> set[int]:
-        return set(np.unique(self.ints(f"{tensor}.ndim")).tolist()) - {MISSING}
+    def ranks(self, tensor: Node) -> set[int]:
+        return set(np.unique(self.ints(tensor.ndim)).tolist()) - {MISSING}
 
-    def dims(self) -> list[str]:
+    def dims(self) -> list[Node]:
         """The int arguments that behave like a dim: they stay within the ranks."""
         top = max((rank for t in self.tensors() for rank in self.ranks(t)), default=0) + 2
         columns = ((name, self.ints(name)) for name in self.of_type("int"))

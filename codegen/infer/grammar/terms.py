@@ -3,25 +3,27 @@
 import itertools
 from collections.abc import Iterator
 
+from codegen.infer.grammar.nodes import Node, T, call, each, local
 from codegen.infer.grammar.table import Table
 
+#: In the rule for one item of a list result, the item's index.
+INDEX = local("i")
 
-def sizes(table: Table, tensor: str) -> list[str]:
+
+def sizes(table: Table, tensor: Node) -> list[Node]:
     """Each size of `tensor`. With several ranks, counting from the back is another size."""
     ranks = table.ranks(tensor)
     top = min(max(ranks, default=0), 5)
     backwards = range(-1, -min(top, 4) - 1, -1) if len(ranks) > 1 else ()
-    return [f"{tensor}.shape[{dim}]" for dim in (*range(top), *backwards)]
+    return [tensor.shape[dim] for dim in (*range(top), *backwards)]
 
 
-def items(table: Table, name: str) -> list[str]:
-    longest = int(table.ints(f"len({name})").max())
-    return [
-        f"{name}[{index}]" for index in (*range(min(longest, 4)), -1, -2)[: 2 * max(longest, 0)]
-    ]
+def items(table: Table, name: Node) -> list[Node]:
+    longest = max(int(table.ints(call("len", name)).max()), 0)
+    return [name[index] for index in (*range(min(longest, 4)), -1, -2)[: 2 * longest]]
 
 
-def basic(table: Table) -> Iterator[str]:
+def basic(table: Table) -> Iterator[Node]:
     """Arguments and their sizes, the likeliest first."""
     yield from table.named
     for tensor in table.tensors():
@@ -29,52 +31,46 @@ def basic(table: Table) -> Iterator[str]:
     yield from table.of_type("int")
     for name in table.of_type("int[]"):
         yield from items(table, name)
-    for dim in table.dims():
-        for tensor in table.tensors():
-            yield f"{tensor}.shape[{dim}]"
-            yield from [f"size_at({tensor}.shape, {dim})"] * (0 in table.ranks(tensor))
+    for dim, tensor in itertools.product(table.dims(), table.tensors()):
+        yield tensor.shape[dim]
+        if 0 in table.ranks(tensor):
+            yield call("size_at", tensor.shape, dim)
 
 
-def composite(table: Table) -> Iterator[str]:
+def composite(table: Table) -> Iterator[Node]:
     for tensor in table.tensors():
-        yield f"{tensor}.numel()"
-        if len(table.ranks(tensor)) > 1:
-            yield f"{tensor}.ndim"
-            yield from (f"prod({tensor}.shape[{part}])" for part in (":-1", "1:", "2:"))
-            yield from [f"size_at({tensor}.shape, {d})" for d in (0, -1)] * (
-                0 in table.ranks(tensor)
-            )
+        shape, ranks = tensor.shape, table.ranks(tensor)
+        yield tensor.numel
+        if len(ranks) > 1:
+            yield tensor.ndim
+            yield from (call("prod", part) for part in (shape[:-1], shape[1:], shape[2:]))
+            yield from (call("size_at", shape, dim) for dim in (0, -1) if 0 in ranks)
     for name in table.of_type("int[]"):
-        yield from (f"{function}({name})" for function in ("len", "sum", "prod", "max"))
-        for tensor in table.tensors()[:1]:
-            yield f"{tensor}.shape[{name}[-1]]"
+        yield from (call(function, name) for function in ("len", "sum", "prod", "max"))
+        yield from (tensor.shape[name[-1]] for tensor in table.tensors()[:1])
     for name in table.of_type("Tensor[]"):
-        yield f"len({name})"
-        parts = [f"t.shape[{dim}]" for dim in (0, 1, -1, *table.dims())] + ["t.numel()"]
-        parts += ["pad_dims(t.shape, 2)[0]", "pad_dims(t.shape, 2)[1]"]
-        yield from (f"{how}({part} for t in {name})" for how in ("sum", "max") for part in parts)
-    yield from (f"{tensor}.element_size()" for tensor in table.tensors()[:2])
-    yield from (f"{name}.itemsize" for name in table.of_type("dtype"))
-    yield from (f"int({name})" for name in table.of_type("bool"))
+        yield call("len", name)
+        parts = [*(T.shape[dim] for dim in (0, 1, -1, *table.dims())), T.numel]
+        parts += (call("pad_dims", T.shape, 2)[dim] for dim in (0, 1))
+        yield from (call(how, each(part, {T: name})) for how in ("sum", "max") for part in parts)
+    yield from (tensor.method("element_size") for tensor in table.tensors()[:2])
+    yield from (name.attribute("itemsize") for name in table.of_type("dtype"))
+    yield from (call("int", name) for name in table.of_type("bool"))
 
 
-def scaled(table: Table) -> Iterator[str]:
+def scaled(table: Table) -> Iterator[Node]:
     """A size times a float, as in resampling."""
-    factors = [*table.of_type("float")]
-    factors += [f"{name}[{i}]" for name in table.of_type("float[]") for i in range(3)]
-    for factor in factors:
-        for tensor in table.tensors()[:2]:
-            for size in (*sizes(table, tensor), f"{tensor}.numel()"):
-                yield from (f"math.{how}({size} * {factor})" for how in ("floor", "ceil"))
+    factors = table.of_type("float") + [n[i] for n in table.of_type("float[]") for i in range(3)]
+    for factor, tensor in itertools.product(factors, table.tensors()[:2]):
+        for size in (*sizes(table, tensor), tensor.numel):
+            yield from (call(f"math.{how}", size * factor) for how in ("floor", "ceil"))
 
 
-def sliced(table: Table) -> Iterator[str]:
-    """The length of a slice whose bounds are consecutive arguments, or of the `i`th chunk."""
-    ints = list(table.of_type("int"))
-    for tensor, dim in itertools.product(table.tensors()[:1], ints):
-        bounds = ints[ints.index(dim) + 1 :]
-        if "i" in table.arguments:
-            for size in (f"{tensor}.shape[{other}]" for other in (0, -1, *table.dims())):
-                yield f"min({dim}, {size} - i * {dim})"
-        if len(bounds) >= 2:
-            yield f"slice_size({tensor}.shape[{dim}], {', '.join(bounds[:3])})"
+def sliced(table: Table) -> Iterator[Node]:
+    """The length of a slice whose bounds are consecutive arguments, or of a chunk of a list."""
+    ints = table.of_type("int")
+    for tensor, (at, n) in itertools.product(table.tensors()[:1], enumerate(ints)):
+        for dim in (0, -1, *table.dims()) if INDEX in ints else ():
+            yield call("min", n, tensor.shape[dim] - INDEX * n)
+        if len(ints) > at + 2:
+            yield call("slice_size", tensor.shape[n], *ints[at + 1 : at + 4])

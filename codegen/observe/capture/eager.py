@@ -1,4 +1,4 @@
-"""Runs a model eagerly, so that every op in it is seen with real tensors."""
+"""Runs a model eagerly, so that every op in it and in its backward is seen with real tensors."""
 
 from __future__ import annotations
 
@@ -6,21 +6,38 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from codegen.diagnostics.stacks import first_line
 from codegen.observe import private, stacks, values
 from codegen.observe.capture.watcher import Watcher
 from codegen.observe.cases.loading import Subject
 
 
-def run_eagerly(subject: Subject, watcher: Watcher) -> BaseException | None:
-    """What the model raised, if it did."""
+def run_eagerly(subject: Subject, watcher: Watcher) -> tuple[BaseException | None, str]:
+    """What the model raised, if it did; and why its backward did not run, if it did not."""
+    failure = ""
     with private.eager_control_flow(_both_branches), watcher.watching():
-        try:
-            for args in (subject.args, *filter(None, [subject.extra_args])):
-                inputs = subject.inputs(args)
-                stacks.run_users_code(subject.model, *inputs[0], **inputs[1])
-        except (Exception, SystemExit) as error:
-            return error
-    return None
+        for args in (subject.args, *filter(None, [subject.extra_args])):
+            inputs = subject.inputs(args)
+            try:
+                results = stacks.run_users_code(subject.model, *inputs[0], **inputs[1])
+            except (Exception, SystemExit) as error:
+                return error, failure
+            outputs = values.tensors_in(private.pytree.tree_leaves(results))
+            try:
+                stacks.run_users_code(values.gradients, outputs, _leaves(outputs))
+            except Exception as error:  # a model need not be trainable
+                failure = first_line(error)
+    return None, failure
+
+
+def _leaves(outputs: Sequence[Any]) -> list[Any]:
+    """The tensors that `backward` would write a gradient to."""
+    pending, seen = [output.grad_fn for output in outputs], {}
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen[node] = getattr(node, "variable", None)
+            pending += (following for following, _ in node.next_functions)
+    return values.tensors_in([*seen.values()])
 
 
 def _both_branches(

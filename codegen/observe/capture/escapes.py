@@ -19,7 +19,8 @@ from typing import Any
 
 import torch
 
-from codegen.observe import private, references, stacks, values
+from codegen.observe import private, stacks, values
+from codegen.runtime._references import replaced
 
 _LEAVES = {"numpy": "NumPy", "data_ptr": "a raw pointer", "__dlpack__": "DLPack"}
 _READS = ("item", "tolist", "__int__", "__float__", "__bool__", "__index__")
@@ -116,7 +117,7 @@ class Escapes:
     def _shimming(self, modules: list[ModuleType]) -> contextlib.AbstractContextManager[None]:
         """The profiling hook is not told a pybind function's arguments."""
         found = {id(f): (name, f) for module in modules for name, f in _tensor_functions(module)}
-        return references.replaced([(f, self._shim(name, f)) for name, f in found.values()])
+        return replaced([(f, self._shim(name, f)) for name, f in found.values()])
 
     def _shim(self, name: str, function: Any) -> Any:
         held = (function,)

@@ -10,20 +10,22 @@ from collections.abc import Collection
 
 import torch
 
-from codegen.evidence.capture import Target
+from codegen.evidence.capture import Capture
 from codegen.observe import private
 
 
-def defining(target: Target, excluded: Collection[str] = ()) -> list[str]:
+def defining(capture: Capture, excluded: Collection[str] = ()) -> list[str]:
     """Nothing if it is the program itself or a test: importing those would run them."""
-    if target.function:
+    if capture.function:
         return []
     files = {
         os.path.realpath(path): name
         for name, module in list(sys.modules.items())
         if isinstance(path := getattr(module, "__dict__", {}).get("__file__"), str)
     }
-    name = files.get(os.path.realpath(private.defining_file(target.name))) or _native(target, files)
+    name = files.get(os.path.realpath(private.defining_file(capture.name))) or _native(
+        capture, files
+    )
     last = name.rpartition(".")[2]
     is_program = (
         name in ("", "__main__", *excluded)
@@ -33,7 +35,7 @@ def defining(target: Target, excluded: Collection[str] = ()) -> list[str]:
     return [] if is_program or name.partition(".")[0] == "torch" else [name]
 
 
-def _native(target: Target, files: dict[str, str]) -> str:
+def _native(capture: Capture, files: dict[str, str]) -> str:
     """The package around the shared library that holds the op's name."""
     packages = {
         os.path.dirname(path) + os.sep: name
@@ -41,7 +43,7 @@ def _native(target: Target, files: dict[str, str]) -> str:
         if "." not in name and os.path.basename(path) == "__init__.py" and name != "torch"
     }
     extensions = [path for path in files if path.endswith((".so", ".pyd"))]
-    namespace, found = target.schema.namespace, []
+    namespace, found = capture.schema.namespace, []
     for path in sorted({*map(os.path.realpath, torch.ops.loaded_libraries), *extensions}):
         owner = next(
             (name for folder, name in packages.items() if path.startswith(folder)),
@@ -50,7 +52,7 @@ def _native(target: Target, files: dict[str, str]) -> str:
         if owner and owner.partition(".")[0] not in ("torch", "numpy", *sys.stdlib_module_names):
             found.append((not owner.startswith(namespace), owner, path))
     for is_unrelated, owner, path in sorted(found):
-        if not is_unrelated or _mentions(path, (namespace, target.schema.name, "libc10")):
+        if not is_unrelated or _mentions(path, (namespace, capture.schema.name, "libc10")):
             return owner
     return ""
 

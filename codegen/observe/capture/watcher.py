@@ -1,20 +1,19 @@
-"""Watches an eager run, and keeps a few unlike calls of each custom op."""
-
-from __future__ import annotations
+"""Watches an eager run, backward included, and keeps a few unlike calls of each custom op."""
 
 import contextlib
 import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 
 from codegen.evidence import probes
-from codegen.evidence.capture import Call, Stack, Target
+from codegen.evidence.capture import MAX_CALLS, Call, Capture, Site, Stack
 from codegen.evidence.probes import Arguments
 from codegen.observe import private, stacks, values
 from codegen.observe.capture import hazards, signatures
@@ -23,54 +22,85 @@ from codegen.spec.problem import Problem
 from codegen.spec.schema import Schema
 from codegen.spec.schema_parser import parse_schema
 
-MAX_CALLS = 12
 _ALIKE_CALLS = 4
 _MAX_SITES = 50
 
 
 class Watcher:
-    """`on_call` hears of each target that gains a call, and `on_enter` of each op about to run."""
+    """`on_call` hears of each capture that gains a call, and `on_enter` of each op about to run."""
 
     def __init__(
         self,
-        on_call: Callable[[Target], None] = lambda target: None,
+        on_call: Callable[[Capture], None] = lambda capture: None,
         on_enter: Callable[[str, Stack], None] = lambda name, stack: None,
     ) -> None:
-        self.targets: dict[str, Target] = {}
         #: Functions that leave torch and cannot become ops: (name, why, stack).
         self.refusals: list[tuple[str, str, Stack]] = []
-        self._on_call, self._on_enter = on_call, on_enter
-        self._inside = threading.local()
+        self._captures: dict[str, Capture] = {}
+        self._sites: dict[str, Counter[Site]] = defaultdict(Counter)
+        self._on_call, self._on_enter, self._thread = on_call, on_enter, threading.local()
         self._function_calls: dict[str, list[tuple[list[Any], Any]]] = {}
-        self._escapes = Escapes(self._note_function, self._note_refusal, lambda: bool(self._ops))
+        self._escapes = Escapes(self._note_function, self._note_refusal, self._is_busy)
+        #: A call was kept whose backward has not run yet.
+        self._awaits_backward = False
+
+    def take(self, names: Iterable[str] | None = None) -> dict[str, Capture]:
+        """The captures of these ops, or of all, which the watcher then forgets."""
+        names = [n for n in self._captures if names is None or n in names]
+        sites = {name: tuple(self._sites.pop(name, {}).items()) for name in names}
+        return {name: replace(self._captures.pop(name), sites=sites[name]) for name in names}
 
     @property
-    def _ops(self) -> list[Target | None]:
-        """The ops that this thread is inside. None is the watcher's own work."""
-        ops: list[Target | None] = vars(self._inside).setdefault("ops", [])
+    def _ops(self) -> list[str | None]:
+        """The ops that this thread is inside. None is code that tracing does not go through."""
+        ops: list[str | None] = vars(self._thread).setdefault("ops", [])
         return ops
+
+    def _is_busy(self) -> bool:
+        return bool(self._ops) or private.running_node() is not None
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        def surfaced(original: Any) -> Any:
-            def call(scripted: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def scripted(original: Any) -> Any:
+            def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
                 # Tracing runs a scripted function's Python source, so this does too.
-                if (source := private.python_source(scripted)) is not scripted:
+                if (source := private.python_source(function)) is not function:
                     return source(*args, **kwargs)
-                with private.surfacing() if not self._ops else contextlib.nullcontext():
-                    return original(scripted, *args, **kwargs)
+                with self._surfacing(not self._ops):
+                    return original(function, *args, **kwargs)
 
             return call
 
-        with contextlib.ExitStack() as stack:
-            for scripted in (torch.ScriptFunction, torch.ScriptMethod):
-                stack.enter_context(private.patch(scripted, "__call__", surfaced))
-            stack.enter_context(private.intercepting(self._intercept))
-            stack.enter_context(self._escapes.following())
+        def backward(original: Any) -> Any:
+            def run(*args: Any, **kwargs: Any) -> Any:
+                is_wanted, self._awaits_backward = self._awaits_backward, False
+                with self._surfacing(is_wanted and not self._ops):
+                    return original(*args, **kwargs)
+
+            return run
+
+        with (
+            private.patch(torch.ScriptFunction, "__call__", scripted),
+            private.patch(torch.ScriptMethod, "__call__", scripted),
+            private.around_backward(backward),
+            private.intercepting(self._intercept),
+            self._escapes.following(),
+        ):
             yield
 
+    def _surfacing(self, is_wanted: bool) -> Any:
+        """Makes the ops that C++ calls pass through Python, as far down as tracing sees them."""
+
+        def on_op(op: Any, args: Any, kwargs: Any) -> Any:
+            if self._ops and self._ops[-1] == private.name_of(op):
+                with self.paused():
+                    return op(*args, **kwargs)
+            return op(*args, **kwargs)
+
+        return private.surfacing(on_op) if is_wanted else contextlib.nullcontext()
+
     @contextlib.contextmanager
-    def paused(self, inside: Target | None = None) -> Iterator[None]:
+    def paused(self, inside: str | None = None) -> Iterator[None]:
         self._ops.append(inside)
         profile = sys.getprofile()
         sys.setprofile(None)
@@ -81,142 +111,133 @@ class Watcher:
             self._ops.pop()
 
     def _intercept(self, op: Any, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        # Tracing goes through a catch-all op, and so meets the ops that it calls.
-        if self._ops and not (
-            self._ops[-1]
-            and self._ops[-1].is_catch_all
-            and self._ops[-1].name != private.name_of(op)
-        ):
+        name, tensors = private.name_of(op), values.tensors_in([args, [*kwargs.values()]])
+        if None in self._ops or name in self._ops or any(map(private.is_traced, tensors)):
             return call(*args, **kwargs)
-        for outer in filter(None, self._ops):
-            outer.calls_ops = True
-        self._escapes.note_op(private.name_of(op))
-        with self.paused():
-            target = self._target(op)
-            given = _bound(target.schema, args, kwargs) if target else None
-            if target and given is not None:
-                arguments = values.describe(given)
-                stack = self._note_site(target)
-                before = values.copy_of(given) if self._is_new(target, arguments, given) else None
-        if target is None or given is None:
-            with self.paused():
-                return call(*args, **kwargs)
-        self._on_enter(target.name, stack)
-        with self.paused(target):
+        self._escapes.note_op(name)
+        site, given, before = self._site(), None, None
+        # Outside the modes, so that neither the program's nor a subclass sees this work.
+        with self.paused(), private.outside_modes():
+            if capture := self._capture(op):
+                self._count(name, site)
+                given = (
+                    _bound(capture.schema, args, kwargs)
+                    if all(map(private.has_data, tensors))
+                    else None
+                )
+            if capture and given is not None and _is_new(capture, values.describe(given), given):
+                before = values.frozen(given)
+        if given is None:  # a tensor subclass may yet call the op on plain tensors
+            return call(*args, **kwargs)
+        self._on_enter(name, site.stack)
+        with self.paused(None if before is None else name), self._surfacing(before is not None):
             returned = call(*args, **kwargs)
         self._on_enter("", ())
-        if before is not None:
-            with self.paused():
-                self._add(target, _call(target.schema, before, given, returned, stack))
+        with self.paused(), private.outside_modes():
+            private.note_makers(values.tensors_in(returned), (*site.inside, name))
+            if before is not None:
+                self._add(name, _call(self._captures[name].schema, before, given, returned))
         return returned
 
-    def _target(self, op: Any) -> Target | None:
-        name = private.name_of(op)
-        if name not in self.targets:
-            try:
-                schema = parse_schema(private.schema_text(op))
-                catch_all = private.is_catch_all(name)
-            except (Problem, RuntimeError):  # an op of TorchScript's own, outside the dispatcher
-                return None
-            self.targets[name] = Target(
-                schema, is_catch_all=catch_all, has_fake=private.has_fake(name)
-            )
-        return self.targets[name]
+    def _capture(self, op: Any) -> Capture | None:
+        if (name := private.name_of(op)) not in self._captures:
+            # An op of TorchScript's own is outside the dispatcher.
+            with contextlib.suppress(Problem, RuntimeError):
+                schema, is_catch_all = parse_schema(private.schema_text(op)), private.is_catch_all(
+                    name
+                )
+                has_fake = private.has_fake(name)
+                self._captures[name] = Capture(schema, is_catch_all=is_catch_all, has_fake=has_fake)
+        return self._captures.get(name)
 
-    def _note_site(self, target: Target) -> Stack:
-        stack = stacks.capture()
-        site = (stack, self._escapes.enclosing)
-        if site in target.sites or len(target.sites) < _MAX_SITES:
-            target.sites[site] += 1
-        return stack
+    def _site(self, skipped: int = 0) -> Site:
+        functions = (*self._escapes.enclosing, *private.makers())
+        return Site(
+            stacks.capture()[skipped:], (*map(_importable, functions), *filter(None, self._ops))
+        )
 
-    @staticmethod
-    def _is_new(target: Target, arguments: Arguments, given: Sequence[Any]) -> bool:
-        """A few calls that differ only in their sizes, and more that differ in anything else."""
-        needs_grad = _needs_grad(given)
-        kept = [call for call in target.calls if set(needs_grad) <= set(call.needs_grad)]
-        alike = [call for call in kept if _outline(call.arguments) == _outline(arguments)]
-        if len(target.calls) >= MAX_CALLS or len(alike) >= _ALIKE_CALLS:
-            return False
-        # The same metadata twice shows whether the data changes the result.
-        return sum(call.arguments == arguments for call in alike) < 1 + (len(target.calls) == 1)
+    def _count(self, name: str, site: Site) -> None:
+        if site in self._sites[name] or len(self._sites[name]) < _MAX_SITES:
+            self._sites[name][site] += 1
 
-    def _add(self, target: Target, call: Call) -> None:
-        target.calls.append(call)
+    def _add(self, name: str, call: Call) -> None:
+        capture = self._captures[name]
         # An address is always a hazard, so the first one settles both.
-        found = target.addresses = target.addresses or hazards.addresses(call.arguments)
-        target.hazard = target.hazard or hazards.hazard(target.schema, call.arguments, found)
-        self._on_call(target)
+        addresses = capture.addresses or hazards.addresses(call.arguments)
+        hazard = capture.hazard or hazards.hazard(capture.schema, call.arguments, addresses)
+        self._captures[name] = replace(
+            capture, calls=(*capture.calls, call), addresses=addresses, hazard=hazard
+        )
+        self._awaits_backward |= bool(call.needs_grad)
+        self._on_call(replace(self._captures[name], sites=tuple(self._sites[name].items())))
 
     def _note_refusal(self, name: str, reason: str, stack: Stack) -> None:
-        self.refusals += [(name, reason, stack)] * (len(self.refusals) < _MAX_SITES)
+        if len(self.refusals) < _MAX_SITES:
+            self.refusals.append((name, reason, stack))
 
     def _note_function(self, visit: Visit, fault: str, returned: Any) -> str:
         if visit.function is None:
             return "it is a method or a nested function, which a spec cannot name"
-        with self.paused():
-            try:
+        if not all(
+            map(private.has_data, values.tensors_in([visit.args, [*visit.kwargs.values()]]))
+        ):
+            return ""
+        try:
+            with self.paused(), private.outside_modes():
                 return self._add_function_call(visit, fault, returned)
-            except signatures.Unrepresentable as error:
-                return str(error)
+        except signatures.Unrepresentable as error:
+            return str(error)
 
     def _add_function_call(self, visit: Visit, fault: str, returned: Any) -> str:
-        if any(map(private.is_traced, values.tensors_in([visit.args, [*visit.kwargs.values()]]))):
-            return ""
-        function, name = _importable(visit.name), _op_name(visit.name)
-        parameters = signatures.parameters_of(visit.function, len(visit.args))
+        function, name, count = _importable(visit.name), _op_name(visit.name), len(visit.args)
+        parameters = signatures.parameters_of(visit.function, count)
         given = signatures.bound(parameters, visit.args, visit.kwargs)
         copies = visit.before or values.copy_of([*visit.args, *visit.kwargs.values()])
         before = signatures.bound(
-            parameters,
-            copies[: len(visit.args)],
-            dict(zip(visit.kwargs, copies[len(visit.args) :])),
+            parameters, copies[:count], dict(zip(visit.kwargs, copies[count:]))
         )
         earlier = self._function_calls.get(name, [])
         schema = signatures.derive(name, parameters, [*earlier, (given, returned)])
-        call = _call(
-            schema,
-            values.bind(schema, before, {}),
-            values.bind(schema, given, {}),
-            returned,
-            stacks.capture()[visit.frame is not None :],
-        )
+        frozen = values.frozen(values.bind(schema, before, {}))
+        call = _call(schema, frozen, values.bind(schema, given, {}), returned)
         if not values.tensors_in(returned) and not call.outcome.written:
             return "it returns no tensor"
-        if isinstance(visit.function, type):
+        if isinstance(visit.function, type):  # its `forward` runs with gradients off
             call = replace(call, needs_grad=_requiring_grad(given))
-        called = visit.escape or visit.op
-        target = self.targets.setdefault(name, Target(schema, function, fault, called))
-        target.schema = schema
-        target.sites[call.stack, self._escapes.enclosing] += 1
-        if self._is_new(target, call.arguments, given):
+        first = Capture(schema, function, fault, visit.escape or visit.op)
+        capture = self._captures[name] = replace(self._captures.get(name, first), schema=schema)
+        self._count(name, self._site(skipped=visit.frame is not None))
+        if _is_new(capture, call.arguments, given):
             self._function_calls[name] = [*earlier, (before, returned)]
-            self._add(target, call)
+            self._add(name, call)
         return ""
 
 
+def _is_new(capture: Capture, arguments: Arguments, given: Sequence[Any]) -> bool:
+    """A few calls that differ only in their sizes, and more that differ in anything else."""
+    needs_grad, outline = set(_needs_grad(given)), probes.outline(arguments)
+    kept = (call for call in capture.calls if needs_grad <= set(call.needs_grad))
+    alike = [call.arguments for call in kept if probes.outline(call.arguments) == outline]
+    is_full = len(capture.calls) >= MAX_CALLS or len(alike) >= _ALIKE_CALLS
+    # The same metadata twice shows whether the data changes the result.
+    return not is_full and alike.count(arguments) < 1 + (len(capture.calls) == 1)
+
+
 def _bound(schema: Schema, args: Any, kwargs: Any) -> tuple[Any, ...] | None:
-    """None for a call that is being traced, or that the op is about to reject."""
-    if any(map(private.is_traced, values.tensors_in([args, [*kwargs.values()]]))):
-        return None
-    try:
+    """None for a call that the op is about to reject."""
+    with contextlib.suppress(TypeError, ValueError, RuntimeError, KeyError):
         return values.bind(schema, args, kwargs)
-    except (TypeError, ValueError, RuntimeError, KeyError):
-        return None
+    return None
 
 
-def _call(
-    schema: Schema, before: Sequence[Any], after: Sequence[Any], returned: Any, stack: Stack
-) -> Call:
-    outcome = values.outcome_of(after, values.results_of(schema, returned), copies_aliases=False)
-    outcome = outcome._replace(written=values.changed(before, after))
+def _call(schema: Schema, before: Sequence[Any], after: Sequence[Any], returned: Any) -> Call:
+    declared = [at for at, argument in enumerate(schema.arguments) if argument.is_written]
+    outcome = values.outcome_of(before, after, values.results_of(schema, returned), declared)
     devices = filter(
         torch.amp.is_autocast_available, {t.device.type for t in values.tensors_in(after)}
     )
     in_autocast = any(map(torch.is_autocast_enabled, devices))
-    return Call(
-        tuple(before), values.describe(before), outcome, stack, _needs_grad(after), in_autocast
-    )
+    return Call(tuple(before), values.describe(before), outcome, _needs_grad(after), in_autocast)
 
 
 def _requiring_grad(given: Sequence[Any]) -> tuple[int, ...]:
@@ -227,17 +248,6 @@ def _requiring_grad(given: Sequence[Any]) -> tuple[int, ...]:
 
 def _needs_grad(given: Sequence[Any]) -> tuple[int, ...]:
     return _requiring_grad(given) if torch.is_grad_enabled() else ()
-
-
-def _outline(arguments: Arguments) -> list[Any]:
-    return [
-        (
-            (position, v.ndim, v.dtype, v.device, v.is_contiguous())
-            if hasattr(v, "ndim")
-            else (position, None if type(v) in (int, float) else v)
-        )
-        for position, _, v in probes.leaves(arguments)
-    ]
 
 
 def _importable(name: str) -> str:

@@ -51,8 +51,8 @@ class Filler:
         self._roles: dict[int, Role] = {}
         for origin, call in enumerate(calls):
             for position, item in probes.tensors(call.arguments) if call.values else ():
-                tensor = call.values[position] if item < 0 else call.values[position][item]
-                array = _array_of(tensor)
+                data = call.values[position] if item < 0 else call.values[position][item]
+                array = _array_of(values.thawed(data, "cpu"))
                 self._sources[origin, position, item] = _cropped(array)
                 if array.size:
                     role = _role(array, position, call.arguments)
@@ -66,13 +66,7 @@ class Filler:
         )
         array = self._values(probe, position, item, compact, meta.dtype)
         dtype = getattr(torch, meta.dtype)
-        is_numeric = meta.dtype in _NUMERIC or meta.dtype in (
-            "uint8",
-            "int8",
-            "int16",
-            "int32",
-            "int64",
-        )
+        is_numeric = meta.dtype in (*_NUMERIC, "uint8", "int8", "int16", "int32", "int64")
         if np.iscomplexobj(array) and not dtype.is_complex:
             array = array.real
         data = torch.from_numpy(np.array(array, order="C"))
@@ -183,7 +177,6 @@ class Filler:
 
 def _array_of(tensor: torch.Tensor) -> Array:
     meta = values.describe(tensor)
-    tensor = tensor.detach().cpu()
     if meta.dtype in _NUMERIC:
         wide = (
             torch.complex64

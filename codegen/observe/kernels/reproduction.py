@@ -9,23 +9,23 @@ from typing import Any
 
 import torch
 
-from codegen.evidence.capture import Target
+from codegen.evidence.capture import Capture
 from codegen.observe import private, values
 from codegen.observe.capture import modules
 
 _LISTED = 200
 
 
-def homes(target: Target, also: str = "") -> dict[str, str]:
-    """The modules that define `target`, and `also`, each with the folder to import it from.
+def homes(capture: Capture, also: str = "") -> dict[str, str]:
+    """The modules that define `capture`, and `also`, each with the folder to import it from.
 
     Unlike a spec's `imports` these may be tests, or `__main__`.
     """
-    if target.function:
-        module = target.function.rpartition(".")[0]
+    if capture.function:
+        module = capture.function.rpartition(".")[0]
         names = [module if module in sys.modules else "__main__"]
-    elif not (names := modules.defining(target)):
-        source = private.defining_file(target.name)
+    elif not (names := modules.defining(capture)):
+        source = private.defining_file(capture.name)
         is_cell = source.startswith("<") or "ipykernel" in source
         found = (n for n in list(sys.modules) if _file(n) == os.path.realpath(source))
         name = "__main__" if is_cell else next(found, "torch")
@@ -45,11 +45,11 @@ def _root(name: str) -> str:
     return path
 
 
-def import_lines(target: Target, also: str = "") -> list[str]:
+def import_lines(capture: Capture, also: str = "") -> list[str]:
     lines, installed = [], (os.path.realpath(sys.prefix), os.path.realpath(sys.base_prefix))
-    for name, folder in homes(target, also).items():
+    for name, folder in homes(capture, also).items():
         if name == "__main__":
-            lines.append(f"# Define {target.function or target.name} here, as your program does.")
+            lines.append(f"# Define {capture.key} here, as your program does.")
             continue
         if folder and not folder.startswith(tuple(os.path.join(p, "lib") for p in installed)):
             lines.append(f"sys.path.insert(0, {folder!r})")
@@ -59,14 +59,18 @@ def import_lines(target: Target, also: str = "") -> list[str]:
 
 
 def program(
-    target: Target, arguments: Sequence[Any], imports: Sequence[str], symbolic: bool
+    capture: Capture,
+    is_class: bool,
+    arguments: Sequence[Any],
+    imports: Sequence[str],
+    symbolic: bool,
 ) -> str:
-    schema = target.schema
+    schema = capture.schema
     callee = (
-        target.function
+        capture.function
         or f"torch.ops.{schema.namespace}.{schema.name}.{schema.overload or 'default'}"
     )
-    callee += ".apply" * isinstance(getattr(target.resolve(), "__self__", None), type)
+    callee += ".apply" if is_class else ""
     given = (
         f"{a.name}={n}_" if a.keyword_only else f"{n}_"
         for a, n in zip(schema.arguments, schema.rule_names)

@@ -1,171 +1,165 @@
-"""What the worker does: calls one target's real kernel, or its fake, on probes."""
-
-from __future__ import annotations
+"""What the worker does: calls one op's real kernel, or its fake, on probes."""
 
 import contextlib
+import functools
+import pkgutil
+import sys
 from collections.abc import Collection, Sequence
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from codegen.evidence.capture import Target
+from codegen.diagnostics.stacks import first_line
+from codegen.evidence.capture import Capture
+from codegen.evidence.comparison import Fault
 from codegen.evidence.probes import Fill, Outcome, Probe, Status, is_list
 from codegen.observe import private, values
 from codegen.observe.kernels import fakes, reproduction
 from codegen.observe.kernels.filling import CANARY, CANARY_BYTE, Filler
-from codegen.observe.stacks import first_line
 from codegen.process import accelerators
 from codegen.spec.metadata import TensorMeta
 
 
+class Question(NamedTuple):
+    """What the op's fake, or the fake that `function` names, says of a probe."""
+
+    probe: Probe
+    outcome: Outcome
+    symbolic: bool
+    function: str | None = None
+
+
+def resolve(capture: Capture) -> Any:
+    if not capture.function:
+        return private.find_op(capture.name)
+    # A script's function is named for the script's file, but lives in `__main__`.
+    module, _, rest = capture.function.partition(".")
+    is_script = module not in sys.modules and hasattr(sys.modules["__main__"], rest)
+    found = pkgutil.resolve_name(f"__main__:{rest}" if is_script else capture.function)
+    return getattr(found, "apply", found)
+
+
 class Runner:
-    """Each public method answers one request of Worker."""
+    """Each public method answers one kind of request."""
 
-    def __init__(self, target: Target, copies_aliases: bool, frozen: Collection[int] = ()) -> None:
-        self._frozen, self._devices = frozen, target.devices
-        self._target, self._schema, self._copies_aliases = target, target.schema, copies_aliases
-        self._function, self._filler = target.resolve(), Filler(target.calls)
+    def __init__(self, capture: Capture, frozen: Collection[int], inner: Sequence[Capture]) -> None:
+        self._capture, self._schema, self._frozen, self._inner = (
+            capture,
+            capture.schema,
+            frozen,
+            inner,
+        )
+        self._function, self._devices = resolve(capture), capture.devices
         declared = (i for i, argument in enumerate(self._schema.arguments) if argument.is_written)
-        self._written = {*declared, *(i for call in target.calls for i in call.outcome.written)}
+        self._written = {*declared, *(i for call in capture.calls for i in call.outcome.written)}
 
-    def _values(self, probe: Probe) -> list[Any]:
-        call = self._target.calls[probe.origin]
-        if probe.fill is Fill.OBSERVED and probe.arguments == call.arguments:
-            return list(values.copy_of(call.values))
+    @functools.cached_property
+    def _filler(self) -> Filler:
+        return Filler(self._capture.calls)
+
+    def _values(self, probe: Probe, blank: bool = False) -> list[Any]:
+        """With `blank`, tensors stay metadata: a fake needs no data."""
+        call = self._capture.calls[probe.origin]
+        is_replay = probe.fill is Fill.OBSERVED and probe.arguments == call.arguments
 
         def make(position: int, item: int, value: Any, observed: Any) -> Any:
-            if position in self._frozen and values.describe(observed) == value:
-                return values.copy_of(observed)
-            if type(value) is TensorMeta:
-                return self._filler.tensor(probe, position, item, value, position in self._written)
             if is_list(value):
                 seen = observed or [None]
-                return [
-                    make(position, i, each, seen[i % len(seen)]) for i, each in enumerate(value)
-                ]
-            return values.constant(value, self._schema.arguments[position], observed)
+                return [make(position, i, v, seen[i % len(seen)]) for i, v in enumerate(value)]
+            if type(value) is not TensorMeta or blank:
+                return values.constant(value, self._schema.arguments[position], observed)
+            if (is_replay or position in self._frozen) and observed and observed.meta == value:
+                return values.thawed(observed)
+            return self._filler.tensor(probe, position, item, value, position in self._written)
 
-        return [make(i, -1, *pair) for i, pair in enumerate(zip(probe.arguments, call.values))]
+        observed = call.values or [None] * len(probe.arguments)
+        return [make(i, -1, *pair) for i, pair in enumerate(zip(probe.arguments, observed))]
 
-    def _call(self, arguments: Sequence[Any]) -> list[Any]:
+    def _call(self, arguments: Sequence[Any], function: Any = None) -> list[Any]:
         args, kwargs = values.split(self._schema, arguments)
-        return values.results_of(self._schema, self._function(*args, **kwargs))
+        return values.results_of(self._schema, (function or self._function)(*args, **kwargs))
 
-    def real(self, probe: Probe, inspect: bool = False) -> Outcome:
-        """With `inspect`, also finds what the call writes and whether it draws random numbers."""
+    def run(self, probe: Probe) -> Outcome:
         try:
             arguments = self._values(probe)
-            before = values.copy_of(arguments) if inspect else []
-            # A size that chance decides then shows as one that the data decides.
-            accelerators.seed(self._devices, probe.fill)
-            states = accelerators.generator_states(self._devices) if inspect else []
+            before = values.frozen(arguments)
+        except Exception as error:
+            return Outcome(Status.UNUSABLE, message=f"it was not built: {first_line(error)}")
+        # A size that chance decides then shows as one that the data decides.
+        states = accelerators.seed(self._devices, probe.fill)
+        try:
             results = self._call(arguments)
             accelerators.synchronize(self._devices)
         except (Exception, SystemExit) as error:
-            return Outcome(Status.RAISED, message=first_line(error))
-        for position in self._written.difference(self._frozen):
-            is_replay = probe.arguments == self._target.calls[probe.origin].arguments
-            if not is_replay and not _is_intact(arguments[position], probe.arguments[position]):
-                return Outcome(Status.RAISED, message="it resized or overran a buffer")
-        if len(results) != len(self._schema.returns):
-            return Outcome(Status.RAISED, message=f"it returned {len(results)} results")
-        for result, declared in zip(results, self._schema.returns):
-            # Nothing holds a Python function to the schema that its observed calls gave it.
-            if declared.type.name == "Tensor" and not isinstance(result, (torch.Tensor, NoneType)):
-                return Outcome(Status.RAISED, message=f"it returned a {type(result).__name__}")
-        outcome = values.outcome_of(arguments, results, self._copies_aliases)
-        for index, position, is_same in outcome.aliases:
-            # A twin hands back an argument that it always writes, and copies any other.
-            if is_same and position in self._written and self._is_plain(index, position):
-                described = [*outcome.results]
-                described[index] = values.describe(results[index])
-                outcome = outcome._replace(results=tuple(described))
-        if not inspect:
-            return outcome
+            return Outcome(Status.REJECTED, message=first_line(error))
+        if probe.arguments != self._capture.calls[probe.origin].arguments:
+            padded = self._written.difference(self._frozen)
+            if not all(_is_intact(arguments[at], probe.arguments[at]) for at in padded):
+                return Outcome(Status.REJECTED, message="it resized or overran a buffer")
+        # Nothing holds a Python function to the schema that its observed calls gave it.
+        kinds = [
+            (torch.Tensor, NoneType) if r.type.name == "Tensor" else object
+            for r in self._schema.returns
+        ]
+        if len(results) != len(kinds) or not all(map(isinstance, results, kinds)):
+            return Outcome(Status.UNUSABLE, message="its results are not those of its schema")
         random = not all(map(torch.equal, states, accelerators.generator_states(self._devices)))
-        return outcome._replace(written=values.changed(before, arguments), random=random)
+        return values.outcome_of(before, arguments, results, self._written)._replace(random=random)
 
-    def _is_plain(self, result: int, position: int) -> bool:
-        parts = (self._schema.returns[result], self._schema.arguments[position])
-        return all(part.type.name == "Tensor" for part in parts)
+    def judge(self, question: Question) -> Fault | None:
+        call = functools.partial(
+            self._call, function=question.function and pkgutil.resolve_name(question.function)
+        )
+        blank = self._values(question.probe, blank=True)
+        with fakes.standing_in(self._inner if self._capture.is_catch_all else ()):
+            fault = fakes.judge(self._schema, call, blank, question.outcome, question.symbolic)
+        return fault and fault._replace(probe=question.probe)
 
-    def inspect(self, probe: Probe) -> Outcome:
-        return self.real(probe, inspect=True)
-
-    def compare(self, request: tuple[Probe, Outcome, bool]) -> fakes.Difference | None:
-        probe, outcome, symbolic = request
-        return fakes.compare(self._schema, self._call, self._blank(probe), outcome, symbolic)
-
-    def _blank(self, probe: Probe) -> list[Any]:
-        """The arguments, with tensors still as metadata: a fake needs no data."""
-        observed = self._target.calls[probe.origin].values or [None] * len(probe.arguments)
-
-        def make(value: Any, position: int) -> Any:
-            if is_list(value):
-                return [make(item, position) for item in value]
-            return values.constant(value, self._schema.arguments[position], observed[position])
-
-        return [make(value, position) for position, value in enumerate(probe.arguments)]
+    def constants(self, probe: Probe) -> list[int]:
+        return fakes.constants(self._call, self._values(probe, blank=True))
 
     def program(self, request: tuple[Probe, Sequence[str], bool]) -> str:
-        return reproduction.program(self._target, self._values(request[0]), *request[1:])
+        is_class = isinstance(getattr(self._function, "__self__", None), type)
+        return reproduction.program(self._capture, is_class, self._values(request[0]), *request[1:])
 
     def reads_data(self, probe: Probe) -> bool:
-        return fakes.stops_before_its_op(self._schema, self._call, self._blank(probe))
+        return fakes.stops_before_its_op(self._call, self._values(probe, blank=True))
 
     def differentiable(self, probe: Probe) -> tuple[int, ...]:
         """The arguments that the real kernel gives a gradient."""
-        with contextlib.suppress(Exception):
-            return self._gradients(self._values(probe))
         # Some kernels refuse to differentiate one argument, but do the others.
-        with contextlib.suppress(Exception):
-            return self._gradients(self._values(probe), self._target.calls[probe.origin].needs_grad)
+        for among in (range(len(probe.arguments)), self._capture.calls[probe.origin].needs_grad):
+            with contextlib.suppress(Exception):
+                return self._gradients(self._values(probe), among)
         return ()
 
-    def gradient_loss(self, request: tuple[Probe, Outcome, tuple[int, ...]]) -> str:
-        """Why tracing would not give these gradients, even with a right fake. It replaces the fake."""
-        probe, outcome, wanted = request
-        results = outcome.results
-
-        def stand_in(*args: Any, **kwargs: Any) -> Any:
-            made = fakes.allocated(list(results))
-            return made[0] if len(made) == 1 else tuple(made)
-
-        self._library = private.replace_fake(self._target.name, stand_in)
+    def gradient_loss(self, request: tuple[Probe, Sequence[int]]) -> str:
+        """Why tracing would not give these gradients, even if every op had a right fake."""
+        probe, wanted = request
         try:
-            with private.fake_mode():
-                found = self._gradients(fakes.allocated(self._blank(probe)), wanted)
+            with fakes.standing_in([self._capture, *self._inner]), private.fake_mode():
+                found = self._gradients(fakes.allocated(self._values(probe, blank=True)), wanted)
         except Exception as error:
             return f"its backward cannot be traced ({first_line(error)})"
         lost = [self._schema.rule_names[i] for i in wanted if i not in found]
         return f"`{lost[0]}` would get none, as the derivative is inside the kernel" if lost else ""
 
-    def _gradients(
-        self, arguments: list[Any], among: Sequence[int] | None = None
-    ) -> tuple[int, ...]:
+    def _gradients(self, arguments: list[Any], among: Sequence[int]) -> tuple[int, ...]:
         leaves = [
             (position, tensor.requires_grad_())
-            for position, value in enumerate(arguments)
-            if position not in self._written and (among is None or position in among)
-            for tensor in values.tensors_in(value)
+            for position in sorted(set(among) - self._written)
+            for tensor in values.tensors_in(arguments[position])
             if tensor.is_floating_point() or tensor.is_complex()
         ]
         with torch.enable_grad():
-            outputs = [t for t in values.tensors_in(self._call(arguments)) if t.requires_grad]
-        if not outputs or not leaves:
-            return ()
-        seeds = [torch.ones_like(output) for output in outputs]
-        found = torch.autograd.grad(outputs, [t for _, t in leaves], seeds, allow_unused=True)
+            found = values.gradients(self._call(arguments), [tensor for _, tensor in leaves])
         return tuple(dict.fromkeys(p for (p, _), grad in zip(leaves, found) if grad is not None))
 
 
 def _is_intact(value: Any, meta: Any) -> bool:
-    if values.describe(value) != meta:
-        return False
-    for tensor in values.tensors_in(value):
-        storage: Any = tensor.untyped_storage()
-        raw = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage)
-        if not bool((raw[-CANARY:] == CANARY_BYTE).all()):
-            return False
-    return True
+    ends = (
+        torch.empty(0, dtype=torch.uint8, device=t.device).set_(t.untyped_storage())[-CANARY:]
+        for t in values.tensors_in(value)
+    )
+    return values.describe(value) == meta and all(end.cpu().eq(CANARY_BYTE).all() for end in ends)

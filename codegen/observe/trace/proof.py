@@ -11,6 +11,7 @@ import torch
 
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
+from codegen.diagnostics.stacks import first_line
 from codegen.observe import private, stacks, values
 from codegen.observe.capture.eager import taken_branch
 from codegen.observe.cases.loading import Subject
@@ -53,9 +54,7 @@ def prove(subject: Subject, load: Callable[[], ModuleType]) -> tuple[Any, Findin
             )
             return program, finding
         where = stacks.blamed(stack, in_forward=False) or subject.location
-        return program, replace(
-            rule(name).finding(where, detail=stacks.first_line(error)), stack=stack
-        )
+        return program, replace(rule(name).finding(where, detail=first_line(error)), stack=stack)
     return program, None
 
 

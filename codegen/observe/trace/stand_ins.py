@@ -8,8 +8,7 @@ from typing import Any
 
 import torch
 
-from codegen.evidence import probes
-from codegen.evidence.capture import Target
+from codegen.evidence.capture import Capture
 from codegen.observe import private, values
 from codegen.observe.kernels import fakes
 
@@ -48,7 +47,7 @@ class StandIns:
         op.register_fake(fake)
         return op
 
-    def call(self, target: Target, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    def call(self, capture: Capture, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         self.used = True
         leaves, structure = private.pytree.tree_flatten((args, kwargs))
         real = [private.real_value(leaf) for leaf in leaves]
@@ -60,7 +59,7 @@ class StandIns:
                 real_args, real_kwargs = private.pytree.tree_unflatten(real, structure)
                 returned = function(*real_args, **real_kwargs)
             else:
-                returned = _as_observed(target, leaves)
+                returned = fakes.as_observed(capture, *leaves)
         outputs, structure = private.pytree.tree_flatten(returned)
         self._results.append((values.tensors_in(outputs), is_drafting))
         if not self._results[-1][0]:
@@ -68,16 +67,3 @@ class StandIns:
         made = iter(self._op(values.tensors_in(leaves), len(self._results) - 1))
         traced = [next(made) if isinstance(leaf, torch.Tensor) else leaf for leaf in outputs]
         return private.pytree.tree_unflatten(traced, structure)
-
-
-def _as_observed(target: Target, leaves: Sequence[Any]) -> Any:
-    """The results of the observed call that is most like this one."""
-    shapes = [tuple(private.evaluated(n, {}) for n in t.shape) for t in values.tensors_in(leaves)]
-    call = max(
-        target.calls,
-        key=lambda c: sum(
-            t.shape == s for t, s in zip(probes.tensors(c.arguments).values(), shapes)
-        ),
-    )
-    results = fakes.allocated(list(call.outcome.results))
-    return tuple(results) if len(results) > 1 else results[0] if results else None

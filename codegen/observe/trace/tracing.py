@@ -16,16 +16,18 @@ import torch
 
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
-from codegen.diagnostics.stacks import frame_at
-from codegen.evidence.capture import Stack, Target
-from codegen.observe import private, references, stacks
+from codegen.diagnostics.stacks import first_line, frame_at
+from codegen.evidence.capture import Capture, Stack
+from codegen.observe import private, stacks
 from codegen.observe.capture import eager
 from codegen.observe.cases.loading import Subject
+from codegen.observe.kernels.runner import resolve
 from codegen.observe.trace import dynamic_shapes
 from codegen.observe.trace.conditions import python_text, stated
 from codegen.observe.trace.frames import shown_locals, symbol_names
 from codegen.observe.trace.stand_ins import StandIns
 from codegen.process import processes
+from codegen.runtime._references import replaced
 
 _CORRECTIONS = 4
 
@@ -49,10 +51,10 @@ class _Origin:
 
 
 def trace(
-    subject: Subject, targets: Mapping[str, Target], faulty: Sequence[str]
+    subject: Subject, captures: Mapping[str, Capture], faulty: Sequence[str]
 ) -> Iterator[Traced]:
-    """`faulty` names the targets that must be stood in for."""
-    tracer = _Tracer(subject, targets, faulty)
+    """`faulty` names the captures that must be stood in for."""
+    tracer = _Tracer(subject, captures, faulty)
     with processes.quiet(), tracer.hooks():
         plain = None if faulty else tracer.attempt(drafting=False)
         if faulty or (plain and (tracer.stand_ins.used or not dynamic_shapes.is_violation(plain))):
@@ -94,15 +96,15 @@ def _failure(subject: Subject, error: BaseException) -> Finding:
             where, expression=expression[1], value="one outcome"
         )
     else:
-        finding = rule("export-failed").finding(where, detail=stacks.first_line(error))
+        finding = rule("export-failed").finding(where, detail=first_line(error))
     return replace(finding, stack=stack)
 
 
 class _Tracer:
     def __init__(
-        self, subject: Subject, targets: Mapping[str, Target], faulty: Sequence[str]
+        self, subject: Subject, captures: Mapping[str, Capture], faulty: Sequence[str]
     ) -> None:
-        self.subject, self.targets, self.faulty = subject, targets, faulty
+        self.subject, self.captures, self.faulty = subject, captures, faulty
         self.stand_ins = StandIns()
         self.found: list[Traced] = []
         self.origins: dict[Any, _Origin] = {}
@@ -117,33 +119,33 @@ class _Tracer:
             stack.enter_context(
                 private.listening(self.on_symbol, self.on_assumption, self.on_guard)
             )
-            for target in (
-                self.targets[name] for name in self.faulty if self.targets[name].function
+            for capture in (
+                self.captures[name] for name in self.faulty if self.captures[name].function
             ):
-                stack.enter_context(self.replacing(target))
+                stack.enter_context(self.replacing(capture))
             yield
 
     @contextlib.contextmanager
-    def replacing(self, target: Target) -> Iterator[None]:
+    def replacing(self, capture: Capture) -> Iterator[None]:
         def make(original: Any) -> Any:
             held = (original,)
 
             def stand_in(*args: Any, **kwargs: Any) -> Any:
                 if self.op:
                     return held[0](*args, **kwargs)
-                with self.inside(target.name):
-                    return self.stand_ins.call(target, held[0], args, kwargs)
+                with self.inside(capture.name):
+                    return self.stand_ins.call(capture, held[0], args, kwargs)
 
             private.allow_in_graph(stand_in)
             return stand_in
 
-        function = target.resolve()
+        function = resolve(capture)
         owner, stand_in = getattr(function, "__self__", None), make(function)
         with contextlib.ExitStack() as stack:
             if isinstance(owner, type):
                 private.allow_in_graph(owner)
                 stack.enter_context(private.patch(owner, "apply", lambda _: staticmethod(stand_in)))
-            stack.enter_context(references.replaced([(function, stand_in)]))
+            stack.enter_context(replaced([(function, stand_in)]))
             yield
 
     @contextlib.contextmanager
@@ -164,33 +166,33 @@ class _Tracer:
                 if drafting and not self.subject.strict:
                     # Undoing this replaces every reference to the new function, so it is a fresh one.
                     inlined = functools.partial(_inlined_cond)
-                    stack.enter_context(references.replaced([(torch.cond, inlined)]))
+                    stack.enter_context(replaced([(torch.cond, inlined)]))
                 self.subject.export(dynamic)
         except Exception as error:
             return error
         return None
 
     def on_call(self, op: Any, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        target = self.targets.get(private.name_of(op))
-        if self.op or target is None:
+        capture = self.captures.get(private.name_of(op))
+        if self.op or capture is None:
             return call(*args, **kwargs)
-        with self.inside(target.name):
-            symbolic = self.symbolic_ints(target, args, kwargs)
+        with self.inside(capture.name):
+            symbolic = self.symbolic_ints(capture, args, kwargs)
             if symbolic:
                 stack = stacks.capture()
-                names = " and ".join(f"`{target.schema.rule_names[i]}`" for i in symbolic)
+                names = " and ".join(f"`{capture.schema.rule_names[i]}`" for i in symbolic)
                 finding = rule("size-passed-as-int").finding(
-                    stacks.blamed(stack), op=target.name, detail=names
+                    stacks.blamed(stack), op=capture.name, detail=names
                 )
                 self.found.append(Traced(replace(finding, stack=stack), symbolic))
-            if symbolic or target.name in self.faulty:
-                return self.stand_ins.call(target, call, args, kwargs)
+            if symbolic or capture.name in self.faulty:
+                return self.stand_ins.call(capture, call, args, kwargs)
             return call(*args, **kwargs)
 
-    def symbolic_ints(self, target: Target, args: Any, kwargs: Any) -> tuple[int, ...]:
-        live = private.twin_schema(target.name) or target.schema
+    def symbolic_ints(self, capture: Capture, args: Any, kwargs: Any) -> tuple[int, ...]:
+        live = private.twin_schema(capture.name) or capture.schema
         positions = []
-        for position, (argument, twins) in enumerate(zip(target.schema.arguments, live.arguments)):
+        for position, (argument, twins) in enumerate(zip(capture.schema.arguments, live.arguments)):
             value = args[position] if position < len(args) else kwargs.get(argument.name)
             expressions = map(private.expression_of, private.pytree.tree_leaves(value))
             symbols = {s for e in expressions if e is not None for s in e.free_symbols}

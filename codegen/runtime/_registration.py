@@ -44,6 +44,8 @@ def register(imports: Sequence[str], shards: Sequence[ModuleType]) -> None:
                     )
                 _torch.register_fake(entry.name, _twins.fake_of(entry, entry.run))
                 _guards.follow(entry)
+            if entry.effect:
+                _torch.keep_in_order(entry.traced)
             if entry.guard:
                 _guards.register(entry, entry.guard)
     if problems:

@@ -9,7 +9,6 @@ import os
 import pkgutil
 import re
 import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -19,11 +18,12 @@ from torch import Tensor
 from . import _torch
 from ._entry import NAMESPACE, Entry, Twin
 from ._references import replace_references
+from ._state import on_removal, shared
 from ._torch import pytree
 
 Function = Callable[..., Any]
 
-_running = vars(_torch.shared()).setdefault("running", threading.local())
+_running = shared().running
 
 
 def fake_of(entry: Entry, run: Function) -> Function:
@@ -37,7 +37,7 @@ def find_function(name: str) -> Any:
     # Importing the running script by its name would run a second copy of it.
     is_script = module not in sys.modules and os.path.basename(script) == f"{module}.py"
     try:
-        found = _torch.shared().originals.get(name)
+        found = shared().originals.get(name)
         return found or pkgutil.resolve_name(f"__main__:{rest}" if is_script else name)
     except (ImportError, AttributeError):
         return None
@@ -48,8 +48,8 @@ def register(entry: Entry, twin: Twin) -> None:
     tags = (torch.Tag.nondeterministic_seeded,) if twin.random else ()
     op = _torch.define(name, twin.signature, tags)
     replays = twin.random and bool(twin.differentiable)
-    vars(_torch.shared()).setdefault("twins", {})[entry.name] = op
-    originals, key = _torch.shared().originals, twin.function or entry.name
+    shared().twins[entry.name] = op
+    originals, key = shared().originals, twin.function or entry.name
     arguments = enumerate(_torch.schema_of(op).arguments)
     written = [i for i, a in arguments if a.alias_info and a.alias_info.is_write]
     # torch takes a backward only for an op that writes nothing.
@@ -90,8 +90,8 @@ def register(entry: Entry, twin: Twin) -> None:
         kernel = functools.partial(real, call)
         _torch.implement(each, kernel, "CompositeExplicitAutograd")
         _torch.register_fake(each, fake_of(entry, fake))
-    if twin.differentiable and not _torch.shared().defined.get(name):
-        _torch.shared().defined[name] = True
+    if twin.differentiable and not shared().defined.get(name):
+        shared().defined[name] = True
         if trained == name or not twin.returned:
             _register_backward(trained, twin, call_on_copies, replays)
 
@@ -229,8 +229,8 @@ def _route_function(name: str, call_twin: Function) -> Any:
     functools.update_wrapper(route, original)
     vars(route)["__prepare_scriptable__"] = lambda: original  # shares `route`'s cell
     if is_class and "apply" not in vars(target):
-        _torch.on_removal(delattr, target, "apply")
-    _torch.on_removal(replace_references, [(route, original)])
+        on_removal(delattr, target, "apply")
+    on_removal(replace_references, [(route, original)])
     replace_references([(original, route)])
     if is_class:
         target.apply = staticmethod(route)

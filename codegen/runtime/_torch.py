@@ -2,14 +2,14 @@
 
 import contextlib
 import functools
-import sys
 import traceback
-import types
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import torch
+
+from ._state import on_removal, shared
 
 TESTED = "2.13 and 2.14"
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -73,20 +73,6 @@ def _checked(function: Function) -> Function:
     return cast(Function, call)
 
 
-def shared() -> Any:
-    """State that all generated packages in this process have in common."""
-    module: Any = sys.modules.setdefault("_fakegen", types.ModuleType("_fakegen"))
-    if not hasattr(module, "libraries"):
-        module.libraries, module.guards, module.originals = {}, {}, {}
-        module.defined = {}
-    return module
-
-
-def on_removal(undo: Callable[..., object], *arguments: object) -> None:
-    """torch-fakegen takes back a package that it has only tried out."""
-    vars(shared()).setdefault("undo", []).append(functools.partial(undo, *arguments))
-
-
 @_checked
 def library(namespace: str) -> Any:
     """A registration lasts as long as its Library."""
@@ -143,6 +129,14 @@ def register_fake(name: str, fake: Callable[..., Any]) -> None:
     owner = library(name.partition("::")[0])
     handle = _register_fake(holder, fake, __package__, owner, allow_override=True)
     on_removal(handle.destroy)
+
+
+@_checked
+def keep_in_order(name: str) -> None:
+    """Tracing then threads a token through the op's calls, and drops none."""
+    ordered = _library.effects.EffectType.ORDERED
+    on_removal(_registry.find(name).effect.register(ordered).destroy)
+    has_side_effect(find_op(name))
 
 
 @_checked

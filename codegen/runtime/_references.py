@@ -1,10 +1,21 @@
 """Putting one function in another's place, wherever it was imported or stored."""
 
+import contextlib
 import functools
 import gc
 import types
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+
+@contextlib.contextmanager
+def replaced(pairs: Sequence[tuple[Any, Any]]) -> Iterator[None]:
+    """A tuple's references are left alone, so each `new` must keep its `old` in one."""
+    replace_references(pairs)
+    try:
+        yield
+    finally:
+        replace_references([(new, old) for old, new in pairs])
 
 
 def replace_references(pairs: Sequence[tuple[Any, Any]]) -> None:
@@ -13,6 +24,8 @@ def replace_references(pairs: Sequence[tuple[Any, Any]]) -> None:
     Each pair is (old, new), and `new` keeps its own references to `old`. A search of the
     heap is slow, so all pairs share one.
     """
+    if not pairs:
+        return
     news = {id(old): new for old, new in pairs}
     olds = [old for old, _ in pairs]
     for old, new in pairs:

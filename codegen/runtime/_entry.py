@@ -40,6 +40,7 @@ class Entry:
     fake: bool = True
     stub: bool = False
     define: bool = False
+    effect: bool = False
     twin: Twin | None = None
     guard: Guard | None = None
 
@@ -50,6 +51,11 @@ class Entry:
     @property
     def identifier(self) -> str:
         return self.rule.__name__
+
+    @property
+    def traced(self) -> str:
+        """The name of the op that a traced program calls."""
+        return f"{NAMESPACE}::{self.identifier}" if self.twin else self.name
 
     @functools.cached_property
     def parsed(self) -> Any:

@@ -16,6 +16,7 @@ from torch.export import ExportedProgram
 
 from . import _comparison, _torch
 from ._entry import NAMESPACE, Entry, Guard
+from ._state import shared
 
 _REMEMBERED = 4096
 
@@ -39,17 +40,15 @@ def register(entry: Entry, guard: Guard) -> None:
         _torch.register_fake(name, lambda *values: None)
         _torch.has_side_effect(op)
         ops.append(op if wanted else None)
-    target = _torch.find_op(
-        f"{NAMESPACE}::{entry.identifier}" if entry.twin else entry.name
-    )
+    target = _torch.find_op(entry.traced)
     results = len(entry.parsed.returns) - len(entry.twin.returned if entry.twin else ())
-    _torch.shared().guards[target] = (positions, results, *ops)
+    shared().guards[target] = (positions, results, *ops)
 
 
 def follow(entry: Entry) -> None:
     """A guard from another package must check the rule that is now the op's fake."""
-    guard = _torch.shared().guards.get(_torch.find_op(entry.name))
-    for op in filter(None, guard[2:] if guard else ()):
+    guard = shared().guards.get(_torch.find_op(entry.name), ())
+    for op in filter(None, guard[2:]):
         checker = _checker(entry, guard[0])
         _torch.implement(op.name(), checker, "CompositeExplicitAutograd")
 
@@ -118,9 +117,9 @@ def _guard_graph(graph: fx.Graph) -> None:
     calls = [node for node in graph.nodes if node.op == "call_function"]
     ops = [_called_op(node) for node in calls]
     for at, (node, op) in enumerate(zip(calls, ops)):
-        if op not in _torch.shared().guards:
+        if op not in shared().guards:
             continue
-        positions, count, before, after = _torch.shared().guards[op]
+        positions, count, before, after = shared().guards[op]
         # Guards keep their order, so a call's own lie between it and the op's next call.
         if _comes_first(before, op, (ops[i] for i in reversed(range(at)))):
             before = None

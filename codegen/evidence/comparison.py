@@ -1,0 +1,118 @@
+"""The one comparison of what a rule or a fake says with what a kernel returned."""
+
+import bisect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from codegen.evidence.probes import Opaque, Probe, is_list, show
+from codegen.spec.metadata import TensorMeta
+
+#: Is given the bounds of a size that the data decides, and answers with a size.
+Dynamic = Callable[[int, "int | None"], int]
+#: The results that a rule or a fake gives for one call.
+Prediction = Callable[[Dynamic], tuple[Any, ...]]
+
+#: A number that a fake leaves wholly open.
+ANY: Any = Opaque("any number")
+_LOW, _HIGH = 3, 1 << 20
+
+
+class Row(NamedTuple):
+    what: str
+    real: str
+    claimed: str
+
+
+class Fault(NamedTuple):
+    """A failure rule that an op breaks, and the probe that shows it, if one does."""
+
+    rule: str
+    detail: str = ""
+    rows: tuple[Row, ...] = ()
+    probe: Probe | None = None
+    #: The rule or fake gave no answer, which it may do for a call that no program has made.
+    is_refusal: bool = False
+
+
+def mismatch(rows: Sequence[Row], probe: Probe | None = None) -> Fault:
+    what, real, claimed = rows[0]
+    detail = f"{what} {'are' if what.endswith('strides') else 'is'} {real}, but the fake says"
+    return Fault("mismatched-fake-kernel", f"{detail} {claimed}", tuple(rows), probe)
+
+
+def compare(predict: Prediction, real: tuple[Any, ...]) -> list[Row]:
+    """How the prediction differs from `real`, with the data-dependent sizes that suit it best."""
+    bounds: list[tuple[int, int | None]] = []
+
+    def given(sizes: Sequence[int]) -> tuple[Any, ...]:
+        def dynamic(least: int, most: int | None) -> int:
+            bounds.append((least, most))
+            return sizes[len(bounds) - 1] if len(bounds) <= len(sizes) else 2
+
+        bounds.clear()
+        return predict(dynamic)
+
+    claimed, sizes = given(()), list[int]()
+    if bounds:
+        sizes = _solve(lambda v: [*_numbers(given(v))], len(bounds), [*_numbers(real)])
+        claimed = given(sizes)
+    if claimed == real and not bounds:
+        return []
+    if len(claimed) != len(real):
+        return [Row("number of results", str(len(real)), str(len(claimed)))]
+    labels = [f"result {index}" for index in range(len(real))] if real[1:] else ["result"]
+    return [row for parts in zip(labels, claimed, real) for row in _rows(*parts)] or [
+        Row("a data-dependent size", str(size), f"{least}..{'' if most is None else most}")
+        for size, (least, most) in zip(sizes, bounds)
+        if size < least or (most is not None and size > most)
+    ]
+
+
+def _numbers(value: Any) -> Iterator[Any]:
+    if is_list(value):
+        yield from (number for item in value for number in _numbers(item))
+    else:
+        yield from value.shape if isinstance(value, TensorMeta) else (value,)
+
+
+def _solve(numbers: Callable[[list[int]], list[Any]], count: int, real: list[Any]) -> list[int]:
+    """Each size is read off a number that it alone is, or else bisected for in one that it moves."""
+    sizes = [2] * count
+    for index in range(count):
+
+        def with_size(size: int) -> list[Any]:
+            return numbers([*sizes[:index], size, *sizes[index + 1 :]])
+
+        columns = enumerate(zip(with_size(_LOW), with_size(_HIGH), real))
+        moved = [(at, a, b, n) for at, (a, b, n) in columns if a != b and isinstance(n, int)]
+        if bare := [n for _, low, high, n in moved if (low, high) == (_LOW, _HIGH)]:
+            sizes[index] = bare[0]
+        elif moved:
+            at, low, high, wanted = moved[0]
+            sign = 1 if low < high else -1
+            key = lambda size: sign * with_size(size)[at]  # noqa: E731
+            sizes[index] = bisect.bisect_left(range(1 << 31), sign * wanted, key=key)
+    return sizes
+
+
+def _rows(label: str, claimed: Any, real: Any) -> Iterator[Row]:
+    if is_list(claimed) and is_list(real):
+        if len(claimed) != len(real):
+            yield Row(f"{label} length", str(len(real)), str(len(claimed)))
+        for index, pair in enumerate(zip(claimed, real)):
+            yield from _rows(f"{label}[{index}]", *pair)
+    elif isinstance(claimed, TensorMeta) and isinstance(real, TensorMeta):
+        if claimed.ndim != real.ndim:
+            yield Row(f"{label} rank", *(f"{t.ndim} {list(t.shape)}" for t in (real, claimed)))
+        elif claimed.shape != real.shape:
+            yield Row(f"{label} size", str(list(real.shape)), str(list(claimed.shape)))
+        elif not real.has_strides(
+            [r if c == ANY else c for c, r in zip(claimed.strides, real.strides)]
+        ):
+            yield Row(f"{label} strides", str(list(real.strides)), str(list(claimed.strides)))
+        if claimed.dtype != real.dtype:
+            yield Row(f"{label} dtype", real.dtype, claimed.dtype)
+        if claimed.device != real.device:
+            yield Row(f"{label} device", real.device, claimed.device)
+    elif claimed != real and claimed != ANY and not type(claimed) is type(real) is Opaque:
+        yield Row(label, show(real), show(claimed))

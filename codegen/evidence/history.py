@@ -1,0 +1,56 @@
+"""The calls behind a spec's inferred rules, kept beside it so that a later rule covers them too.
+
+The file holds metadata alone, and never a tensor's values.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from codegen.evidence.probes import Opaque, Outcome, Probe, Status, Trial, is_list
+from codegen.files import disk
+from codegen.files.errors import FakegenError
+from codegen.files.source import Source
+from codegen.spec.metadata import TensorMeta
+
+#: Trials by schema.
+History = Mapping[str, Sequence[Trial]]
+
+
+def read_history(spec: Path) -> History:
+    path = spec.with_suffix(".calls.json")
+    try:
+        ops = json.loads(Source.read(path).text) if path.exists() else {}
+        return {schema: [_trial(*_decoded(c)) for c in calls] for schema, calls in ops.items()}
+    except (ValueError, TypeError, AttributeError) as error:
+        raise FakegenError(f"{path} is damaged ({error}); restore it or delete it") from None
+
+
+def update_history(spec: Path, new: History) -> None:
+    with disk.locked(spec.resolve().parent):
+        blocks = []
+        for schema, trials in sorted({**read_history(spec), **new}.items()):
+            calls = ((p.arguments, o.results, o.copies) for p, o in trials)
+            lines = ",\n  ".join(dict.fromkeys(json.dumps(_encoded(call)) for call in calls))
+            blocks.append(f"{json.dumps(schema)}: [\n  {lines}\n]")
+        path, text = spec.with_suffix(".calls.json"), ("{" + ",\n".join(blocks) + "}\n").encode()
+        if new and disk.read_if_present(path) != text:
+            disk.write_users_file(path, text)
+
+
+def _trial(arguments: Any, results: Any, copies: Any) -> Trial:
+    return Probe(arguments), Outcome(Status.ACCEPTED, results, copies=copies)
+
+
+def _encoded(value: Any) -> Any:
+    if isinstance(value, (TensorMeta, Opaque)):
+        return value._asdict()
+    return [_encoded(item) for item in value] if is_list(value) else value
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, dict):
+        kind: Any = Opaque if "kind" in value else TensorMeta
+        return kind(**{key: _decoded(item) for key, item in value.items()})
+    return tuple(map(_decoded, value)) if isinstance(value, list) else value

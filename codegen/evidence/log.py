@@ -1,0 +1,74 @@
+"""Every probe of one op, with its outcome."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from codegen.evidence import probes
+from codegen.evidence.probes import Outcome, Probe, Status, Trial
+
+#: Gives an outcome per probe, up to and including one that kills the kernel's process.
+Kernel = Callable[[Sequence[Probe]], Sequence[Outcome]]
+
+
+class ProbeLog:
+    """It only grows. Without a `kernel`, the observed calls are all the evidence.
+
+    `renew` gives the kernel a process that no probe has damaged.
+    """
+
+    def __init__(
+        self,
+        observed: Sequence[Trial],
+        kernel: Kernel | None = None,
+        renew: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.outcomes = dict(observed)
+        self.observed = list(self.outcomes)
+        self._kernel, self._renew, self.is_open = kernel, renew, kernel is not None
+        self._repeated = set(self.observed)
+
+    @property
+    def accepted(self) -> list[Trial]:
+        """In the order in which they ran, so the observed calls come first."""
+        return [trial for trial in self.outcomes.items() if trial[1].ok]
+
+    @property
+    def counts(self) -> Counter[Status]:
+        return Counter(outcome.status for outcome in self.outcomes.values())
+
+    def unvaried(self) -> list[str]:
+        """The kinds of thing that the op has, and in which no accepted probe differs from the first."""
+        seen: dict[str, set[object]] = {}
+        for probe, _ in self.accepted:
+            tensors = probes.tensors(probe.arguments).values()
+            traits: dict[str, list[object]] = {
+                "sizes": [t.shape for t in tensors if t.shape],
+                "ranks": [t.ndim for t in tensors],
+                "dtypes": [t.dtype for t in tensors],
+                "layouts": [*{t.is_contiguous() for t in tensors if t.shape}],
+                "flags": [value for value in probe.arguments if type(value) in (bool, str)],
+            }
+            for kind, values in traits.items():
+                seen.setdefault(kind, set()).add(tuple(values))
+        return [kind for kind, values in seen.items() if len(values) == 1 and all(values)]
+
+    def run(self, batch: Sequence[Probe]) -> list[Trial]:
+        """The one way to call the kernel. A probe that goes differently a second time is void."""
+        trials = list(
+            zip(batch, self._kernel(batch) if self._kernel and self.is_open and batch else ())
+        )
+        for probe, outcome in trials:
+            first = self.outcomes.setdefault(probe, outcome)
+            if (first.results, first.written) != (outcome.results, outcome.written):
+                self.outcomes[probe] = Outcome(Status.UNUSABLE, message="a repeat went differently")
+        return trials
+
+    def confirm(self, batch: Sequence[Probe]) -> bool:
+        """Whether accepted probes go as before in a new process. One may have damaged the old."""
+        pending = [probe for probe in batch if self.is_open and probe not in self._repeated]
+        for _ in range(10):
+            if pending:
+                self._renew()
+                self._repeated.update(probe for probe, _ in self.run(pending))
+                pending = [probe for probe in pending if probe not in self._repeated]
+        return all(self.outcomes[probe].ok for probe in batch)

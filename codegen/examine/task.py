@@ -1,0 +1,45 @@
+"""What the driver is given: one op, and how the command wants it examined."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from codegen.evidence.capture import Capture
+from codegen.evidence.probes import Trial
+from codegen.spec.model import Op
+
+
+@dataclass(frozen=True)
+class Profile:
+    """All that tells `scan`, `record`, `verify` and `fix` apart."""
+
+    #: Probes for a new rule, and for a fake or a rule that exists. With 0, no input is made up.
+    budget: int
+    check_budget: int
+    #: Whether a kernel may get the program's own inputs again.
+    repeats: bool
+    #: Whether a faulty op gets an entry with a rule.
+    infers: bool = False
+    #: Whether the spec's entry is held to the kernel. Otherwise only its `probe` key counts.
+    merges: bool = False
+    #: If given, a wrong fake is shown by a program, which has these lines after its imports.
+    reproduction: Sequence[str] | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    capture: Capture
+    #: Its entry in the spec, and the calls of other programs that the entry was inferred from.
+    known: Op | None = None
+    earlier: Sequence[Trial] = ()
+    #: The ops that it or its backward calls.
+    inner: Sequence[Capture] = ()
+    #: From tracing: the ints that were symbolic, and conditions on its data-dependent sizes.
+    symbolic: tuple[int, ...] = ()
+    assume: tuple[str, ...] = ()
+    #: The module that makes the calls, which may also be where the fake is registered.
+    module: str = ""
+
+    @property
+    def frozen(self) -> list[int]:
+        names = self.known.probe if self.known and isinstance(self.known.probe, tuple) else ()
+        return [at for at, name in enumerate(self.capture.schema.rule_names) if name in names]

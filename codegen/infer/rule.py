@@ -1,0 +1,50 @@
+"""An inferred rule, as nodes. It becomes text once, when it goes into its entry."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from codegen.evidence.claims import Claim, rule_claim
+from codegen.infer.grammar.nodes import Node
+from codegen.infer.grammar.printer import Printer
+from codegen.spec.entry import Entry
+from codegen.spec.lowering import Case, Clauses, lower
+
+
+class Unexplained(Exception):
+    """No rule fits. The message says which part has none."""
+
+
+@dataclass(frozen=True)
+class InferredRule:
+    cases: Sequence[tuple[Node | None, Sequence[Node]]]
+    let: Mapping[Node, Node] = field(default_factory=dict)
+    requires: Sequence[Node] = ()
+    domain: Sequence[Node] = ()
+
+    def claim(self, entry: Entry) -> Claim:
+        """What it says as the rule of `entry`."""
+        printer = Printer(entry.schema.rule_names)
+        syntax = printer.syntax
+        clauses = Clauses(
+            [("domain", syntax(test)) for test in (*self.requires, *self.domain)],
+            {printer.name(name): syntax(value) for name, value in self.let.items()},
+            cases=[
+                Case(syntax(w) if w else None, tuple(map(syntax, values)))
+                for w, values in self.cases
+            ],
+        )
+        body, problems = lower(clauses, entry.fake_schema)
+        if problems:
+            raise Unexplained(f"the rule that fits is outside the language: {problems[0][1]}")
+        return rule_claim(body, entry.fake_schema, entry.wrap is not None)
+
+    def written_into(self, entry: Entry, probes: int) -> Entry:
+        text = Printer(entry.schema.rule_names).text
+        return replace(
+            entry,
+            probes=probes,
+            requires=tuple(map(text, self.requires)),
+            domain=tuple(map(text, self.domain)),
+            let={text(name): text(value) for name, value in self.let.items()},
+            cases=[(text(w) if w else None, tuple(map(text, values))) for w, values in self.cases],
+        )

@@ -1,0 +1,35 @@
+"""The releases of torch whose private API this tool knows."""
+
+import contextlib
+import os
+import traceback
+from collections.abc import Iterator
+
+import torch
+
+from codegen.diagnostics.stacks import first_line
+from codegen.files.errors import FakegenError
+
+TESTED = ("2.13", "2.14")
+
+
+def mismatch(what: str) -> FakegenError:
+    return FakegenError(
+        f"torch {torch.__version__} {what}. torch-fakegen uses private APIs of torch "
+        f"{' and '.join(TESTED)}: install one of those, or upgrade torch-fakegen"
+    )
+
+
+@contextlib.contextmanager
+def blaming_the_version() -> Iterator[None]:
+    """On an untested torch, an error of this tool most likely means that something has changed."""
+    try:
+        yield
+    except (FakegenError, OSError):
+        raise
+    except Exception as error:
+        if ".".join(torch.__version__.split(".")[:2]) in TESTED:
+            raise
+        at = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{first_line(error)}, at {os.path.basename(at.filename)}:{at.lineno}"
+        raise mismatch(f"does not behave as expected ({cause})") from None

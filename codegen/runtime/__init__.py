@@ -1,0 +1,1 @@
+"""The support code of every generated package, which gets a copy of these modules."""

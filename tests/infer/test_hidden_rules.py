@@ -1,0 +1,125 @@
+"""A rule is drawn from the grammar and hidden in a kernel. Inference finds it, or refuses."""
+
+import random
+import re
+
+from hypothesis import assume, event, given, settings
+from hypothesis import strategies as st
+
+from codegen.evidence.claims import rule_claim
+from codegen.evidence.probes import Outcome, Probe, Status
+from codegen.infer.grammar.nodes import Form, call, choose, constant, make, node_of, star
+from codegen.infer.grammar.printer import Printer
+from codegen.infer.rule import InferredRule, Unexplained
+from codegen.spec.checker import check
+from codegen.spec.entry import Entry
+from codegen.spec.evaluator import evaluator
+from codegen.spec.lowering import scope_of
+from codegen.spec.metadata import empty
+from codegen.spec.problem import Refusal
+from codegen.spec.schema_parser import parse_schema
+from codegen.spec.syntax import Syntax
+
+SIGNATURE = "a::f(Tensor {}, Tensor {}, int {}, int {}, bool {}) -> Tensor"
+SCHEMA = parse_schema(SIGNATURE.format("x", "y", "k", "dim", "on"))
+X, Y, K, DIM, ON = (make(Form.ARGUMENT, position) for position in range(5))
+SEEDED = {"derandomize": True, "database": None, "deadline": None}
+
+terms = st.sampled_from([X.shape[0], X.shape[-1], Y.shape[0], X.numel, K])
+blocks = st.sampled_from([2, 3, 16, 128, 2000])
+sizes = st.one_of(
+    terms,
+    st.builds(lambda a, b: a * b, terms, terms),
+    st.builds(lambda a, b: a + b, terms, terms | st.integers(1, 3)),
+    st.builds(lambda a, b: a // b, terms, blocks),
+    st.builds(call, st.sampled_from(["ceil_div", "round_up", "min", "max"]), terms, blocks | terms),
+)
+plain_shapes = st.one_of(
+    st.sampled_from([X.shape, X.shape[::-1], call("reduce_dims", X.shape, DIM, ON)]),
+    st.lists(sizes, min_size=1, max_size=2).map(lambda parts: node_of(tuple(parts))),
+    sizes.map(lambda size: node_of((star(X.shape[:-1]), size))),
+    sizes.map(lambda size: call("replace_dim", X.shape, DIM, size)),
+)
+shapes = plain_shapes | st.builds(
+    choose, plain_shapes, st.sampled_from([ON, X.ndim.eq(1), K > 0]), plain_shapes
+)
+dtypes = st.sampled_from(
+    [X.dtype, constant("dtype", "int32"), call("torch.promote_types", X.dtype, Y.dtype)]
+)
+results = st.builds(lambda shape, dtype: X.method("new_empty", shape, dtype=dtype), shapes, dtypes)
+
+
+def tensor(*shape, dtype="float32"):
+    return empty(shape, dtype, "cpu")
+
+
+SHOWN = [(tensor(4, 8), tensor(4), 2, 1, False), (tensor(16, 8), tensor(16), 2, 1, False)]
+
+
+def hidden(result):
+    entry = InferredRule([(None, [result])], requires=[K >= 0]).written_into(Entry(SCHEMA), 0)
+    evaluate = evaluator(entry.check()[0].body)
+    return lambda *arguments: evaluate(dict(zip(SCHEMA.rule_names, arguments)))
+
+
+def other_calls(kernel):
+    """Made with no help from the explorer."""
+    rng = random.Random(0)
+    for _ in range(150):
+        shape = [rng.randint(1, 9) for _ in range(rng.randint(1, 4))]
+        shape[rng.randrange(len(shape))] = rng.choice((0, 5, 131, 5000))
+        x = tensor(*shape, dtype=rng.choice(("float32", "float16", "int64")))
+        y, dim = tensor(rng.choice((1, 7, 300))), rng.randrange(-len(shape), len(shape))
+        arguments = (x, y, rng.choice((0, 1, 6, 40, 3000)), dim, rng.random() < 0.5)
+        try:
+            yield Probe(arguments), Outcome(Status.ACCEPTED, kernel(*arguments))
+        except Refusal:
+            continue
+
+
+def test_a_hidden_rule_is_found_or_refused(infer_from):
+    shares = []
+
+    @settings(max_examples=40, **SEEDED)
+    @given(results)
+    def find(result):
+        kernel = hidden(result)
+        trials = list(other_calls(kernel))
+        assume(trials)
+        try:
+            op = infer_from(str(SCHEMA), kernel, SHOWN, 2500).check()[0]
+        except Unexplained as failure:
+            event(str(failure))
+            return shares.append(0)
+        faults = rule_claim(op.body, SCHEMA, False).judge(trials)
+        assert [fault for fault in faults if not fault.is_refusal] == []
+        shares.append(1 - len(faults) / len(trials))
+
+    find()
+    assert sum(shares) / len(shares) > 0.8, "to refuse everything is no way to pass"
+
+
+@settings(max_examples=4, **SEEDED)
+@given(results)
+def test_names_change_nothing_but_names(infer_from, result):
+    def rule(*names):
+        entry = infer_from(SIGNATURE.format(*names), hidden(result), SHOWN, 600)
+        text = str((entry.requires, entry.domain, entry.let, entry.cases))
+        return re.sub(rf"(?<![\w.])({'|'.join(names)})\b", lambda m: f"${names.index(m[0])}", text)
+
+    assert rule("x", "y", "k", "d", "on") == rule("whole", "hole0", "a_long_name" * 3, "i", "t")
+
+
+@settings(max_examples=200, **SEEDED)
+@given(results)
+def test_what_is_printed_is_what_was_tested(result):
+    printer, scope = Printer(SCHEMA.rule_names), scope_of(SCHEMA)
+    assert check(Syntax.parse(printer.text(result)), scope) == check(printer.syntax(result), scope)
+
+
+def test_a_loop_variable_gives_way_to_an_argument(infer_from):
+    def kernel(parts):
+        return (tensor(sum(part.shape[0] for part in parts)),)
+
+    entry = infer_from("a::f(Tensor[] t) -> Tensor", kernel, [((tensor(3), tensor(4)),)])
+    assert "sum(t_.shape[0] for t_ in t)" in str(entry.cases) and not entry.check()[1]
