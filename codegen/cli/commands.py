@@ -37,24 +37,14 @@ def parser_for(command: str, epilog: str = "") -> argparse.ArgumentParser:
 def add_spec_options(parser: argparse.ArgumentParser, many: str | None = "+") -> None:
     """`many` is None where a following positional argument must not be taken for a value."""
     action = "extend" if many else "append"
-    parser.add_argument(
-        "--spec", type=Path, nargs=many, action=action, default=[], metavar="FILE", help="a spec"
-    )
-    parser.add_argument(
-        "--library", nargs=many, action=action, default=[], metavar="NAME", help="a packaged spec"
-    )
+    add = functools.partial(parser.add_argument, nargs=many, action=action, default=[])
+    add("--spec", type=Path, metavar="FILE", help="a spec")
+    add("--library", metavar="NAME", help="a packaged spec")
 
 
 def add_rules_option(parser: argparse.ArgumentParser, many: str | None = None) -> None:
-    parser.add_argument(
-        "--rules",
-        type=Path,
-        nargs=many,
-        action="extend" if many else "append",
-        default=[],
-        metavar="FILE",
-        help="overrides of the failure rules",
-    )
+    add = functools.partial(parser.add_argument, "--rules", type=Path, default=[], metavar="FILE")
+    add(nargs=many, action="extend" if many else "append", help="overrides of the failure rules")
 
 
 def add_case(parser: argparse.ArgumentParser) -> None:
@@ -69,13 +59,9 @@ def add_verbose(parser: argparse.ArgumentParser) -> None:
 
 
 def add_report_options(parser: argparse.ArgumentParser) -> None:
-    formats = ("text", "sarif", "html", "json")
-    parser.add_argument(
-        "--format", choices=formats, help="default: what --out's name suggests, else text"
-    )
-    parser.add_argument(
-        "--out", type=Path, metavar="FILE", help="write the report here; .gz compresses"
-    )
+    add, formats = parser.add_argument, ("text", "sarif", "html", "json")
+    add("--format", choices=formats, help="default: what --out's name suggests, else text")
+    add("--out", type=Path, metavar="FILE", help="write the report here; .gz compresses")
 
 
 def check_report_file(options: argparse.Namespace) -> None:
@@ -97,13 +83,8 @@ def add_budget(parser: argparse.ArgumentParser, default: int = defaults.BUDGET) 
             raise ValueError
         return int(text)
 
-    parser.add_argument(
-        "--budget",
-        type=count,
-        default=default,
-        metavar="N",
-        help="probes per op; 0 for none (default: %(default)s)",
-    )
+    about = "probes per op; 0 calls no kernel again (default: %(default)s)"
+    parser.add_argument("--budget", type=count, default=default, metavar="N", help=about)
 
 
 def add_timeout(parser: argparse.ArgumentParser) -> None:
@@ -112,13 +93,9 @@ def add_timeout(parser: argparse.ArgumentParser) -> None:
             raise argparse.ArgumentTypeError("give more than 0 and less than 100000 seconds")
         return float(text)
 
-    parser.add_argument(
-        "--timeout",
-        type=seconds,
-        default=defaults.TIMEOUT,
-        metavar="SECONDS",
-        help="for the eager run; loading and tracing get ten times this (default: %(default)g)",
-    )
+    about = "for the eager run; loading and tracing get ten times this (default: %(default)g)"
+    add = functools.partial(parser.add_argument, type=seconds, default=defaults.TIMEOUT)
+    add("--timeout", metavar="SECONDS", help=about)
 
 
 def add_bank_options(parser: argparse.ArgumentParser) -> None:

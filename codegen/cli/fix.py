@@ -33,31 +33,23 @@ def run(arguments: list[str]) -> int:
     with status_line(f"fixing {options.case}", options.verbose) as progress:
         result = repair(loader(options.case), job, progress)
     lines = [f"{change.op}: {change.summary}" for change in result.changes]
-    if result.spec_changed or result.files_changed:
-        lines.append(
-            f"Commit {job.out}. It generates {job.install_dir}, where {result.files_changed} files changed."
-        )
-    else:
-        lines.append("Nothing changed.")
-    if result.changes:
-        lines.append(
-            f"Put {job.install_dir / 'python'} on the Python path, and once the ops are defined: import {job.name}"
-        )
-    else:
-        lines.append("No op needed a repair.")
+    written = f"It generates {job.install_dir}, where {result.files_changed} files changed."
+    is_changed = result.spec_changed or result.files_changed
+    lines.append(f"Commit {job.out}. {written}" if is_changed else "Nothing changed.")
+    use = f"Put {job.install_dir / 'python'} on the Python path, and once the ops are defined"
+    lines.append(f"{use}: import {job.name}" if result.changes else "No op needed a repair.")
     print(printable("\n".join(lines)))
     print_findings(result.remaining)
     if result.graph and all(f.rule.level is not Level.ERROR for f in result.remaining):
         print("torch.export.export succeeds, and the program agrees with the eager model.")
-    if result.python_ops:
-        print(printable(f"These still need Python at run time: {', '.join(result.python_ops)}"))
+    if result.survey.python_ops:
+        print(
+            printable(f"These still need Python at run time: {', '.join(result.survey.python_ops)}")
+        )
     if result.failed:
-        can_assume = any(
-            f.op and f.rule.name == "data-dependent-expression" for f in result.remaining
-        )
-        advice = " With --assume, a condition on an op's size goes into the spec." * (
-            can_assume and not job.assume
-        )
-        print(f"What is reported above is yours to decide; the rest is repaired.{advice}")
-    print_unchecked(result.unchecked)
+        print("What is reported above is yours to decide; the rest is repaired.")
+        branches = (f.op for f in result.remaining if f.rule.name == "data-dependent-expression")
+        if any(branches) and not job.assume:
+            print("With --assume, a condition on an op's size goes into the spec.")
+    print_unchecked(result.survey.unchecked)
     return int(result.failed)

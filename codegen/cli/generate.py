@@ -5,14 +5,7 @@ import gc
 from pathlib import Path
 
 from codegen import __version__
-from codegen.cli.commands import (
-    COMMANDS,
-    add_report_options,
-    add_rules_option,
-    add_spec_options,
-    check_report_file,
-    parser_for,
-)
+from codegen.cli import commands
 from codegen.cli.terminal import emit_report, say
 from codegen.diagnostics.errors import SpecError
 from codegen.emit.generate import DEFAULT_SHARDS, generate
@@ -22,7 +15,9 @@ from codegen.files.resources import PACKAGE, resource
 def run(arguments: list[str]) -> int:
     parser = _parser()
     if arguments and not arguments[0].startswith("-"):
-        parser.error(f"`{arguments[0]}` is not a command; choose from {', '.join(COMMANDS)}")
+        parser.error(
+            f"`{arguments[0]}` is not a command; choose from {', '.join(commands.COMMANDS)}"
+        )
     options = parser.parse_args(arguments)
     if options.cmake_dir:
         print(PACKAGE / "cmake")
@@ -33,7 +28,7 @@ def run(arguments: list[str]) -> int:
         local = Path("yaml", "ops.yaml")
         options.spec = [local if local.exists() else resource("yaml") / "ops.yaml"]
         say(f"fakegen: using {local if local.exists() else 'the packaged demo spec'}")
-    check_report_file(options)
+    commands.check_report_file(options)
     reports = options.format or options.out
     if options.format and not options.out and (options.dry_run or options.check):
         parser.error("--dry-run and --check print paths, so --format needs --out with them")
@@ -80,13 +75,13 @@ def _generate(options: argparse.Namespace) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    commands = "".join(f"\n  {name:10}{summary}" for name, summary in COMMANDS.items())
-    parser = parser_for("generate", f"commands (`fakegen COMMAND --help`):{commands}")
+    listed = "".join(f"\n  {name:10}{summary}" for name, summary in commands.COMMANDS.items())
+    parser = commands.parser_for("generate", f"commands (`fakegen COMMAND --help`):{listed}")
     add = parser.add_argument
     add("--install-dir", type=Path, metavar="DIR", help="where the outputs go")
-    add_spec_options(parser)
-    add_rules_option(parser, "+")
-    add_report_options(parser)
+    commands.add_spec_options(parser)
+    commands.add_rules_option(parser, "+")
+    commands.add_report_options(parser)
     add("--name", default="fakes", help="the Python package's name (default: fakes)")
     add("--shards", type=int, default=DEFAULT_SHARDS, metavar="N", help="default: %(default)s")
     add("--no-format", action="store_true", help="do not run black")

@@ -9,21 +9,15 @@ from codegen.cli.terminal import print_findings, print_table, print_unchecked, s
 
 def run(arguments: list[str]) -> int:
     parser = parser_for("record")
-    parser.add_argument(
-        "--out", type=Path, required=True, metavar="SPEC", help="the spec to write or merge into"
-    )
+    add = parser.add_argument
+    add("--out", type=Path, required=True, metavar="SPEC", help="the spec to write or merge into")
     add_budget(parser)
     add_verbose(parser)
-    parser.add_argument(
-        "-m", dest="module", nargs=argparse.REMAINDER, help="a module and its arguments"
-    )
+    add("-m", dest="module", nargs=argparse.REMAINDER, help="a module and its arguments")
     parser.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS]")
     options = parser.parse_args(arguments)
-    words = (
-        options.script[options.script[:1] == ["--"] :]
-        if options.module is None
-        else options.module + options.script
-    )
+    given = options.script[options.script[:1] == ["--"] :]
+    words = given if options.module is None else options.module + options.script
     if not words:
         parser.error("give a script, or -m and a module")
 

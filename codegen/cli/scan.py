@@ -8,12 +8,9 @@ def run(arguments: list[str]) -> int:
     parser = commands.parser_for("scan")
     commands.add_case(parser)
     commands.add_report_options(parser)
-    parser.add_argument(
-        "--no-probe", action="store_true", help="call kernels only with the case's own inputs"
-    )
-    parser.add_argument(
-        "--spec", action="append", default=[], metavar="FILE", help="obey its `probe` keys"
-    )
+    add = parser.add_argument
+    add("--no-probe", action="store_true", help="call kernels only with the case's own inputs")
+    add("--spec", action="append", default=[], metavar="FILE", help="obey its `probe` keys")
     commands.add_rules_option(parser)
     commands.add_timeout(parser)
     options = parser.parse_args(arguments)
@@ -24,14 +21,8 @@ def run(arguments: list[str]) -> int:
 
     try:
         with status_line(f"scanning {options.case}", options.verbose) as progress:
-            report = scan(
-                options.case,
-                probe=not options.no_probe,
-                rules=options.rules,
-                spec=options.spec,
-                timeout=options.timeout,
-                progress=progress,
-            )
+            given = {name: getattr(options, name) for name in ("rules", "spec", "timeout")}
+            report = scan(options.case, probe=not options.no_probe, progress=progress, **given)
     except SpecError as error:
         if options.format or options.out:
             emit_report(error.findings, options.case, options.format, options.out)

@@ -1,7 +1,5 @@
 """Collects findings in named contexts, and writes them as SARIF."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 import os

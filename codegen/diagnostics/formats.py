@@ -1,7 +1,5 @@
 """The report formats, by name."""
 
-from __future__ import annotations
-
 import gzip
 import json
 import linecache

@@ -1,7 +1,5 @@
 """A user's rules files: levels, outputs and expected failures, by rule and op."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase

@@ -1,7 +1,5 @@
 """Findings as SARIF 2.1.0, with what GitHub code scanning needs besides."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections import Counter

@@ -1,7 +1,5 @@
 """Python and C++ stacks as frames."""
 
-from __future__ import annotations
-
 import itertools
 import linecache
 import re

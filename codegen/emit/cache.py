@@ -1,7 +1,5 @@
 """What a run leaves for the next: a fingerprint of its inputs, and its formatted code."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib.util
 import json

@@ -1,7 +1,5 @@
 """The C++ Meta kernels, their registration, and an op author's own definitions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

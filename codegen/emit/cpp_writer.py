@@ -1,7 +1,5 @@
 """The typed tree as C++, over the value types of Runtime.h."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Twins and guards in C++, for a process that has no Python."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The generator, from paths to files on disk."""
 
-from __future__ import annotations
-
 import keyword
 import sys
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """What each op gets, and the names and schemas that Python and C++ must agree on."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The typed tree as Python."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from codegen.emit.writer import Code, Writer, avoiding, called_names

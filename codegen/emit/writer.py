@@ -1,7 +1,5 @@
 """What the Python and the C++ expression writers share: precedence and built-ins' spellings."""
 
-from __future__ import annotations
-
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable

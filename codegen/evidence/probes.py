@@ -114,12 +114,10 @@ def with_slots(arguments: Arguments, changes: Mapping[Slot, int]) -> Arguments:
         if dim < 0:
             new[position, item] = value
             continue
-        old = new.get((position, item)) or (
-            arguments[position] if item < 0 else arguments[position][item]
-        )
-        new[position, item] = reshaped(
-            old, (*old.shape[:dim], max(value, 0), *old.shape[dim + 1 :])
-        )
+        given = arguments[position] if item < 0 else arguments[position][item]
+        old: TensorMeta = new.get((position, item)) or given
+        shape = (*old.shape[:dim], max(value, 0), *old.shape[dim + 1 :])
+        new[position, item] = reshaped(old, shape)
     return with_leaves(arguments, new)
 
 

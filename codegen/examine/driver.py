@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from codegen.evidence import probes
 from codegen.evidence.claims import Claim, rule_claim
 from codegen.evidence.comparison import Fault
-from codegen.evidence.probes import Probe, show
+from codegen.evidence.probes import Probe
 from codegen.examine import effects, entries, fakes
 from codegen.examine.replay import open_log
 from codegen.examine.report import Objection, OpReport, Stop, flags, needs_twin
+from codegen.examine.saved import covers, objection_to
 from codegen.examine.task import Profile, Task
 from codegen.infer.inference import infer
 from codegen.infer.rule import Unexplained
@@ -191,81 +191,44 @@ class _Examination:
 
     def settle(self, entry: Entry) -> None:
         """Keeps the spec's entry if it will do, and else infers one."""
-        saved, objection, covered = self.saved, None, list[Probe]()
-        if saved:
+        saved, capture, objection, verdict = self.saved, self.capture, None, Verdict()
+        if saved and str(saved.schema) != str(capture.schema):
+            objection = Objection(f"it is wrong about the schema, which is {capture.schema}", True)
+        elif saved:
             with self.stage("saved rule"):
-                objection, covered = self.objection(saved)
-            is_trained = any(call.needs_grad for call in self.capture.calls)
-            objection = objection or (
-                entries.lack(entry, saved, is_trained) if entry.flagged else None
-            )
+                verdict = self.verdict_on(saved)
+            objection = objection_to(verdict, self.task, self.explorer)
+            objection = objection or entries.lack(entry, saved, self.task)
         if objection and saved and (saved.inferred or not entry.flagged):
             entry = entries.inheriting(entry, saved)
-            entry = replace(entry, flagged=entry.flagged or ("mismatched-fake-kernel",))
         elif self.has_twin and self.task.known:
             entry = replace(entry, wrap=entry.wrap or self.task.known.wrap)
         self.note(entry=entry if entry.flagged else None, objection=objection, failure="")
         if not (entry.flagged and self.profile.infers and (objection or not saved)):
             return
+        assumed, entry = entry.assume, replace(entry, assume=())
         try:
             with self.stage("inference"):
-                inferred = infer(replace(entry, assume=()), self.explorer, self.profile.budget)
+                inferred = infer(entry, self.explorer, self.profile.budget)
             op, problems = inferred.check()
             if op is None or problems:
-                raise Unexplained(
-                    f"the rule that fits is outside the language: {problems[0].message}"
-                )
-            self.check_widens(op, objection, covered)
-            assuming = replace(inferred, assume=entry.assume)
-            self.note(
-                entry=inferred if assuming.check()[1] else assuming,
-                agreed=inferred.probes,
-                refused=0,
+                raise Unexplained(f"the rule is outside the language: {problems[0].message}")
+            stands = (
+                saved
+                and saved.inferred
+                and saved.has_rule
+                and not (objection and objection.is_wrong)
             )
+            if stands and not self.task.earlier and not covers(op, verdict.agreed, self.explorer):
+                raise Unexplained("it might lose the saved rule's calls; delete that to start anew")
+            assuming = replace(inferred, assume=assumed)
+            self.note(entry=inferred if assuming.check()[1] else assuming, refused=0)
         except Unexplained as failure:
-            self.note(entry=replace(entry, assume=()), failure=str(failure))
+            self.note(entry=entry, failure=str(failure))
 
-    def objection(self, saved: Op) -> tuple[Objection | None, list[Probe]]:
-        """Why the saved rule will not do, if it will not; and the probes that it is right on."""
-        if str(saved.schema) != str(self.capture.schema):
-            return (
-                Objection(f"it is wrong about the schema, which is {self.capture.schema}", True),
-                [],
-            )
-        is_twin = bool(saved.wrap) or needs_twin(saved.flagged)
+    def verdict_on(self, saved: Op) -> Verdict:
+        twin = bool(saved.wrap) or needs_twin(saved.flagged)
         if saved.python:
-            claim = fakes.fake_claim(self.worker, self.explorer, is_twin, saved.python)
-        elif saved.has_rule:
-            claim = rule_claim(saved.body, saved.fake_schema, is_twin)
-        else:
-            return None, []
-        verdict = self.challenged(claim)
-        for fault in sorted(fakes.plainest(verdict, self.explorer), key=lambda f: f.is_refusal)[:1]:
-            assert fault.probe is not None
-            call = f"({self.capture.call_text(fault.probe.arguments)})"
-            real = show(self.log.outcomes[fault.probe].results)
-            wrong = f"it is wrong for {call}, where the kernel gives {real}"
-            return (
-                Objection(
-                    f"it refuses {call}" if fault.is_refusal else wrong, not fault.is_refusal
-                ),
-                verdict.agreed,
-            )
-        return None, verdict.agreed
-
-    def check_widens(self, new: Op, objection: Objection | None, covered: list[Probe]) -> None:
-        """Where an older rule's own calls were not kept, the probes that it covers stand for them."""
-        saved = self.saved
-        if not (saved and saved.inferred and saved.has_rule) or self.task.earlier:
-            return
-        plain = [
-            p
-            for p in covered
-            if all(t.numel and t.is_contiguous() for t in probes.tensors(p.arguments).values())
-        ]
-        claim = rule_claim(new.body, new.fake_schema, bool(new.wrap))
-        is_lost = not plain or claim.judge([(probe, self.log.outcomes[probe]) for probe in plain])
-        if is_lost and objection and not objection.is_wrong:
-            raise Unexplained(
-                "a new rule might lose calls of the saved one; delete its entry to start again"
-            )
+            return self.challenged(fakes.fake_claim(self.worker, self.explorer, twin, saved.python))
+        claim = rule_claim(saved.body, saved.fake_schema, twin)
+        return self.challenged(claim) if saved.has_rule else Verdict()

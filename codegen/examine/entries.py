@@ -9,7 +9,7 @@ from codegen.examine.report import Objection, needs_twin
 from codegen.examine.task import Task
 from codegen.spec.entry import Entry
 from codegen.spec.model import Op, Wrap
-from codegen.spec.schema import Alias, Schema
+from codegen.spec.schema import Alias, Argument, Schema
 from codegen.spec.tree import Check, walk
 
 
@@ -47,13 +47,9 @@ def _corrected(capture: Capture, written: Collection[int], symbolic: Collection[
         type = argument.type.with_base("SymInt") if position in symbolic else argument.type
         arguments.append(replace(argument, type=type, aliases=aliases))
     always = set.intersection(*({*call.outcome.aliases} for call in capture.calls))
-    returned = {
-        index: arguments[at].aliases
-        for index, at, same in always
-        if same
-        and at >= 0
-        and str(arguments[at].type) == str(schema.returns[index].type) == "Tensor"
-    }
+    plain = {at for at, argument in enumerate(arguments) if str(argument.type) == "Tensor"}
+    returned = {i: arguments[at].aliases for i, at, same in always if same and at in plain}
+    returned = {i: a for i, a in returned.items() if str(schema.returns[i].type) == "Tensor"}
     returns = (replace(r, aliases=returned.get(i, ())) for i, r in enumerate(schema.returns))
     return replace(schema, arguments=tuple(arguments), returns=tuple(returns))
 
@@ -62,30 +58,27 @@ def _assumptions(op: Op) -> list[str]:
     return [n.text for n in walk(*op.body) if isinstance(n, Check) and n.key == "assume"]
 
 
+def _wider(a: Argument, b: Argument) -> Argument:
+    return replace(b if b.type.base == "SymInt" else a, aliases=a.aliases or b.aliases)
+
+
 def inheriting(entry: Entry, known: Op) -> Entry:
     """What was learned from other programs stays."""
+    flagged = tuple(dict.fromkeys((*known.flagged, *entry.flagged))) or ("mismatched-fake-kernel",)
     if str(known.schema) != str(entry.schema):
-        return entry
+        return replace(entry, flagged=entry.flagged or flagged)
     wrap = entry.wrap or known.wrap
     if wrap and known.wrap:
-        pairs = zip(wrap.schema.arguments, known.wrap.schema.arguments)
-        arguments = tuple(
-            replace(
-                a,
-                type=b.type if b.type.base == "SymInt" else a.type,
-                aliases=a.aliases or b.aliases,
-            )
-            for a, b in pairs
-        )
+        arguments = tuple(map(_wider, wrap.schema.arguments, known.wrap.schema.arguments))
         names = tuple(dict.fromkeys((*known.wrap.differentiable, *wrap.differentiable)))
         wrap = replace(wrap, schema=replace(wrap.schema, arguments=arguments), differentiable=names)
-    flagged = tuple(dict.fromkeys((*known.flagged, *entry.flagged)))
     assume = tuple(dict.fromkeys((*_assumptions(known), *entry.assume)))
     return replace(entry, flagged=flagged, wrap=wrap, assume=assume)
 
 
-def lack(entry: Entry, known: Op, is_trained: bool) -> Objection | None:
+def lack(entry: Entry, known: Op, task: Task) -> Objection | None:
     """What `entry` has besides its rule, and `known` has not."""
+    is_trained = any(call.needs_grad for call in task.capture.calls)
     if entry.wrap:
         has = known.wrap or Wrap(known.schema)
         pairs = zip(entry.wrap.schema.arguments, has.schema.arguments)
@@ -103,4 +96,6 @@ def lack(entry: Entry, known: Op, is_trained: bool) -> Objection | None:
     if set(entry.assume) - set(_assumptions(known)):
         return Objection(f"it lacks `assume: [{', '.join(entry.assume)}]`")
     has_body = known.has_rule or known.python or known.cpp or known.fake_schema.needs_no_fake
-    return None if has_body or entry.flagged == ("hidden-effect",) else Objection("it has no rule")
+    return (
+        None if has_body or set(entry.flagged) <= {"hidden-effect"} else Objection("it has no rule")
+    )

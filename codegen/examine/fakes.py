@@ -23,12 +23,9 @@ def fake_claim(
     observed = explorer.log.observed
 
     def judge(trials: Sequence[Trial]) -> list[Fault]:
-        every = len(trials) // _SYMBOLIC + 1
+        symbolic = {*observed, *(probe for probe, _ in trials[:: len(trials) // _SYMBOLIC + 1])}
         questions = [
-            Question(
-                probe, outcome.seen_through(is_twin), probe in observed or not at % every, function
-            )
-            for at, (probe, outcome) in enumerate(trials)
+            Question(p, o.seen_through(is_twin), p in symbolic, function) for p, o in trials
         ]
         return list(_faults(worker, questions))
 

@@ -1,7 +1,5 @@
 """Runs one case through `fix`, and keeps what its page shows."""
 
-from __future__ import annotations
-
 import os
 import re
 import site
@@ -54,21 +52,14 @@ def exhibit(case: Listing, timeout: float) -> Exhibit:
         findings = result.found + [f for f in result.remaining if (f.rule, f.op) not in seen]
         failure = next((finding.message for finding in result.remaining if finding.fails), "")
         level = SupportLevel.SUPPORTED_AFTER_FIX if result.changes else SupportLevel.SUPPORTED
+        graph = re.sub(r"(?m)^ *#.*\n|^ *\n|;  [\w =]+ = None$|\w+__check_\w+ = ", "", result.graph)
         return Exhibit(
             case,
             SupportLevel.NOT_SUPPORTED_YET if failure else level,
             portable(render_text(replace(finding, stack=()) for finding in findings)),
             tuple(dict.fromkeys(finding.rule.name for finding in findings)),
             job.out.read_text(encoding="utf-8") if result.changes else "",
-            (
-                ""
-                if failure
-                else portable(
-                    re.sub(
-                        r"(?m)^ *#.*\n|^ *\n|;  [\w =]+ = None$|\w+__check_\w+ = ", "", result.graph
-                    )
-                )
-            ),
+            "" if failure else portable(graph),
             portable(failure.partition("\n")[0]),
         )
 

@@ -1,7 +1,5 @@
 """The reference pages' content: built-ins, and the ops of a spec."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The gallery and the reference, as reST for Sphinx."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -56,12 +54,8 @@ def write_site(
         page("rules.rst", "rules.rst", rules=catalog().values())
         page("builtins.rst", "builtins.rst", builtins=list(reference.builtins()))
         for case in cases:
-            page(
-                f"examples/{slug(case.name)}.rst",
-                "example.rst",
-                case=case,
-                source=_source(case.path),
-            )
+            source = _source(case.path)
+            page(f"examples/{slug(case.name)}.rst", "example.rst", case=case, source=source)
         for tag, members in tags.items():
             page(f"tags/{tag}.rst", "tag.rst", tag=tag, about=TAGS[tag], members=members)
         if ops:

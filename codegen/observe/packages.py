@@ -1,7 +1,5 @@
 """Importing a generated package, for good or on trial."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib.util
 import sys

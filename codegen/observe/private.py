@@ -1,7 +1,5 @@
 """Every use of torch's private API, so that a new torch breaks one module, with one message."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os
@@ -80,6 +78,7 @@ PythonPrinter = _find("torch.utils._sympy.printers:PythonPrinter")
 allow_in_graph = _find("torch._dynamo:allow_in_graph")
 pytree = _find("torch.utils._pytree")
 
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _BUILT_IN = {
     *("aten", "prim", "prims", "profiler", "higher_order", "export", "inductor", "rngprims"),
     *("mkldnn", "mkl", "onednn", "quantized", "_quantized", "debugprims", "fakegen"),
@@ -99,12 +98,13 @@ def preload() -> None:
     _require(torch.ops.aten.add, "OpOverloadPacket", "_qualified_op_name")
     _require(torch.ops.aten.add.Tensor, "OpOverload", "_name", "_schema")
     _require(torch.empty(0, device="cpu").untyped_storage(), "UntypedStorage", "_cdata")
-    _require(
-        mode.shape_env,
-        "ShapeEnv",
-        *("backed_var_to_val", "real_tensor_prop_unbacked_vals", "is_unbacked_symint"),
-        *("var_to_range", "var_to_sources"),
+    tables = (
+        "backed_var_to_val",
+        "real_tensor_prop_unbacked_vals",
+        "var_to_range",
+        "var_to_sources",
     )
+    _require(mode.shape_env, "ShapeEnv", "is_unbacked_symint", *tables)
 
 
 def patch(
@@ -166,12 +166,8 @@ def twin_schema(name: str) -> Schema | None:
 
 def may_run_on_meta(name: str) -> bool:
     """Whether a kernel for all backends could stand in for a fake."""
-    keys = (
-        "CompositeExplicitAutograd",
-        "CompositeExplicitAutogradNonFunctional",
-        "CompositeImplicitAutograd",
-    )
-    return any(_has_kernel(name, key) for key in keys)
+    keys = ("ExplicitAutograd", "ExplicitAutogradNonFunctional", "ImplicitAutograd")
+    return any(_has_kernel(name, f"Composite{key}") for key in keys)
 
 
 def has_python_kernel(name: str) -> bool:
@@ -309,10 +305,7 @@ def before_undefining(callback: Callable[[set[str]], None]) -> Iterator[None]:
 
         return collect
 
-    with (
-        patch(_Library, "_destroy", on_destroy),
-        patch(_library, "_del_library", on_collect),
-    ):
+    with patch(_Library, "_destroy", on_destroy), patch(_library, "_del_library", on_collect):
         yield
 
 
@@ -352,15 +345,10 @@ def storage_of(tensor: torch.Tensor) -> int:
 
 def real_value(value: Any) -> Any:
     """What a traced value is for the example, or None if tracing has lost track of it."""
-    if isinstance(value, _FakeTensor):
-        return value.real_tensor
-    if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
-        env = value.node.shape_env
-        number = value.node.expr.xreplace(env.backed_var_to_val).xreplace(
-            env.real_tensor_prop_unbacked_vals
-        )
-        return None if number.free_symbols else value.node.pytype(number)
-    return value
+    if isinstance(value, SYMBOLIC):
+        number = evaluated(value, value.node.shape_env.real_tensor_prop_unbacked_vals)
+        return None if number is ANY else number
+    return value.real_tensor if isinstance(value, _FakeTensor) else value
 
 
 def outside_modes() -> Any:
@@ -388,13 +376,13 @@ def is_data_dependent(error: BaseException) -> bool:
 
 def expression_of(value: Any) -> Any:
     """The sympy expression of a symbolic number, else None."""
-    is_symbolic = isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool))
+    is_symbolic = isinstance(value, SYMBOLIC)
     return value.node.expr if is_symbolic and value.node.expr.free_symbols else None
 
 
 def evaluated(value: Any, unbacked: dict[Any, int]) -> Any:
     """A symbolic number at the example's sizes, or ANY if it still has an unbacked part."""
-    if not isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+    if not isinstance(value, SYMBOLIC):
         return value
     number = value.node.expr.xreplace({**value.node.shape_env.backed_var_to_val, **unbacked})
     return ANY if getattr(number, "free_symbols", None) else value.node.pytype(number)

@@ -1,7 +1,5 @@
 """Which lines of a stack are the user's own."""
 
-from __future__ import annotations
-
 import functools
 import importlib.util
 import os
@@ -38,9 +36,8 @@ def is_machinery(filename: str) -> bool:
         return False
     if filename.startswith(("<frozen", "<eval_with_key", *_LIBRARIES, os.path.join(PACKAGE, ""))):
         return True
-    is_generated = os.path.exists(
-        os.path.join(os.path.dirname(filename), "_registration.py")
-    ) and os.path.basename(filename).startswith("_")
+    folder, name = os.path.split(filename)
+    is_generated = name.startswith("_") and os.path.exists(os.path.join(folder, "_registration.py"))
     return is_generated or (filename.startswith(_STANDARD) and not filename.startswith(_INSTALLED))
 
 

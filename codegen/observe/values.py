@@ -1,7 +1,5 @@
 """Between torch's values and their metadata."""
 
-from __future__ import annotations
-
 import ctypes
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -46,7 +44,7 @@ def describe(value: Any, number: Callable[[Any], Any] | None = None) -> Any:
         return tuple([describe(item, number) for item in value])
     if value is None or type(value) in (bool, int, float, str):
         return value
-    if number and isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+    if number and isinstance(value, private.SYMBOLIC):
         return number(value)
     if isinstance(value, (torch.dtype, torch.memory_format, torch.device)):
         return str(value).removeprefix("torch.")
@@ -68,7 +66,7 @@ def _coerced(value: Any, type: SchemaType, length: int | None) -> Any:
     if type.name == "list":
         items = [value] * length if length and isinstance(value, (int, float)) else value
         return [_coerced(item, type.parts[0], None) for item in items]
-    if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+    if isinstance(value, private.SYMBOLIC):
         return value
     match type.name:
         case "int" | "SymInt":
@@ -95,9 +93,8 @@ def _code_of(dtype: torch.dtype) -> int:
 def split(schema: Schema, values: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
     """The reverse of `bind`."""
     pairs = list(zip(schema.arguments, values))
-    return [v for a, v in pairs if not a.keyword_only], {
-        a.name: v for a, v in pairs if a.keyword_only
-    }
+    named = {argument.name: value for argument, value in pairs if argument.keyword_only}
+    return [value for argument, value in pairs if not argument.keyword_only], named
 
 
 def results_of(schema: Schema, returned: Any) -> list[Any]:
@@ -168,11 +165,8 @@ def aliases(arguments: Sequence[Any], results: Sequence[Any]) -> tuple[tuple[int
         for tensor in filter(is_plain, tensors_in(value)):
             position, other = owners.setdefault(private.storage_of(tensor), (-1, tensor))
             if other is not tensor or position >= 0:
-                same = other is tensor or (
-                    tensor.dtype == other.dtype
-                    and not private.is_traced(tensor)
-                    and tensor.is_set_to(other)
-                )
+                is_real = tensor.dtype == other.dtype and not private.is_traced(tensor)
+                same = other is tensor or (is_real and tensor.is_set_to(other))
                 found.append((index, position, same))
     return tuple(found)
 
@@ -197,14 +191,8 @@ def outcome_of(
     written = tuple(
         i for i, pair in enumerate(zip(before, after)) if data(pair[0]) != data(frozen(pair[1]))
     )
-    outcome = Outcome(
-        Status.ACCEPTED,
-        describe(results),
-        "",
-        aliases(after, results),
-        written,
-        shifted=shifted(results),
-    )
+    outcome = Outcome(Status.ACCEPTED, describe(results), written=written)
+    outcome = outcome._replace(aliases=aliases(after, results), shifted=shifted(results))
     if not outcome.aliases and not outcome.shifted:
         return outcome
     seen = {private.storage_of(t) for t in tensors_in(after) if is_plain(t)}

@@ -1,7 +1,5 @@
 """Learns which probes kill the worker, because each death costs a new process."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from typing import Any
@@ -50,11 +48,8 @@ def _facts(probe: Probe) -> set[tuple[Any, ...]]:
     for at, _, value in probes.leaves(probe.arguments):
         if type(value) is TensorMeta:
             shape = value.shape
-            facts |= {
-                (at, "rank", len(shape)),
-                (at, "dtype", value.dtype),
-                (at, "empty", 0 in shape),
-            }
+            facts |= {(at, "rank", len(shape)), (at, "empty", 0 in shape)}
+            facts.add((at, "dtype", value.dtype))
             facts |= {(at, dim, math.gcd(size, 64)) for dim, size in enumerate(shape)}
         elif type(value) is int:
             facts.add((at, "sign", (value > 0) - (value < 0)))

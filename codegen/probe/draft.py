@@ -1,7 +1,5 @@
 """A call that is about to be changed."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

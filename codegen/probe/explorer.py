@@ -1,7 +1,5 @@
 """Chooses the probes: a seeded walk out from the observed calls, within a budget."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import random
@@ -31,7 +29,7 @@ class Explorer:
     def __init__(self, schema: Schema, log: ProbeLog, frozen: Collection[int] = ()) -> None:
         self.log, self._frozen, self._rng = log, frozenset(frozen), random.Random(0)
         self._types = [types.from_schema(argument.type) for argument in schema.arguments]
-        self._weights = [mutation.weight for mutation in MUTATIONS]
+        self._mutations, self._weights = list(MUTATIONS), list(MUTATIONS.values())
         self._steps: dict[Slot, int] = {}
         self._pools: tuple[dict[Any, list[Probe]], ...] = ({}, {})
         self.crashes = Crashes()
@@ -172,7 +170,7 @@ class Explorer:
         draft = self._draft(parent.arguments)
         for index in self._rng.choices(range(len(MUTATIONS)), self._weights, k=6):
             try:
-                return Probe(MUTATIONS[index].apply(draft), parent.origin), index
+                return Probe(self._mutations[index](draft), parent.origin), index
             except (IndexError, ValueError, ZeroDivisionError):
                 continue
         return parent, -1
@@ -308,13 +306,6 @@ def _ranks(arguments: Arguments) -> list[int]:
 
 def _outline(arguments: Arguments) -> tuple[Any, ...]:
     """What decides a kernel's path: ranks, lengths, flags, modes and absent values."""
-    return tuple(
-        [
-            (
-                len(v.shape)
-                if type(v) is TensorMeta
-                else len(v) if type(v) is tuple else v if type(v) in (bool, str) else v is None
-            )
-            for v in arguments
-        ]
-    )
+    flags = (v if type(v) in (bool, str) else v is None for v in arguments)
+    counted = (v.shape if type(v) is TensorMeta else v for v in arguments)
+    return (*flags, *(len(v) for v in counted if type(v) is tuple))

@@ -1,10 +1,8 @@
 """Ways to turn an accepted call into another. A new kind of probe is one entry in MUTATIONS."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from codegen.evidence import probes
 from codegen.evidence.probes import Arguments, Opaque, reshaped, with_leaves, with_slots
@@ -345,33 +343,27 @@ def _layout(draft: Draft) -> Arguments:
     )
 
 
-class Mutation(NamedTuple):
-    """`apply` may raise IndexError or ValueError if the call has nothing of its kind."""
-
-    weight: float
-    apply: Callable[[Draft], Arguments]
-
-
-MUTATIONS = (
-    Mutation(3, _one_size),
-    Mutation(3, _tied_sizes),
-    Mutation(1.5, _every_size),
-    Mutation(0.7, _medium_size),
-    Mutation(2, _related),
-    Mutation(1, _degenerate(1)),
-    Mutation(1.5, _degenerate(0)),
-    Mutation(4, _rank),
-    Mutation(1.5, _scalars),
-    Mutation(1, _other_shape),
-    Mutation(4, _ints),
-    Mutation(2.5, _int_list),
-    Mutation(1.5, _list_length),
-    Mutation(2, _value_of("bool", "bool[]")),
-    Mutation(2, _value_of("str", "dtype", "memory_format", "device")),
-    Mutation(1, _value_of("float", "float[]")),
-    Mutation(2.5, _optional),
-    Mutation(0.5, _dtypes(FLOATS, together=True)),
-    Mutation(1.5, _dtypes(PROBED_DTYPES, together=True)),
-    Mutation(1.5, _dtypes(PROBED_DTYPES, together=False)),
-    Mutation(3, _layout),
-)
+#: Each with its weight. One may raise IndexError or ValueError if the call has nothing of its kind.
+MUTATIONS: Mapping[Callable[[Draft], Arguments], float] = {
+    _one_size: 3,
+    _tied_sizes: 3,
+    _every_size: 1.5,
+    _medium_size: 0.7,
+    _related: 2,
+    _degenerate(1): 1,
+    _degenerate(0): 1.5,
+    _rank: 4,
+    _scalars: 1.5,
+    _other_shape: 1,
+    _ints: 4,
+    _int_list: 2.5,
+    _list_length: 1.5,
+    _value_of("bool", "bool[]"): 2,
+    _value_of("str", "dtype", "memory_format", "device"): 2,
+    _value_of("float", "float[]"): 1,
+    _optional: 2.5,
+    _dtypes(FLOATS, together=True): 0.5,
+    _dtypes(PROBED_DTYPES, together=True): 1.5,
+    _dtypes(PROBED_DTYPES, together=False): 1.5,
+    _layout: 3,
+}

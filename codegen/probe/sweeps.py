@@ -1,7 +1,5 @@
 """Changes to a call that are all tried once, so that the domain does not depend on luck."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """What an accelerator changes for a process: whether it can fork, and when its errors show."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import sys

@@ -1,7 +1,5 @@
 """Work in a child process, for code that may crash, hang or change the state of torch."""
 
-from __future__ import annotations
-
 import contextvars
 import functools
 import os

@@ -4,8 +4,6 @@ One new interpreter imports torch and nothing of the user's, and forks each of t
 costs the import of the user's module, and not that of torch.
 """
 
-from __future__ import annotations
-
 import functools
 import os
 import pickle

@@ -1,7 +1,5 @@
 """`fix`: scan, infer, merge, generate, and prove that plain export works."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import shutil
@@ -28,7 +26,7 @@ from codegen.process.processes import Died
 from codegen.repair import defaults, reporting
 from codegen.repair.loop import merging
 from codegen.repair.reconcile import Change, apply
-from codegen.repair.supervisor import Progress, survey
+from codegen.repair.supervisor import Progress, Survey, survey
 
 
 @dataclass(frozen=True)
@@ -47,12 +45,11 @@ class Repair:
     """`found` is all that the scan found; `remaining` what a person must still decide."""
 
     found: list[Finding]
-    remaining: list[Finding]
     changes: list[Change]
-    python_ops: Sequence[str]
-    unchecked: Sequence[str]
+    survey: Survey
     spec_changed: bool
     files_changed: int
+    remaining: list[Finding] = field(default_factory=list)
     #: The exported graph's text, if export succeeded.
     graph: str = ""
     program: Any = field(default=None, repr=False)
@@ -95,15 +92,7 @@ def repair(load: Callable[[], Subject], job: Job, progress: Progress, here: bool
     remaining = [f for f in result.findings if (f.op, f.rule.name) not in handled]
     remaining += [change.finding for change in changes if change.finding]
     found = policy.apply(reporting.tidy(result.findings))
-    outcome = Repair(
-        found,
-        [],
-        changes,
-        result.python_ops,
-        result.unchecked,
-        spec_changed,
-        len(generated.changed),
-    )
+    outcome = Repair(found, changes, result, spec_changed, len(generated.changed))
     if all(f.rule.level is not Level.ERROR or f.rule.name == "baked-address" for f in remaining):
         progress("proving the repair")
         remaining += _proof(load_alone, job, outcome, here)
@@ -151,16 +140,8 @@ def fix(
     the process. Raises FakegenError, with `findings`, if a person must decide something.
     """
     subject = loader(model, args, kwargs, dynamic_shapes, strict, preserve_module_call_signature)()
-    return fix_subject(
-        subject,
-        out,
-        install_dir,
-        name=name,
-        rules=as_paths(rules),
-        assume=assume,
-        budget=budget,
-        timeout=timeout,
-    )
+    options = {"name": name, "assume": assume, "budget": budget, "timeout": timeout}
+    return fix_subject(subject, out, install_dir, rules=as_paths(rules), **options)
 
 
 def fix_subject(

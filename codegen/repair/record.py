@@ -1,7 +1,5 @@
 """`record`: run any program, and infer a rule for each op whose fake is missing or wrong."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 import functools

@@ -1,7 +1,5 @@
 """Reports as findings, and as a list of what was not checked."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -82,11 +80,9 @@ def tidy(findings: Iterable[Finding]) -> list[Finding]:
         key = (finding.rule.id, finding.op, finding.location, text)
         first = merged.get(key)
         merged[key] = replace(first, count=first.count + finding.count) if first else finding
+    places = {key: f.location or Location("", 0, 0) for key, f in merged.items()}
     ordered = sorted(
-        merged.values(),
-        key=lambda f: (
-            (f.location.path, f.location.line, f.location.column) if f.location else ("", 0, 0)
-        ),
+        merged, key=lambda key: (places[key].path, places[key].line, places[key].column)
     )
     return [
         replace(
@@ -95,7 +91,7 @@ def tidy(findings: Iterable[Finding]) -> list[Finding]:
             related=tuple((what, _relative(where)) for what, where in finding.related),
             stack=tuple(Frame(_relative(f.location), f.function, f.locals) for f in finding.stack),
         )
-        for finding in ordered
+        for finding in map(merged.__getitem__, ordered)
     ]
 
 

@@ -1,7 +1,5 @@
 """`scan`: everything that stops or endangers export, in one report."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

@@ -77,15 +77,8 @@ def verified(
             if is_given:
                 generate(folder, paths, library=libraries, name=_PACKAGE, shards=1, format=False)
                 stack.enter_context(trying_package(Path(folder), _PACKAGE))
-            captures = {
-                name: capture
-                for name, capture in run.captures.items()
-                if (
-                    spec.find(name)
-                    if is_given
-                    else not capture.function or private.has_twin(capture.key)
-                )
-            }
+            met = [c for c in run.captures.values() if not c.function or private.has_twin(c.key)]
+            captures = {c.name: c for c in met if not is_given or spec.find(c.name)}
             if not captures:
                 what = "custom op of the spec" if is_given else "custom op"
                 raise FakegenError(f"the model calls no {what}, so there is nothing to verify")

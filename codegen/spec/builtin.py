@@ -1,7 +1,5 @@
 """What a built-in of the rule language is. `primitives` and `derived` hold the entries."""
 
-from __future__ import annotations
-
 import ast
 import enum
 import re

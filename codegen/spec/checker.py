@@ -1,7 +1,5 @@
 """From Python syntax to the typed tree. Whatever is not listed here is outside the language."""
 
-from __future__ import annotations
-
 import ast
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Reads the expressions of one entry, and reports their problems at their place in the file."""
 
-from __future__ import annotations
-
 import keyword
 import re
 from collections.abc import Mapping, Sequence

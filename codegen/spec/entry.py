@@ -1,7 +1,5 @@
 """A spec entry that the tool writes, and its YAML."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Runs a rule on metadata, without torch. Lists are tuples, and tensors are TensorMeta."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

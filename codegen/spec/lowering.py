@@ -1,7 +1,5 @@
 """From an entry's `requires`, `let` and `cases` to the statements of a kernel."""
 
-from __future__ import annotations
-
 import ast
 import functools
 from collections import Counter

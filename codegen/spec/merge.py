@@ -1,7 +1,5 @@
 """Puts entries into a spec's text, and leaves every other character where it was."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A tensor as a rule sees it, and torch's conventions for strides."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

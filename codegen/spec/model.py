@@ -1,7 +1,5 @@
 """A spec after it was read and checked. It knows no target language."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Choosing a built-in's overload, and the conversions that let a value fit a type."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache

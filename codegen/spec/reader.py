@@ -1,7 +1,5 @@
 """Spec files in, a checked model and every finding out."""
 
-from __future__ import annotations
-
 import functools
 import keyword
 import re

@@ -1,7 +1,5 @@
 """Finds the shortest formula over a few variables that gives a column of sizes."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import Counter

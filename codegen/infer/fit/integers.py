@@ -1,7 +1,5 @@
 """Explains one size of a result: picks the terms that it depends on, then looks for a formula."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """Runs a model eagerly, so that every op in it and in its backward is seen with real tensors."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any

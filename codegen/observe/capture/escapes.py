@@ -3,8 +3,6 @@
 No torch mode sees these, so Python's profiling hook follows the calls.
 """
 
-from __future__ import annotations
-
 import contextlib
 import dis
 import functools
@@ -74,14 +72,9 @@ class Escapes:
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            for method, where in _LEAVES.items():
-                stack.enter_context(
-                    private.patch(torch.Tensor, method, functools.partial(self._hook, where))
-                )
-            for method in _READS:
-                stack.enter_context(
-                    private.patch(torch.Tensor, method, functools.partial(self._hook, ""))
-                )
+            for method, where in (_LEAVES | dict.fromkeys(_READS, "")).items():
+                hook = functools.partial(self._hook, where)
+                stack.enter_context(private.patch(torch.Tensor, method, hook))
             loader = importlib.machinery.ExtensionFileLoader
 
             def on_load(original: Any) -> Any:
@@ -172,9 +165,7 @@ class Escapes:
         code = frame.f_code
         if not code.co_argcount + code.co_kwonlyargcount and not code.co_flags & inspect.CO_VARARGS:
             return
-        if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE) or code.co_name.startswith(
-            "<"
-        ):
+        if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE) or "<" in code.co_name:
             return
         given, names = frame.f_locals, code.co_varnames
         count, keywords = code.co_argcount, code.co_kwonlyargcount
@@ -183,9 +174,8 @@ class Escapes:
         kwargs = {name: given.get(name) for name in names[count : count + keywords]}
         if values.tensors_in([*args, *kwargs.values()]):
             function, name = self._names.get(code) or self._names.setdefault(code, _named(frame))
-            has_context = isinstance(function, type) and isinstance(
-                args[0], torch.autograd.function.FunctionCtx
-            )
+            is_context = isinstance(args[0], torch.autograd.function.FunctionCtx) if args else False
+            has_context = is_context and isinstance(function, type)
             self._visits.append(Visit(function, name, tuple(args[has_context:]), kwargs, frame))
 
     def _finish(self, visit: Visit, result: Any) -> None:
@@ -195,9 +185,8 @@ class Escapes:
         if not visit.escape and not visit.op:
             return
         with self._working():
-            reason = self._report(
-                visit, "not-an-op" if visit.escape else "wrapper-reads-data", result
-            )
+            fault = "not-an-op" if visit.escape else "wrapper-reads-data"
+            reason = self._report(visit, fault, result)
             if not reason or not visit.escape:
                 return
             visit.refusals.append((visit.name, reason, visit.stack or stacks.capture()))
@@ -206,10 +195,8 @@ class Escapes:
                 self._refuse(*visit.refusals[0])
             elif outer is not None:
                 # The caller may have a signature that a schema can hold.
-                outer.escape, outer.refusals = (
-                    outer.escape or visit.escape,
-                    outer.refusals + visit.refusals,
-                )
+                outer.escape = outer.escape or visit.escape
+                outer.refusals += visit.refusals
 
 
 _RETURNS = {code for name, code in dis.opmap.items() if name.startswith("RETURN_")}
@@ -230,10 +217,8 @@ def _tensor_functions(module: ModuleType) -> Iterator[tuple[str, Any]]:
 
 def _comes_from_user_code() -> bool:
     """Not from torch's own Python, such as printing. NumPy converts through `__array__`."""
-    frame = sys._getframe(2)
-    return frame.f_code.co_name in ("__array__", "from_dlpack") or not stacks.is_machinery(
-        frame.f_code.co_filename
-    )
+    code = sys._getframe(2).f_code
+    return code.co_name in ("__array__", "from_dlpack") or not stacks.is_machinery(code.co_filename)
 
 
 def _named(frame: FrameType) -> tuple[Any, str]:
@@ -247,10 +232,7 @@ def _named(frame: FrameType) -> tuple[Any, str]:
     if inspect.isfunction(function) and runs_here(function):
         return inspect.unwrap(function), f"{module}.{code.co_name}"
     for name, value in list(frame.f_globals.items()) if code.co_name == "forward" else ():
-        if (
-            issubclass(type(value), type)
-            and issubclass(value, torch.autograd.Function)
-            and runs_here(value.forward)
-        ):
+        is_class = issubclass(type(value), type) and issubclass(value, torch.autograd.Function)
+        if is_class and runs_here(value.forward):
             return value, f"{module}.{name}"
     return None, getattr(code, "co_qualname", code.co_name)

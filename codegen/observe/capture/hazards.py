@@ -1,7 +1,5 @@
 """Calls that must not be repeated or varied: addresses, handles and collectives."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import re

@@ -1,7 +1,5 @@
 """Which module to import so that an op is defined."""
 
-from __future__ import annotations
-
 import contextlib
 import mmap
 import os
@@ -27,11 +25,8 @@ def defining(capture: Capture, excluded: Collection[str] = ()) -> list[str]:
         capture, files
     )
     last = name.rpartition(".")[2]
-    is_program = (
-        name in ("", "__main__", *excluded)
-        or last.startswith(("test_", "conftest"))
-        or last.endswith("_test")
-    )
+    is_test = last.startswith(("test_", "conftest")) or last.endswith("_test")
+    is_program = is_test or name in ("", "__main__", *excluded)
     return [] if is_program or name.partition(".")[0] == "torch" else [name]
 
 
@@ -45,10 +40,8 @@ def _native(capture: Capture, files: dict[str, str]) -> str:
     extensions = [path for path in files if path.endswith((".so", ".pyd"))]
     namespace, found = capture.schema.namespace, []
     for path in sorted({*map(os.path.realpath, torch.ops.loaded_libraries), *extensions}):
-        owner = next(
-            (name for folder, name in packages.items() if path.startswith(folder)),
-            files.get(path, ""),
-        )
+        around = (name for folder, name in packages.items() if path.startswith(folder))
+        owner = next(around, files.get(path, ""))
         if owner and owner.partition(".")[0] not in ("torch", "numpy", *sys.stdlib_module_names):
             found.append((not owner.startswith(namespace), owner, path))
     for is_unrelated, owner, path in sorted(found):

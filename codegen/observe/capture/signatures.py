@@ -1,7 +1,5 @@
 """A schema for a Python or pybind function, from its signature and the calls that were seen."""
 
-from __future__ import annotations
-
 import ast
 import inspect
 import re
@@ -19,16 +17,8 @@ _KINDS: Mapping[type, str] = {
     **{bool: "bool", int: "SymInt", float: "float", str: "str"},
     **{torch.Tensor: "Tensor", torch.dtype: "ScalarType", torch.device: "Device"},
 }
-_ANNOTATED = (
-    ("Tensor", "Tensor"),
-    ("dtype", "ScalarType"),
-    ("bool", "bool"),
-    ("float", "float"),
-    ("Float", "float"),
-    ("int", "SymInt"),
-    ("Int", "SymInt"),
-    ("str", "str"),
-)
+_ANNOTATED = {"Tensor": "Tensor", "dtype": "ScalarType", "bool": "bool", "float": "float"}
+_ANNOTATED |= {"Float": "float", "int": "SymInt", "Int": "SymInt", "str": "str"}
 
 
 class Unrepresentable(Exception):
@@ -67,7 +57,7 @@ def _from_docstring(text: str) -> list[Parameter]:
         if name.isidentifier():
             found.append(Parameter(name, kind, annotation=annotation, default=_literal(default)))
         elif name.startswith("*") and not name.startswith("**"):
-            found += [Parameter("args", Parameter.VAR_POSITIONAL)] * (name != "*")
+            found += [Parameter("args", Parameter.VAR_POSITIONAL)] if name != "*" else []
             kind = Parameter.KEYWORD_ONLY  # type: ignore[assignment]
     return found
 
@@ -95,7 +85,8 @@ def derive(
     arguments = []
     for position, parameter in enumerate(parameters):
         has_default = parameter.default is not Parameter.empty
-        seen = [values[position] for values, _ in calls] + [parameter.default] * has_default
+        seen = [values[position] for values, _ in calls]
+        seen += [parameter.default] if has_default else []
         type = _type_of(seen, f"the argument `{parameter.name}`", str(parameter.annotation))
         default = _default(parameter.default, type) if has_default else None
         keyword_only = parameter.kind is Parameter.KEYWORD_ONLY
@@ -125,7 +116,7 @@ def _type_of(seen: Sequence[Any], what: str, annotation: str) -> SchemaType:
         return SchemaType(
             "list", (_type_of(items, what, re.sub(r"(?i)list|sequence|tuple", "", annotation)),)
         )
-    hinted = next((kind for word, kind in _ANNOTATED if word in annotation), "Tensor")
+    hinted = next((kind for word, kind in _ANNOTATED.items() if word in annotation), "Tensor")
     kinds = {
         next((k for t, k in _KINDS.items() if isinstance(v, t)), f"a {type(v).__name__}")
         for v in present

@@ -1,7 +1,5 @@
 """Loads a CASE: a Python file, a module's name or a bundled example's name."""
 
-from __future__ import annotations
-
 import importlib.util
 import inspect
 import linecache
@@ -172,7 +170,7 @@ def _import(path: Path) -> ModuleType:
     module = ModuleType(name)
     module.__file__, module.__package__ = str(file), name.rpartition(".")[0]
     sys.modules[name] = module
-    sys.path[:0] = [str(root)] * (str(root) not in sys.path)
+    sys.path[:0] = [] if str(root) in sys.path else [str(root)]
     arguments, sys.argv = sys.argv, [str(path)]
     try:
         stacks.run_users_code(

@@ -1,7 +1,5 @@
 """Runs a script or a module as Python itself would."""
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import importlib.util
@@ -30,6 +28,10 @@ class Program:
 
     def run(self) -> str:
         """How it failed, if it did. It becomes `__main__`, and its objects stay alive."""
+        if self.module:
+            sys.path.insert(0, os.getcwd())
+            if importlib.util.find_spec(self.module.partition(".")[0]) is None:
+                raise FakegenError(f"there is no module {self.module}")
         last = 0.0
 
         def interrupt(*_: Any) -> None:
@@ -48,10 +50,8 @@ class Program:
         except KeyboardInterrupt:
             return "the program was interrupted"
         except SystemExit as stop:
-            status = "with status " * isinstance(stop.code, int) or "with: "
+            status = "with status " if isinstance(stop.code, int) else "with: "
             return f"the program exited {status}{stop.code}" if stop.code else ""
-        except _NotFound as error:
-            raise FakegenError(str(error)) from None
         except Exception as error:
             entry = error.__traceback__
             while entry and stacks.is_machinery(entry.tb_frame.f_code.co_filename):
@@ -66,9 +66,6 @@ class Program:
         main = sys.modules["__main__"] = ModuleType("__main__")
         sys.argv = [self.script or "-m", *self.args]
         if self.module:
-            sys.path.insert(0, os.getcwd())
-            if importlib.util.find_spec(self.module.partition(".")[0]) is None:
-                raise _NotFound(f"there is no module {self.module}")
             # `run_module` would clear the globals afterwards, and with them a Library's ops.
             vars(runpy)["_run_module_as_main"](self.module)
         elif self.script and os.path.isdir(self.script):
@@ -90,7 +87,3 @@ def own_exit_handlers() -> Iterator[None]:
         yield
     finally:
         atexit._run_exitfuncs()
-
-
-class _NotFound(Exception):
-    pass

@@ -1,7 +1,5 @@
 """The things that the Python API takes for a model."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping
 from typing import Any

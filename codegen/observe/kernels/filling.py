@@ -61,9 +61,7 @@ class Filler:
     def tensor(
         self, probe: Probe, position: int, item: int, meta: TensorMeta, padded: bool
     ) -> torch.Tensor:
-        compact = tuple(
-            1 if step == 0 and size else size for size, step in zip(meta.shape, meta.strides)
-        )
+        compact = tuple(n if step else min(n, 1) for n, step in zip(meta.shape, meta.strides))
         array = self._values(probe, position, item, compact, meta.dtype)
         dtype = getattr(torch, meta.dtype)
         is_numeric = meta.dtype in (*_NUMERIC, "uint8", "int8", "int16", "int32", "int64")
@@ -75,15 +73,10 @@ class Filler:
         if not padded and compact == meta.shape and data.stride() == meta.strides:
             result = data.to(meta.device, dtype)
         else:
-            span = (
-                1 + sum((n - 1) * step for n, step in zip(compact, meta.strides))
-                if data.numel()
-                else 0
-            )
-            size = span * dtype.itemsize + CANARY * padded
-            raw = torch.full((size,), CANARY_BYTE, dtype=torch.uint8, device=meta.device).view(
-                dtype
-            )
+            span = 1 + sum((n - 1) * step for n, step in zip(compact, meta.strides))
+            size = (span * dtype.itemsize if data.numel() else 0) + (CANARY if padded else 0)
+            raw = torch.full((size,), CANARY_BYTE, dtype=torch.uint8, device=meta.device)
+            raw = raw.view(dtype)
             raw.as_strided(compact, meta.strides).copy_(data)
             result = raw.as_strided(meta.shape, meta.strides)
         return result if is_numeric else result.view(getattr(torch, meta.dtype))
@@ -99,11 +92,8 @@ class Filler:
         )
         if 0 in shape:
             return np.zeros(shape)
-        rng = (
-            np.random.default_rng([probe.fill, position, item + 1])
-            if probe.fill or source is None
-            else None
-        )
+        is_random = probe.fill or source is None
+        rng = np.random.default_rng([probe.fill, position, item + 1]) if is_random else None
         if source is None:
             assert rng is not None
             is_float = DTYPES[dtype].category >= FLOATING
@@ -112,11 +102,8 @@ class Filler:
         if source.dtype == np.int64:
             return self._integers(array, role, probe, rng)
         if rng is not None:
-            array = (
-                rng.random(shape) < probe.fill / 7
-                if source.dtype == bool
-                else _refilled(array, probe.fill, rng)
-            )
+            is_mask, share = source.dtype == bool, probe.fill / 7
+            array = rng.random(shape) < share if is_mask else _refilled(array, probe.fill, rng)
         return np.sort(array, axis=-1) if role.is_sorted and shape else array
 
     def _integers(
@@ -128,11 +115,8 @@ class Filler:
             pieces = array.size - bool(role.ends_at)
             cuts = np.arange(1, pieces) * total // max(pieces, 1)
             if rng is not None:
-                cuts = (
-                    cuts * 0
-                    if fill is Fill.CONSTANT
-                    else np.sort(rng.integers(0, total + 1, len(cuts)))
-                )
+                drawn = np.sort(rng.integers(0, total + 1, len(cuts)))
+                cuts = cuts * 0 if fill is Fill.CONSTANT else drawn
             offsets = np.array([0, *cuts, total][-pieces - 1 :])
             return (offsets if role.ends_at else np.diff(offsets)).reshape(array.shape)
         bound = self._bound(role, probe, now)
@@ -178,11 +162,8 @@ class Filler:
 def _array_of(tensor: torch.Tensor) -> Array:
     meta = values.describe(tensor)
     if meta.dtype in _NUMERIC:
-        wide = (
-            torch.complex64
-            if tensor.is_complex()
-            else torch.bool if meta.dtype == "bool" else torch.float32
-        )
+        real = torch.bool if meta.dtype == "bool" else torch.float32
+        wide = torch.complex64 if tensor.is_complex() else real
         return tensor.to(wide).resolve_conj().numpy()
     if DTYPES[meta.dtype].category != INTEGRAL or meta.dtype.endswith("int4"):
         return tensor.view({1: torch.uint8, 4: torch.int32}[tensor.element_size()]).numpy()
@@ -206,22 +187,15 @@ def _role(array: Array, position: int, arguments: Arguments) -> Role:
     others = {slot: n for slot, n in probes.slots(arguments).items() if slot.argument != position}
     top, total, starts = int(array.max()), int(array.sum()), bool(array.flat[0] == 0)
     counts = {slot: n for slot, n in others.items() if slot.dim <= 0 and n > 1}
-    return Role(
-        is_sorted,
-        is_sorted and starts,
-        array.ndim == 1
-        and array.size > 2
-        and bool((np.sort(array) == np.arange(array.size)).all()),
-        frozenset(slot for slot, n in others.items() if n > top),
-        frozenset(
-            s for s, n in counts.items() if is_sorted and starts and array.ndim == 1 and n == top
-        ),
-        frozenset(
-            s
-            for s, n in counts.items()
-            if array.min() >= 0 and array.size > 1 and n == total and s.dim == 0
-        ),
+    is_permutation = array.size > 2 and np.array_equal(np.sort(array), np.arange(array.size))
+    is_offsets, is_lengths = (
+        is_sorted and starts and array.ndim == 1,
+        array.min() >= 0 < array.size - 1,
     )
+    below = frozenset(slot for slot, n in others.items() if n > top)
+    ends_at = frozenset(s for s, n in counts.items() if is_offsets and n == top)
+    adds_to = frozenset(s for s, n in counts.items() if is_lengths and n == total and s.dim == 0)
+    return Role(is_sorted, is_sorted and starts, is_permutation, below, ends_at, adds_to)
 
 
 def _tiled(source: Array, shape: tuple[int, ...]) -> Array:

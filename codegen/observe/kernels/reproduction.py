@@ -1,7 +1,5 @@
 """A probe as a Python program that shows the real result and the fake one."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Sequence
@@ -29,7 +27,7 @@ def homes(capture: Capture, also: str = "") -> dict[str, str]:
         is_cell = source.startswith("<") or "ipykernel" in source
         found = (n for n in list(sys.modules) if _file(n) == os.path.realpath(source))
         name = "__main__" if is_cell else next(found, "torch")
-        names = [name] * (name.partition(".")[0] != "torch")
+        names = [] if name.partition(".")[0] == "torch" else [name]
     return {name: _root(name) for name in (also, *names) if name}
 
 
@@ -76,9 +74,9 @@ def program(
         for a, n in zip(schema.arguments, schema.rule_names)
     )
     names = ", ".join(f"{name}_" for name in schema.rule_names)
+    by_name = f"lambda {names}: {callee}({', '.join(given)})"
     lines = [
-        *["import sys"] * any("sys." in line for line in imports),
-        "import torch",
+        "import sys, torch",
         "from torch._subclasses.fake_tensor import FakeTensorMode",
         "from torch.fx.experimental.symbolic_shapes import ShapeEnv",
         "from torch.utils._pytree import tree_map_only",
@@ -87,19 +85,17 @@ def program(
         "args = [",
         *(f"    {_source(value)},  # {name}" for name, value in zip(schema.rule_names, arguments)),
         "]",
-        (
-            f"call = lambda {names}: {callee}({', '.join(given)})"
-            if any(a.keyword_only for a in schema.arguments)
-            else f"call = {callee}"
-        ),
+        f"call = {by_name if any(a.keyword_only for a in schema.arguments) else callee}",
         "show = lambda out: tree_map_only(torch.Tensor, lambda t: (t.dtype, t.shape, t.stride()), out)",
         f"mode = FakeTensorMode(shape_env=ShapeEnv(), static_shapes={not symbolic})",
         "fake_args = tree_map_only(torch.Tensor, mode.from_tensor, args)",
         'print("real:", show(call(*args)))',
         "with mode:",
         '    print("fake:", show(call(*fake_args)))',
-        *['print("pinned:", [guard.expr for guard in mode.shape_env.guards])'] * symbolic,
     ]
+    lines += (
+        ['print("pinned:", [guard.expr for guard in mode.shape_env.guards])'] if symbolic else []
+    )
     return "\n".join(lines)
 
 
@@ -113,7 +109,7 @@ def _source(value: Any) -> str:
     shape, is_bits = tuple(value.shape), value.element_size() == 1 and value.dtype is not torch.bool
     data = value.view(torch.uint8) if is_bits else value
     data = data[tuple(slice(None) if step else slice(1) for step in value.stride())]
-    options = f"dtype={data.dtype}" + f', device="{value.device}"' * (not value.is_cpu)
+    options = f"dtype={data.dtype}" + ("" if value.is_cpu else f', device="{value.device}"')
     if data.numel() == 0 or (data.numel() > _LISTED and (data.is_floating_point() or is_bits)):
         text = f"torch.ones({tuple(data.shape)}, {options})"
     else:
@@ -123,9 +119,6 @@ def _source(value: Any) -> str:
         text = (
             f"torch.empty_strided({tuple(data.shape)}, {value.stride()}, {options}).copy_({text})"
         )
-        text += f".expand({shape})" * (data.shape != value.shape)
-    return (
-        text + f".view({value.dtype})" * (data.dtype != value.dtype)
-        if values.is_plain(value)
-        else "..."
-    )
+        text += f".expand({shape})" if data.shape != value.shape else ""
+    text += f".view({value.dtype})" if data.dtype != value.dtype else ""
+    return text if values.is_plain(value) else "..."

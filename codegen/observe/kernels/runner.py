@@ -44,12 +44,8 @@ class Runner:
     """Each public method answers one kind of request."""
 
     def __init__(self, capture: Capture, frozen: Collection[int], inner: Sequence[Capture]) -> None:
-        self._capture, self._schema, self._frozen, self._inner = (
-            capture,
-            capture.schema,
-            frozen,
-            inner,
-        )
+        self._capture, self._schema = capture, capture.schema
+        self._frozen, self._inner = frozen, inner
         self._function, self._devices = resolve(capture), capture.devices
         declared = (i for i, argument in enumerate(self._schema.arguments) if argument.is_written)
         self._written = {*declared, *(i for call in capture.calls for i in call.outcome.written)}

@@ -6,6 +6,7 @@ import pickle
 import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import cast
 
 import torch
 
@@ -53,14 +54,10 @@ class Worker(Server[Runner]):
         answers = self.ask(Runner.run, batch, seconds or self._seconds)
         if any(probe.fill is Fill.PADDED for probe in batch):
             self.renew()
-        return [
-            (
-                Outcome(Status.HUNG if a.hung else Status.CRASHED, message=f"it {a}")
-                if isinstance(a, Died)
-                else a
-            )
-            for a in answers
-        ]
+        if answers and isinstance(death := answers[-1], Died):
+            status = Status.HUNG if death.hung else Status.CRASHED
+            answers[-1] = Outcome(status, message=f"it {death}")
+        return cast(list[Outcome], answers)
 
     def replay(self, probe: Probe) -> Outcome:
         """An observed call. A probe that takes much longer than any of these has hung."""

@@ -1,13 +1,15 @@
-"""Conditions on symbolic sizes, as Python that a user can paste."""
+"""Symbolic sizes in the user's own terms: their variables, and Python that they can paste."""
 
-from __future__ import annotations
-
+import linecache
+import re
+from types import FrameType
 from typing import Any
 
 import sympy
+import torch
 from sympy.printing.precedence import PRECEDENCE
 
-from codegen.observe import private
+from codegen.observe import private, values
 
 
 class _Printer(private.PythonPrinter):  # type: ignore[misc]
@@ -18,7 +20,7 @@ class _Printer(private.PythonPrinter):  # type: ignore[misc]
             expression.as_ordered_terms(), key=lambda t: t.could_extract_minus_sign()
         ):
             subtracts = bool(text) and term.could_extract_minus_sign()
-            sign = " - " if subtracts else " + " * bool(text)
+            sign = " - " if subtracts else " + " if text else ""
             text += sign + self.parenthesize(-term if subtracts else term, PRECEDENCE["Add"])
         return text
 
@@ -34,3 +36,31 @@ def stated(expression: Any, value: Any) -> Any:
     if value in (sympy.true, sympy.false):
         return expression if value is sympy.true else sympy.Not(expression)
     return sympy.Eq(expression, value, evaluate=False)
+
+
+def shown_locals(frame: FrameType) -> tuple[tuple[str, str], ...]:
+    """Those on the frame's current line, as far as they can be shown without forcing a value."""
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno or 1)
+    words = set(re.findall(r"\w+", line))
+    found = []
+    for name, value in frame.f_locals.items():
+        if name in words and isinstance(value, torch.Tensor):
+            found.append((name, f"{values.describe(value.dtype)}{list(value.shape)}"))
+        elif name in words and isinstance(value, (int, float, str, *private.SYMBOLIC)):
+            found.append((name, repr(value)[:100]))
+    return tuple(found)
+
+
+def symbol_names(frame: FrameType) -> dict[Any, str]:
+    """How the user's code can spell each symbol."""
+    names: dict[Any, str] = {}
+    for name, value in frame.f_locals.items():
+        items = enumerate(value) if isinstance(value, (list, tuple)) else ()
+        for text, each in ((name, value), *((f"{name}[{i}]", item) for i, item in items)):
+            spellings = [(text, each)]
+            if isinstance(each, torch.Tensor):
+                spellings = [(f"{text}.shape[{dim}]", size) for dim, size in enumerate(each.shape)]
+            for spelling, number in spellings:
+                if getattr(expression := private.expression_of(number), "is_Symbol", False):
+                    names.setdefault(expression, spelling)
+    return names

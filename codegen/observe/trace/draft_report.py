@@ -1,7 +1,5 @@
 """The report of a program that draft export made, as findings."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """A corrected `dynamic_shapes`, as Python that is ready to paste."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import sys
@@ -54,7 +52,7 @@ def blamed_sizes(subject: Subject, message: str) -> str:
     names, found = _blamed_names(message), []
 
     def note(path: str, spec: Any) -> Any:
-        found.extend([f"inputs{path}"] * (_root_name(spec) in names))
+        found.extend([f"inputs{path}"] if _root_name(spec) in names else [])
         return spec
 
     with contextlib.suppress(Exception):
@@ -93,15 +91,14 @@ def source(spec: Any) -> str:
         return f"{{{', '.join(items)}}}"
     if isinstance(spec, (tuple, list)):
         text = ", ".join(map(source, spec))
-        return f"[{text}]" if isinstance(spec, list) else f"({text}{',' * (len(spec) == 1)})"
+        return f"[{text}]" if isinstance(spec, list) else f"({text}{',' if len(spec) == 1 else ''})"
     if hasattr(spec, "root"):
         return re.sub(rf"\b{spec.root.__name__}\b", source(spec.root), spec.__name__)
     if not hasattr(spec, "min"):
         return repr(spec)
     least, most = spec.min or 0, spec.max
-    bounds = [f"min={least}"] * (least > 0) + [f"max={most}"] * (
-        most is not None and bool(most < sys.maxsize - 1)
-    )
+    bounds = [f"min={least}"] if least > 0 else []
+    bounds += [f"max={most}"] if most is not None and most < sys.maxsize - 1 else []
     if hasattr(spec, "type"):
-        return f"Dim.{spec.type.name}" + f"({', '.join(bounds)})" * bool(bounds)
+        return f"Dim.{spec.type.name}" + (f"({', '.join(bounds)})" if bounds else "")
     return f"Dim({', '.join([python_string(spec.__name__), *bounds])})"

@@ -1,7 +1,6 @@
 """Plain export with the generated package, and the program held to the eager model."""
 
-from __future__ import annotations
-
+import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from types import ModuleType
@@ -23,10 +22,7 @@ def prove(subject: Subject, load: Callable[[], ModuleType]) -> tuple[Any, Findin
     calls = [subject.args, *filter(None, [subject.extra_args])]
     state = {name: buffer.clone() for name, buffer in subject.model.named_buffers()}
     with private.eager_control_flow(taken_branch):
-        expected = [
-            (_run(subject, subject.model, a, state), _run(subject, subject.model, a, state))
-            for a in calls
-        ]
+        expected = [[_run(subject, subject.model, a, state) for _ in range(2)] for a in calls]
     package = load()
     name, program = "export-failed", None
     try:
@@ -34,10 +30,8 @@ def prove(subject: Subject, load: Callable[[], ModuleType]) -> tuple[Any, Findin
             program = package.insert_guards(subject.export())
             name = "program-differs"
             # Only after decomposition is a write that the schema hides dropped.
-            for module, trains in (
-                (program.module(), True),
-                (program.run_decompositions().module(), False),
-            ):
+            modules = (program.module(), program.run_decompositions().module())
+            for module, trains in zip(modules, (True, False)):
                 for args, (first, second) in zip(calls, expected):
                     for detail in _differences(
                         first, second, _run(subject, module, args, state, trains)
@@ -70,14 +64,11 @@ def _run(
     try:
         with torch.random.fork_rng(devices=accelerators.cuda_devices_in_use()):
             torch.manual_seed(0)
-            results = private.pytree.tree_leaves(
-                stacks.run_users_code(module, *inputs[0], **inputs[1])
-            )
+            returned = stacks.run_users_code(module, *inputs[0], **inputs[1])
+            results = private.pytree.tree_leaves(returned)
         found = {f"result {i}": value for i, value in enumerate(results)}
-        found |= {
-            f"input {i} afterwards": t
-            for i, t in enumerate(values.tensors_in(private.pytree.tree_leaves(inputs)))
-        }
+        tensors = values.tensors_in(private.pytree.tree_leaves(inputs))
+        found |= {f"input {i} afterwards": tensor for i, tensor in enumerate(tensors)}
         return found | (_gradients(module, results) if trains else {})
     finally:
         with torch.no_grad():
@@ -87,14 +78,12 @@ def _run(
 
 
 def _gradients(module: Any, results: list[Any]) -> dict[str, Any]:
-    outputs = [t for t in values.tensors_in(results) if t.requires_grad]
+    losses = [t.abs().square() for t in values.tensors_in(results) if t.requires_grad]
     parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
-    try:
-        loss: Any = sum(output.abs().square().sum() for output in outputs)
-        found = torch.autograd.grad(loss, list(parameters.values()), materialize_grads=True)
-    except (RuntimeError, TypeError, ValueError):  # a model need not be trainable
-        return dict.fromkeys(f"the gradient of {name}" for name in parameters)
-    return {f"the gradient of {name}": grad for name, grad in zip(parameters, found)}
+    found = dict.fromkeys(parameters)
+    with contextlib.suppress(RuntimeError, TypeError, ValueError):  # a model need not be trainable
+        found |= zip(parameters, values.gradients(losses, [*parameters.values()]))
+    return {f"the gradient of {name}": grad for name, grad in found.items()}
 
 
 def _differences(
@@ -103,11 +92,7 @@ def _differences(
     """Where two eager runs disagree with each other, only the metadata can be compared."""
     for name in (name for name in first if name in found and first[name] is not None):
         wanted, actual = first[name], found[name]
-        if (
-            _mismatch(second[name], wanted)
-            and isinstance(wanted, torch.Tensor)
-            and isinstance(actual, torch.Tensor)
-        ):
+        if _mismatch(second[name], wanted) and torch.is_tensor(wanted) and torch.is_tensor(actual):
             wanted, actual = wanted.shape, actual.shape
         if reason := _mismatch(actual, wanted):
             yield f"{name}: {reason}"
@@ -116,21 +101,12 @@ def _differences(
 def _mismatch(actual: Any, wanted: Any) -> str:
     if not isinstance(wanted, (torch.Tensor, float)):
         return "" if actual == wanted else f"{actual!r} for {wanted!r}"
-    if (
-        isinstance(wanted, torch.Tensor)
-        and isinstance(actual, torch.Tensor)
-        and wanted.element_size() == 1
-    ):
+    if isinstance(wanted, torch.Tensor) and torch.is_tensor(actual) and wanted.element_size() == 1:
         actual, wanted = actual.view(torch.uint8), wanted.view(torch.uint8)
     coarse = getattr(wanted, "dtype", None) in (torch.float16, torch.bfloat16)
     try:
-        torch.testing.assert_close(
-            actual,
-            wanted,
-            rtol=3e-2 if coarse else 1e-3,
-            atol=3e-2 if coarse else 1e-4,
-            equal_nan=True,
-        )
+        rtol, atol = (3e-2, 3e-2) if coarse else (1e-3, 1e-4)
+        torch.testing.assert_close(actual, wanted, rtol=rtol, atol=atol, equal_nan=True)
     except (AssertionError, TypeError) as error:
         return " ".join(str(error).split())[:200]
     return ""

@@ -1,7 +1,5 @@
 """While tracing, takes the place of ops that have no usable fake, so that the trace goes on."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,9 +27,8 @@ class StandIns:
             results, is_drafting = self._results[ticket]
 
             def size(n: int) -> Any:
-                return (
-                    torch.library.get_ctx().new_dynamic_size(min=2) if n > 1 and is_drafting else n
-                )
+                is_open = n > 1 and is_drafting
+                return torch.library.get_ctx().new_dynamic_size(min=2) if is_open else n
 
             self.is_making = True
             try:

@@ -1,7 +1,5 @@
 """What only tracing shows: branches on data, guards on sizes, and sizes passed as `int`."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import linecache
@@ -23,8 +21,7 @@ from codegen.observe.capture import eager
 from codegen.observe.cases.loading import Subject
 from codegen.observe.kernels.runner import resolve
 from codegen.observe.trace import dynamic_shapes
-from codegen.observe.trace.conditions import python_text, stated
-from codegen.observe.trace.frames import shown_locals, symbol_names
+from codegen.observe.trace.conditions import python_text, shown_locals, stated, symbol_names
 from codegen.observe.trace.stand_ins import StandIns
 from codegen.process import processes
 from codegen.runtime._references import replaced
@@ -119,9 +116,10 @@ class _Tracer:
             stack.enter_context(
                 private.listening(self.on_symbol, self.on_assumption, self.on_guard)
             )
-            for capture in (
-                self.captures[name] for name in self.faulty if self.captures[name].function
-            ):
+            functions = (
+                c for name, c in self.captures.items() if c.function and name in self.faulty
+            )
+            for capture in functions:
                 stack.enter_context(self.replacing(capture))
             yield
 
@@ -240,7 +238,7 @@ class _Tracer:
             value=value,
         )
         related = tuple(
-            (f"{symbol} was made{f' by {origin.op}' * bool(origin.op)}", made)
+            (f"{symbol} was made by {origin.op}".removesuffix(" by "), made)
             for symbol, origin in zip(symbols, origins)
             if (made := stacks.blamed(origin.stack, in_forward=False))
         )
@@ -285,10 +283,10 @@ class _Tracer:
             (line.strip(" -") for line in message.splitlines() if line.lstrip().startswith("-")),
             message[:300],
         )
-        fallback = rule("constraint-violation").finding(
-            self.subject.location, hint=hint, expression=_readable(reason)
-        )
-        return found or [Traced(fallback)]
+        make = rule("constraint-violation").finding
+        return found or [
+            Traced(make(self.subject.location, hint=hint, expression=_readable(reason)))
+        ]
 
 
 def _readable(source: str) -> str:
