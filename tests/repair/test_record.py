@@ -20,7 +20,7 @@ OPS = """
 
     @torch.library.custom_op("shop::right", mutates_args=())
     def right(x: torch.Tensor) -> torch.Tensor:
-        return x + 1
+        return x.clone()
 
     right.register_fake(torch.empty_like)
 

@@ -76,7 +76,9 @@ def test_every_command_finds_the_same_faults(write, fakegen, tmp_path):
         ("v::silent", "hidden-effect"),
         ("v::write", "undeclared-mutation"),
     }
-    assert faults(fakegen, tmp_path, "verify") == faults(fakegen, tmp_path, "scan") == expected
+    assert faults(fakegen, tmp_path, "verify") == expected
+    # Non-strict export cannot take a subclass of Parameter.
+    assert faults(fakegen, tmp_path, "scan") == expected | {("", "export-failed")}
     fakegen("record", "--budget", 600, "--out", "ops.yaml", "case.py")
     ops = yaml.safe_load((tmp_path / "ops.yaml").read_text())["ops"]
     assert {(op["func"].partition("(")[0], f) for op in ops for f in op["flagged"]} == expected
@@ -178,7 +180,7 @@ def test_a_second_program_keeps_the_calls_of_the_first(
     resize = define("resize(Tensor x, str mode) -> Tensor", resize)
     """
     write("ops.py", HEAD + library)
-    program = "import torch, ops\nfor n in (3, 5, 8): ops.resize(torch.ones(n), {!r})"
+    program = "import torch, ops\nfor n in (3, 5, 8, 11, 14, 23): ops.resize(torch.ones(n), {!r})"
     record = ("record", "--budget", budget, "--out", "ops.yaml")
     fakegen(*record, write("train.py", program.format("twice")))
     if not has_calls:
