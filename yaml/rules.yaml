@@ -220,6 +220,33 @@ rules:
     example: |
       log_statistics(Tensor x) -> ()
 
+  - id: FG212
+    name: autocast-dependent
+    level: error
+    generate: [wrap, fake, guard]
+    summary: Autocast reaches inside a kernel, and changes its result's dtype.
+    message: "{op} returns another dtype under autocast, which a compiled program turns off"
+    next_step: Give the op a rule with `torch.library.register_autocast`, or run `fakegen fix`.
+    help: >-
+      The ATen ops in a kernel obey the autocast region around the call. Tracing does not see them,
+      and a compiled program runs the kernel with autocast off. `fakegen fix` generates a twin that
+      takes the region's dtype as an argument, and enters the region again.
+    example: |
+      def kernel(x): return x.prod(-1)    # float32 under autocast, whatever `x` is
+
+  - id: FG213
+    name: unsteady-result
+    level: error
+    generate: [wrap, fake, guard]
+    summary: A result's rank or layout depends on a size that the data decides.
+    message: "the rank or layout of a result of {op} depends on a size that tracing cannot know"
+    next_step: Return one rank and layout for all sizes, or run `fakegen fix`.
+    help: >-
+      A traced program has one rank and layout for each tensor. `fakegen fix` generates a twin that
+      makes results contiguous, and gives an empty result the rank that the others have.
+    example: |
+      return x[:, columns] if columns.numel() else x.new_empty(0)    # `columns` is from nonzero()
+
   # What the model assumes
   - id: FG301
     name: data-dependent-expression
@@ -286,6 +313,18 @@ rules:
       program is not safe to use although export succeeds.
     example: |
       self.calls += 1; return x * self.calls    # export saves one value of `calls`
+
+  - id: FG306
+    name: repair-does-harm
+    level: error
+    summary: A way to run the model worked before the repair, and does not after it.
+    message: "{mode} worked without the generated package, and with it {detail}"
+    next_step: Correct or delete the entry of the op that the error names, and run `fakegen fix` again.
+    help: >-
+      `fakegen fix` runs the model eagerly, through both modes of export and through torch.compile,
+      with and without `fullgraph`. Where one fails with the package, it tries that one without.
+    example: |
+      requires: [x.ndim == 2]    # and only torch.compile's path passes a vector
 
   # Inference
   - id: FG401

@@ -35,19 +35,25 @@ def run(arguments: list[str]) -> int:
     lines = [f"{change.op}: {change.summary}" for change in result.changes]
     written = f"It generates {job.install_dir}, where {result.files_changed} files changed."
     is_changed = result.spec_changed or result.files_changed
-    lines.append(f"Commit {job.out}. {written}" if is_changed else "Nothing changed.")
     use = f"Put {job.install_dir / 'python'} on the Python path, and once the ops are defined"
-    lines.append(f"{use}: import {job.name}" if result.changes else "No op needed a repair.")
-    print(printable("\n".join(lines)))
+    if result.changes:
+        lines.append(f"Commit {job.out}. {written}" if is_changed else "Nothing changed.")
+        lines.append(f"{use}: import {job.name}")
+    elif not result.failed:
+        lines.append("No op needed a repair, so there is nothing to commit or import.")
+    print(printable("".join(f"{line}\n" for line in lines)), end="")
     print_findings(result.remaining)
     if result.graph and all(f.rule.level is not Level.ERROR for f in result.remaining):
         print("torch.export.export succeeds, and the program agrees with the eager model.")
+    for note in result.notes:
+        print(printable(f"Note: {note}"))
     if result.survey.python_ops:
         print(
             printable(f"These still need Python at run time: {', '.join(result.survey.python_ops)}")
         )
     if result.failed:
-        print("What is reported above is yours to decide; the rest is repaired.")
+        rest = "; the rest is repaired" * any(change.is_repaired for change in result.changes)
+        print(f"What is reported above is yours to decide{rest}.")
         branches = (f.op for f in result.remaining if f.rule.name == "data-dependent-expression")
         if any(branches) and not job.assume:
             print("With --assume, a condition on an op's size goes into the spec.")

@@ -80,13 +80,25 @@ def rule_function(plan: Plan) -> str:
     return _function(plan, plan.op.body)
 
 
+def guard_function(plan: Plan, rule_of: Callable[[Plan], str]) -> str:
+    """The rule without the inferred conditions that the guard must not hold a call to."""
+    if plan.checks_arguments or not plan.op.has_checks:
+        return rule_of(plan)
+    body = plan.op.body
+    return _function(plan, [s for s in body if not isinstance(s, tree.Check) or s.key == "assume"])
+
+
 def meta_kernel(plan: Plan, rule_of: Callable[[Plan], str] = rule_function) -> str:
     if reason := why_no_meta_kernel(plan):
         return f"// {cpp_comment(str(plan.op.schema))}\n// No Meta kernel: {reason}."
     if plan.op.cpp:
         declared = f"void own__{plan.identifier}(Call& call);"
         return f"{declared}\n{_function(plan, plan.op.checks, f'own__{plan.identifier}(call);')}"
-    return rule_of(plan)
+    note = "// If the fake that this corrects is in Python, only the Python package replaces it.\n"
+    corrects = {"mismatched-fake-kernel", "fake-kernel-raises", "fake-pins-size"} & {
+        *plan.op.flagged
+    }
+    return (note if corrects else "") + rule_of(plan)
 
 
 def _function(plan: Plan, body: Sequence[tree.Statement], last: str = "") -> str:

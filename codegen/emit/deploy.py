@@ -45,6 +45,10 @@ def shim(plan: Plan, rule_of: Callable[[Plan], str]) -> Shim:
     heading = f"// {cpp_comment(str(op.schema))}"
     if plan.wrap and plan.wrap.function:
         return Shim(plan.identifier, f"{heading}\n// It needs Python: it is a Python function.")
+    if plan.wrap and (plan.wrap.autocast or plan.wrap.uniform):
+        return Shim(
+            plan.identifier, f"{heading}\n// It needs Python: its twin does more than call."
+        )
     left_out, registrations = _list(plan.returned_arguments), []
     if plan.wrap:
         fields = (cpp_string(twin + plan.twin_signature), cpp_string(op.name), left_out)
@@ -61,7 +65,7 @@ def shim(plan: Plan, rule_of: Callable[[Plan], str]) -> Shim:
     names = (cpp_string(op.name), cpp_string(twin if plan.wrap else op.name))
     rest = f"{plan.identifier}, {_list(plan.guarded_positions)}, {left_out}"
     registrations += [_struct("Guard", cpp_string(schema), *names, rest) for schema in schemas]
-    return Shim(plan.identifier, rule_of(plan), registrations)
+    return Shim(plan.identifier, cpp.guard_function(plan, rule_of), registrations)
 
 
 def _list(numbers: Iterable[int]) -> str:

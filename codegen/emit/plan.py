@@ -102,6 +102,11 @@ class Plan:
             declared.append(Argument(f"fakegen_result{index}", type))
         return _declared(declared)
 
+    @property
+    def checks_arguments(self) -> bool:
+        """An inferred condition may ask more than the kernel does, so the result alone is judged."""
+        return self.op.has_checks and not self.op.inferred
+
     @cached_property
     def checks_results(self) -> bool:
         kinds = {from_schema(result.type).base for result in self._results}
@@ -120,6 +125,7 @@ def make_plans(spec: Spec, policy: Policy) -> list[Plan]:
         wrap = (op.wrap or Wrap(op.schema)) if "wrap" in outputs else None
         # `wrap` asks for a twin by itself, unless a rules file took the twin from its flags.
         wrap = wrap or (None if any("wrap" in rule(f).generate for f in op.flagged) else op.wrap)
+        wrap = wrap and _differentiating(op, wrap)
         has_body = op.has_rule or op.has_checks or bool(op.python or op.cpp)
         wants_fake = "fake" in outputs or (
             outputs == {"effect"} and has_body and bool(op.schema.returns)
@@ -129,6 +135,21 @@ def make_plans(spec: Spec, policy: Policy) -> list[Plan]:
         has_nothing_to_check = plan.guard and not (op.has_checks or plan.checks_results)
         plans.append(replace(plan, guard=False) if has_nothing_to_check else plan)
     return plans
+
+
+def _differentiating(op: Op, wrap: Wrap) -> Wrap:
+    """An entry that a person wrote may leave `differentiable` out, and must not lose a gradient."""
+    arguments = dict(zip(wrap.schema.rule_names, wrap.schema.arguments))
+    if (
+        wrap.differentiable
+        or op.inferred
+        or wrap.random
+        or any(a.is_written for a in arguments.values())
+    ):
+        return wrap
+    return replace(
+        wrap, differentiable=tuple(n for n, a in arguments.items() if a.type.base == "Tensor")
+    )
 
 
 def run_time_messages() -> dict[str, str]:

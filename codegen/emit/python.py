@@ -15,6 +15,7 @@ from codegen.spec.derived import DERIVED
 from codegen.spec.dtypes import DTYPES, MEMORY_FORMATS
 from codegen.spec.lowering import derived_body
 from codegen.spec.model import Spec
+from codegen.spec.reader import WRAP_FLAGS
 from codegen.spec.schema import Argument, Default
 
 _WRITER = PythonWriter()
@@ -128,6 +129,8 @@ def _options(plan: Plan) -> Iterator[str]:
         yield "fake=False"
     elif not plan.replaces_fake:
         yield "stub=True"
+    if op.inferred and op.has_checks:
+        yield "inferred=True"
     if plan.effect:
         yield "effect=True"
     if op.define and not op.dispatch:
@@ -137,14 +140,14 @@ def _options(plan: Plan) -> Iterator[str]:
         options = [python_string(plan.twin_signature)]
         options += [f"function={python_string(wrap.function)}"] if wrap.function else []
         options += [f"differentiable={tuple(positions)}"] if positions else []
-        options += ["random=True"] * wrap.random
+        options += [f"{flag}=True" for flag in WRAP_FLAGS if getattr(wrap, flag)]
         options += [f"returned={plan.returned_arguments}"] * bool(plan.returned_arguments)
         yield f"twin=Twin({', '.join(options)})"
     if plan.guard:
         options = [python_string(plan.guard_arguments)]
         options += [f"results={python_string(plan.guard_results)}"] * plan.checks_results
-        options += ["before=True"] * op.has_checks
-        if len(plan.guarded_positions) < len(op.schema.arguments):
+        options += ["before=True"] * plan.checks_arguments
+        if len(plan.guarded_positions) < len(op.fake_schema.arguments):
             options.append(f"positions={tuple(plan.guarded_positions)}")
         yield f"guard=Guard({', '.join(options)})"
 

@@ -10,6 +10,7 @@ from codegen.diagnostics.model import Frame
 from codegen.evidence import probes
 from codegen.evidence.probes import Arguments, Opaque, Outcome, Probe, Trial, show
 from codegen.spec.metadata import TensorMeta
+from codegen.spec.model import with_autocast
 from codegen.spec.schema import Schema
 
 Stack = tuple[Frame, ...]
@@ -40,7 +41,8 @@ class Call:
     outcome: Outcome
     #: The positions of the arguments that needed a gradient.
     needs_grad: tuple[int, ...] = ()
-    in_autocast: bool = False
+    #: The dtype of the autocast region that it was made in.
+    autocast: str | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Capture:
     called: str = ""
     is_catch_all: bool = False
     has_fake: bool = False
+    #: The op's own schema, if `schema` has the autocast region as one more argument.
+    declared: Schema | None = None
     #: Why it must not be called again, if it must not.
     hazard: str = ""
     addresses: tuple[int, ...] = ()
@@ -84,6 +88,15 @@ class Capture:
 
     def call_text(self, arguments: Arguments) -> str:
         return ", ".join(f"{n}={show(v)}" for n, v in zip(self.schema.rule_names, arguments))
+
+    def with_autocast(self) -> Capture:
+        calls = (
+            replace(c, values=(*c.values, None), arguments=(*c.arguments, c.autocast))
+            for c in self.calls
+        )
+        return replace(
+            self, schema=with_autocast(self.schema), declared=self.schema, calls=tuple(calls)
+        )
 
     def without_data(self) -> Capture:
         return replace(self, calls=tuple(replace(call, values=()) for call in self.calls))

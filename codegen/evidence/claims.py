@@ -7,6 +7,7 @@ from codegen.evidence.comparison import Fault, compare, mismatch
 from codegen.evidence.probes import Outcome, Probe, Trial
 from codegen.spec import tree
 from codegen.spec.evaluator import DYNAMIC, evaluator
+from codegen.spec.model import Op, Wrap
 from codegen.spec.problem import Refusal
 from codegen.spec.schema import Schema
 
@@ -19,7 +20,7 @@ class Claim(NamedTuple):
     constants: Collection[object] = ()
 
 
-def rule_claim(body: Sequence[tree.Statement], schema: Schema, is_twin: bool) -> Claim:
+def rule_claim(body: Sequence[tree.Statement], schema: Schema, twin: Wrap | None) -> Claim:
     # An assumption is the user's claim about their data, not about the kernel.
     evaluate = evaluator([s for s in body if getattr(s, "key", "") != "assume"])
 
@@ -28,7 +29,7 @@ def rule_claim(body: Sequence[tree.Statement], schema: Schema, is_twin: bool) ->
         try:
             rows = compare(
                 lambda dynamic: evaluate({**values, DYNAMIC: dynamic}) or (),
-                outcome.seen_through(is_twin).results,
+                outcome.seen_through(twin),
             )
         except Refusal as refusal:
             return Fault("fake-kernel-raises", str(refusal), probe=probe, is_refusal=True)
@@ -39,3 +40,7 @@ def rule_claim(body: Sequence[tree.Statement], schema: Schema, is_twin: bool) ->
         lambda trials: [fault for trial in trials if (fault := judge(*trial))],
         [node.value for node in literals if node.type.kind in ("int", "str")],
     )
+
+
+def claim_of(op: Op) -> Claim:
+    return rule_claim(op.body, op.fake_schema, op.wrap)

@@ -4,7 +4,16 @@ import bisect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from codegen.evidence.probes import Opaque, Probe, is_list, show
+from codegen.evidence.probes import (
+    Opaque,
+    Outcome,
+    Probe,
+    is_list,
+    reshaped,
+    show,
+    tensors,
+    with_leaves,
+)
 from codegen.spec.metadata import TensorMeta
 
 #: Is given the bounds of a size that the data decides, and answers with a size.
@@ -40,9 +49,10 @@ def mismatch(rows: Sequence[Row], probe: Probe | None = None) -> Fault:
     return Fault("mismatched-fake-kernel", f"{detail} {claimed}", tuple(rows), probe)
 
 
-def compare(predict: Prediction, real: tuple[Any, ...]) -> list[Row]:
-    """How the prediction differs from `real`, with the data-dependent sizes that suit it best."""
+def compare(predict: Prediction, outcome: Outcome) -> list[Row]:
+    """How the prediction differs from `outcome`, with the data-dependent sizes that suit it best."""
     bounds: list[tuple[int, int | None]] = []
+    real = outcome.results
 
     def given(sizes: Sequence[int]) -> tuple[Any, ...]:
         def dynamic(least: int, most: int | None) -> int:
@@ -56,6 +66,11 @@ def compare(predict: Prediction, real: tuple[Any, ...]) -> list[Row]:
     if bounds:
         sizes = _solve(lambda v: [*_numbers(given(v))], len(bounds), [*_numbers(real)])
         claimed = given(sizes)
+    if outcome.is_uniform:
+        wanted = tensors(claimed)
+        void = ((at, t, wanted.get(at, t)) for at, t in tensors(real).items() if not t.numel)
+        shaped = {at: reshaped(t, w.shape) for at, t, w in void if t.ndim != w.ndim and not w.numel}
+        real = with_leaves(real, shaped)
     if claimed == real and not bounds:
         return []
     if len(claimed) != len(real):

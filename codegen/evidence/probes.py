@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from codegen.spec.metadata import TensorMeta, dense_strides
+from codegen.spec.model import Wrap
 
 #: One value per argument: lists are tuples, tensors TensorMeta, and dtypes and devices names.
 Arguments = tuple[Any, ...]
@@ -50,15 +51,27 @@ class Outcome(NamedTuple):
     shifted: tuple[int, ...] = ()
     #: The results of a twin, if it would copy some.
     copies: tuple[Any, ...] = ()
+    #: An empty result stands for an empty one of any other rank.
+    is_uniform: bool = False
 
     @property
     def ok(self) -> bool:
         return self.status is Status.ACCEPTED
 
-    def seen_through(self, twin: bool) -> Outcome:
-        if not twin or not self.copies:
-            return self
-        return self._replace(results=self.copies, aliases=(), shifted=())
+    def seen_through(self, twin: Wrap | None) -> Outcome:
+        """As the twin would return it."""
+        copy = (
+            self._replace(results=self.copies, aliases=(), shifted=())
+            if twin and self.copies
+            else self
+        )
+        if twin and twin.uniform:
+            dense = {
+                at: t._replace(strides=dense_strides(t.shape))
+                for at, t in tensors(copy.results).items()
+            }
+            return copy._replace(results=with_leaves(copy.results, dense), is_uniform=True)
+        return copy
 
 
 Trial = tuple[Probe, Outcome]

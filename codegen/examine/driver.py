@@ -2,13 +2,14 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
+from codegen.evidence import probes
 from codegen.evidence.claims import Claim, rule_claim
 from codegen.evidence.comparison import Fault
-from codegen.evidence.probes import Probe
+from codegen.evidence.probes import Outcome, Probe
 from codegen.examine import effects, entries, fakes
 from codegen.examine.replay import open_log
 from codegen.examine.report import Objection, OpReport, Stop, flags, needs_twin
@@ -23,12 +24,16 @@ from codegen.observe.kernels.worker import Worker, has_fake
 from codegen.probe.challenge import Verdict, challenge
 from codegen.probe.explorer import Explorer
 from codegen.spec.entry import Entry
-from codegen.spec.model import Op
+from codegen.spec.model import Op, Wrap
 
 
 def examine(task: Task, profile: Profile) -> OpReport:
     if not task.capture.calls:
         return OpReport(task.capture, Stop.UNSEEN)
+    if profile.merges and task.known and task.known.wrap and task.known.wrap.autocast:
+        task = replace(
+            task, capture=task.capture if task.capture.declared else task.capture.with_autocast()
+        )
     worker = Worker(task.capture, task.frozen, task.inner)
     try:
         return _Examination(task, profile, worker).run()
@@ -50,9 +55,10 @@ class _Examination:
     def __init__(self, task: Task, profile: Profile, worker: Worker) -> None:
         self.task, self.profile, self.worker, self.capture = task, profile, worker, task.capture
         self.report, self.seconds = OpReport(self.capture.without_data()), dict[str, float]()
-        self.has_twin = private.has_twin(self.capture.key)
+        self.twin = private.live_twin(self.capture.name)
+        self.has_twin = self.twin is not None
         #: The schema that tracing believes.
-        self.schema = private.twin_schema(self.capture.name) or self.capture.schema
+        self.schema = self.twin.schema if self.twin else self.capture.schema
         with self.stage("replay"):
             self.log, stop, cause = open_log(task, profile, worker)
         self.explorer = Explorer(self.capture.schema, self.log, task.frozen)
@@ -74,6 +80,8 @@ class _Examination:
         is_wrapper = capture.fault == "wrapper-reads-data" and not self.has_twin
         if is_wrapper and True not in self.worker.ask(Runner.reads_data, observed):
             return replace(self.report, stop=Stop.TRACEABLE, cause="")
+        if self.depends_on_autocast():
+            return examine(replace(self.task, capture=capture.with_autocast()), self.profile)
         with self.stage("probes"):
             # A write to a buffer that already holds the answer shows only with other values in it.
             self.explorer.refill(observed[:1])
@@ -91,11 +99,35 @@ class _Examination:
         faults += (Fault("baked-address", f"`{names[at]}`") for at in capture.addresses)
         faults += [Fault("size-passed-as-int")] if self.task.symbolic else []
         faults += [Fault("data-dependent-expression")] if self.task.assume else []
+        if self.task.is_undecided and not flags(faults) and not self.saved:
+            faults.append(
+                Fault("fake-kernel-raises", "it branches on a size that the data decides")
+            )
         return self.concluded(faults)
 
     @property
     def saved(self) -> Op | None:
         return self.task.known if self.profile.merges else None
+
+    def depends_on_autocast(self) -> bool:
+        """A replay is outside the region. An op with an autocast rule gets its casts from that."""
+        capture = self.capture
+        if len(self.schema.arguments) > len(capture.calls[0].arguments) or capture.declared:
+            return False
+
+        def dtypes(outcome: Outcome) -> list[str]:
+            return [tensor.dtype for tensor in probes.tensors(outcome.results).values()]
+
+        pairs = (
+            (seen, self.log.outcomes[probe])
+            for probe, seen in capture.observed
+            if capture.calls[probe.origin].autocast
+        )
+        differs = any(dtypes(seen) != dtypes(again) for seen, again in pairs)
+        return differs and (
+            bool(capture.function)
+            or not (capture.is_catch_all or private.has_autocast_rule(capture.name))
+        )
 
     def has_only_effects(self) -> bool:
         """With no result and no write, whatever it is for lies outside torch."""
@@ -110,11 +142,15 @@ class _Examination:
 
     def fake_faults(self) -> list[Fault]:
         capture, is_traced_through = self.capture, self.capture.is_catch_all and not self.has_twin
-        if capture.function and not self.has_twin:
-            return [Fault(capture.fault)]
+        if (capture.function and not self.has_twin) or capture.declared:
+            return [
+                Fault(name)
+                for name in (capture.fault, capture.declared and "autocast-dependent")
+                if name
+            ]
         if not (has_fake(capture) or private.may_run_on_meta(capture.name)):
             return [] if capture.schema.needs_no_fake else [Fault("missing-fake-kernel")]
-        claim = fakes.fake_claim(self.worker, self.explorer, self.has_twin)
+        claim = fakes.fake_claim(self.worker, self.explorer, self.twin)
         first = claim.judge(self.log.accepted[: len(self.log.observed)])
         faults = fakes.plainest(Verdict(wrong=first), self.explorer)
         if is_traced_through:
@@ -133,7 +169,7 @@ class _Examination:
 
     def reproduce(self, probe: Probe | None) -> None:
         assert probe is not None and self.profile.reproduction is not None
-        outcome = self.log.outcomes[probe].seen_through(self.has_twin)
+        outcome = self.log.outcomes[probe].seen_through(self.twin)
         needs_symbols = not self.worker.judge([Question(probe, outcome, False)])[0]
         lines = [
             *reproduction.import_lines(self.capture, self.task.module),
@@ -175,6 +211,8 @@ class _Examination:
                 trained, lost = effects.gradients(task, asks, needs_twin(flags(found)))
             self.note(faults=found + lost)
             self.settle(entries.needed_entry(task, self.log, flags(found + lost), written, trained))
+        if task.is_undecided and self.report.entry and self.report.entry.cases:
+            self.make_uniform(self.report, written)
         if self.explorer.crashes.are_too_many:
             self.note(stop=Stop.CRASHES)
         if (
@@ -191,9 +229,9 @@ class _Examination:
 
     def settle(self, entry: Entry) -> None:
         """Keeps the spec's entry if it will do, and else infers one."""
-        saved, capture, objection, verdict = self.saved, self.capture, None, Verdict()
-        if saved and str(saved.schema) != str(capture.schema):
-            objection = Objection(f"it is wrong about the schema, which is {capture.schema}", True)
+        saved, objection, verdict = self.saved, None, Verdict()
+        if saved and str(saved.schema) != str(entry.schema):
+            objection = Objection(f"it is wrong about the schema, which is {entry.schema}", True)
         elif saved:
             with self.stage("saved rule"):
                 verdict = self.verdict_on(saved)
@@ -226,8 +264,19 @@ class _Examination:
         except Unexplained as failure:
             self.note(entry=entry, failure=str(failure))
 
+    def make_uniform(self, before: OpReport, written: Collection[int]) -> None:
+        """Tries a twin that needs no branch on a size. The rule with the branch is the fallback."""
+        faults = [*before.faults, Fault("unsteady-result")]
+        trained, _ = effects.gradients(self.task, self.log.is_open, has_twin=True)
+        entry = entries.needed_entry(self.task, self.log, flags(faults), written, trained)
+        assert entry.wrap is not None
+        self.settle(replace(entry, wrap=replace(entry.wrap, uniform=True)))
+        op = self.report.entry.check()[0] if self.report.entry else None
+        is_better = op and op.has_rule and not op.branches_on_size
+        self.report = replace(self.report, faults=faults) if is_better else before
+
     def verdict_on(self, saved: Op) -> Verdict:
-        twin = bool(saved.wrap) or needs_twin(saved.flagged)
+        twin = saved.wrap or (Wrap(saved.schema) if needs_twin(saved.flagged) else None)
         if saved.python:
             return self.challenged(fakes.fake_claim(self.worker, self.explorer, twin, saved.python))
         claim = rule_claim(saved.body, saved.fake_schema, twin)

@@ -10,6 +10,7 @@ from codegen.examine.task import Task
 from codegen.observe.kernels.runner import Runner
 from codegen.observe.kernels.worker import Worker
 from codegen.process.processes import Died
+from codegen.spec.dtypes import DTYPES, FLOATING
 from codegen.spec.schema import Schema
 
 
@@ -55,8 +56,11 @@ def gradients(task: Task, may_call: bool, has_twin: bool) -> tuple[Sequence[int]
         asks = may_call and (trained or has_twin)
         answers = worker.ask(Runner.differentiable, trained or observed) if asks else []
         found = [answer for answer in answers if not isinstance(answer, Died)]
-        # If the kernel cannot be asked, a gradient that the program wanted must not be dropped.
-        positions = sorted(set[int]().union(*(found or [c.needs_grad for c in capture.calls])))
+        # If the kernel cannot be asked, no gradient must be dropped.
+        given = probes.tensors(capture.calls[0].arguments).items()
+        floats = [at for (at, _), t in given if DTYPES[t.dtype].category >= FLOATING]
+        unknown = [[at for at in floats if at not in capture.calls[0].outcome.written]]
+        positions = sorted(set[int]().union(*(found or unknown)))
         if not (found and trained) or has_twin or capture.is_catch_all:
             return positions, []
         wanted = [at for at in capture.calls[trained[0].origin].needs_grad if at in positions]

@@ -25,15 +25,23 @@ def needed_entry(
     if needs_twin(flagged):
         names = tuple(capture.schema.rule_names[position] for position in differentiable)
         random = any(outcome.random for _, outcome in log.accepted)
-        wrap = Wrap(_corrected(capture, written, task.symbolic), names, random, capture.function)
+        schema = _corrected(capture, written, task.symbolic)
+        wrap = Wrap(schema, names, random, capture.function, autocast=bool(capture.declared))
     probe = known.probe if known else False if capture.hazard else ()
     device = (capture.devices or ["cpu"])[0].partition(":")[0]
-    return Entry(capture.schema, tuple(flagged), wrap, probe, device=device, assume=task.assume)
+    return Entry(
+        capture.declared or capture.schema,
+        tuple(flagged),
+        wrap,
+        probe,
+        device=device,
+        assume=task.assume,
+    )
 
 
 def _corrected(capture: Capture, written: Collection[int], symbolic: Collection[int]) -> Schema:
     """The schema with writes declared. A result stays an alias only if it is a written argument."""
-    schema = capture.schema
+    schema = capture.declared or capture.schema
     taken = {name for a in schema.arguments for alias in a.aliases for name in alias.before}
     letters = (
         name for n in range(9) for c in "abcdefghij" if (name := f"{c}{n or ''}") not in taken
@@ -72,6 +80,7 @@ def inheriting(entry: Entry, known: Op) -> Entry:
         arguments = tuple(map(_wider, wrap.schema.arguments, known.wrap.schema.arguments))
         names = tuple(dict.fromkeys((*known.wrap.differentiable, *wrap.differentiable)))
         wrap = replace(wrap, schema=replace(wrap.schema, arguments=arguments), differentiable=names)
+        wrap = replace(wrap, uniform=wrap.uniform or known.wrap.uniform)
     assume = tuple(dict.fromkeys((*_assumptions(known), *entry.assume)))
     return replace(entry, flagged=flagged, wrap=wrap, assume=assume)
 
@@ -88,11 +97,14 @@ def lack(entry: Entry, known: Op, task: Task) -> Objection | None:
                 a.is_written > b.is_written or a.type.base == "SymInt" != b.type.base
                 for a, b in pairs
             )
+            or entry.wrap.autocast > has.autocast
             or (is_trained and not set(entry.wrap.differentiable) <= set(has.differentiable))
         ):
             return Objection("the op needs the `wrap` that is shown below")
     if "hidden-effect" in entry.flagged and "hidden-effect" not in known.flagged:
         return Objection("it lacks `flagged: [hidden-effect]`")
+    if task.is_undecided and known.inferred and not (known.wrap and known.wrap.uniform):
+        return Objection("it branches on a size that the data decides")
     if set(entry.assume) - set(_assumptions(known)):
         return Objection(f"it lacks `assume: [{', '.join(entry.assume)}]`")
     has_body = known.has_rule or known.python or known.cpp or known.fake_schema.needs_no_fake

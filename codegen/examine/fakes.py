@@ -11,22 +11,21 @@ from codegen.observe.kernels.worker import Worker
 from codegen.probe.challenge import Verdict
 from codegen.probe.explorer import Explorer
 from codegen.process.processes import Died
+from codegen.spec.model import Wrap
 
 #: Symbolic sizes are slow, so beside the observed calls only about this many probes get them.
 _SYMBOLIC = 25
 
 
 def fake_claim(
-    worker: Worker, explorer: Explorer, is_twin: bool, function: str | None = None
+    worker: Worker, explorer: Explorer, twin: Wrap | None, function: str | None = None
 ) -> Claim:
     """What the op's fake says, or the one that `function` names."""
     observed = explorer.log.observed
 
     def judge(trials: Sequence[Trial]) -> list[Fault]:
         symbolic = {*observed, *(probe for probe, _ in trials[:: len(trials) // _SYMBOLIC + 1])}
-        questions = [
-            Question(p, o.seen_through(is_twin), p in symbolic, function) for p, o in trials
-        ]
+        questions = [Question(p, o.seen_through(twin), p in symbolic, function) for p, o in trials]
         return list(_faults(worker, questions))
 
     answers = worker.ask(Runner.constants, observed[:3]) if explorer.log.is_open else ()

@@ -13,7 +13,9 @@ def open_log(task: Task, profile: Profile, worker: Worker) -> tuple[ProbeLog, St
     """The log; and why it can get no probes, or FINISHED."""
     capture, observed = task.capture, task.capture.observed
     seen = {call.arguments for call in capture.calls}
-    earlier = [trial for trial in task.earlier if trial[0].arguments not in seen]
+    count = len(capture.schema.arguments)  # which an autocast region may since have raised
+    padded = ((p._replace(arguments=(*p.arguments, None)[:count]), o) for p, o in task.earlier)
+    earlier = [trial for trial in padded if trial[0].arguments not in seen]
     closed = ProbeLog([*observed, *earlier])
     if task.known and task.known.probe is False:
         return closed, Stop.FORBIDDEN, ""
@@ -44,7 +46,7 @@ def _repeats(again: Outcome, call: Call, is_fork: bool) -> bool:
 
     pairs = zip(*(probes.tensors(outcome.results).values() for outcome in (again, call.outcome)))
     has_types = all(
-        a.device == b.device and (a.dtype == b.dtype or call.in_autocast) for a, b in pairs
+        a.device == b.device and (a.dtype == b.dtype or bool(call.autocast)) for a, b in pairs
     )
     return (
         again.ok

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from codegen.evidence import probes
-from codegen.evidence.claims import rule_claim
+from codegen.evidence.claims import claim_of
 from codegen.evidence.probes import Probe, show
 from codegen.examine.fakes import plainest
 from codegen.examine.report import Objection
@@ -28,4 +28,4 @@ def covers(new: Op, agreed: Sequence[Probe], explorer: Explorer) -> bool:
     tensors = ((probe, probes.tensors(probe.arguments).values()) for probe in agreed)
     plain = (probe for probe, ts in tensors if all(t.numel and t.is_contiguous() for t in ts))
     trials = [(probe, explorer.log.outcomes[probe]) for probe in plain]
-    return bool(trials) and not rule_claim(new.body, new.fake_schema, bool(new.wrap)).judge(trials)
+    return bool(trials) and not claim_of(new).judge(trials)

@@ -36,6 +36,8 @@ class Task:
     #: From tracing: the ints that were symbolic, and conditions on its data-dependent sizes.
     symbolic: tuple[int, ...] = ()
     assume: tuple[str, ...] = ()
+    #: From tracing too: its fake branched on a size that the data decides.
+    is_undecided: bool = False
     #: The module that makes the calls, which may also be where the fake is registered.
     module: str = ""
 

@@ -23,7 +23,7 @@ class InferredRule:
 
     def claim(self, entry: Entry) -> Claim:
         """What it says as the rule of `entry`."""
-        printer = Printer(entry.schema.rule_names)
+        printer = Printer(entry.fake_schema.rule_names)
         syntax = printer.syntax
         clauses = Clauses(
             [("domain", syntax(test)) for test in (*self.requires, *self.domain)],
@@ -36,10 +36,10 @@ class InferredRule:
         body, problems = lower(clauses, entry.fake_schema)
         if problems:
             raise Unexplained(f"the rule that fits is outside the language: {problems[0][1]}")
-        return rule_claim(body, entry.fake_schema, entry.wrap is not None)
+        return rule_claim(body, entry.fake_schema, entry.wrap)
 
     def written_into(self, entry: Entry, probes: int) -> Entry:
-        text = Printer(entry.schema.rule_names).text
+        text = Printer(entry.fake_schema.rule_names).text
         return replace(
             entry,
             probes=probes,

@@ -41,7 +41,7 @@ def trying_package(install_dir: Path, name: str) -> Iterator[None]:
     """Takes back all that the package registers, for a process that could not fork to try it."""
     had, before = _state.NAME in sys.modules, _state.shared()
     state = sys.modules[_state.NAME] = cast(Any, _state.State())
-    for table in ("guards", "originals", "twins", "defined"):
+    for table in ("guards", "originals", "twins", "uniform", "defined"):
         getattr(state, table).update(getattr(before, table))
     state.running = before.running
     try:

@@ -17,7 +17,7 @@ from codegen.evidence.comparison import ANY
 from codegen.process import accelerators, launcher
 from codegen.process.versions import blaming_the_version, mismatch
 from codegen.runtime._state import NAME, State, shared
-from codegen.spec.schema import Schema
+from codegen.spec.model import Wrap
 from codegen.spec.schema_parser import parse_schema
 
 
@@ -159,9 +159,18 @@ def has_twin(name: str) -> bool:
     return name in _state().originals
 
 
-def twin_schema(name: str) -> Schema | None:
+def live_twin(name: str) -> Wrap | None:
     twin = _state().twins.get(name)
-    return twin and parse_schema(schema_text(twin))
+    return twin and Wrap(parse_schema(schema_text(twin)), uniform=_state().uniform.get(name, False))
+
+
+def undecided() -> set[str]:
+    """The ops whose generated fakes have left a branch to a run-time check."""
+    return _state().undecided
+
+
+def has_autocast_rule(name: str) -> bool:
+    return any(_has_kernel(name, f"Autocast{device}") for device in ("CPU", "CUDA"))
 
 
 def may_run_on_meta(name: str) -> bool:
@@ -235,7 +244,12 @@ def intercepting(handler: Handler) -> Iterator[None]:
         return call
 
     with contextlib.ExitStack() as stack:
-        for owner in (_Packet, _OpOverload, _ScriptOverload):
+        # An op that has a twin has a class of its own.
+        kinds = (_Packet, _OpOverload, _ScriptOverload)
+        for owner in {
+            *kinds,
+            *(c for k in kinds for c in k.__subclasses__() if "routes" in vars(c)),
+        }:
             stack.enter_context(patch(owner, "__call__", through))
         yield
 

@@ -148,6 +148,12 @@ def copy_of(value: Any) -> Any:
     return thawed(frozen(value))
 
 
+def autocast(device: str, dtype: torch.dtype | None) -> Any:
+    if dtype not in (None, torch.float16, torch.bfloat16):
+        raise ValueError("autocast takes only a half-precision dtype")
+    return torch.autocast(torch.device(device).type, dtype, enabled=dtype is not None)
+
+
 def gradients(results: Any, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor | None]:
     outputs = [tensor for tensor in tensors_in(results) if tensor.requires_grad]
     seeds = [torch.ones_like(output) for output in outputs]

@@ -1,6 +1,7 @@
 """`fix`: scan, infer, merge, generate, and prove that plain export works."""
 
 import atexit
+import functools
 import os
 import shutil
 import tempfile
@@ -19,7 +20,8 @@ from codegen.files.errors import FakegenError
 from codegen.files.paths import PathLike, Paths, as_paths
 from codegen.observe.cases.loading import Subject
 from codegen.observe.cases.subjects import loader
-from codegen.observe.packages import hide_package, import_package
+from codegen.observe.packages import hide_package, import_package, trying_package
+from codegen.observe.trace.harm import harm
 from codegen.observe.trace.proof import prove
 from codegen.process import isolation
 from codegen.process.processes import Died
@@ -52,6 +54,8 @@ class Repair:
     remaining: list[Finding] = field(default_factory=list)
     #: The exported graph's text, if export succeeded.
     graph: str = ""
+    #: On the other ways to run the model that do not work, with the repair or without.
+    notes: Sequence[str] = ()
     program: Any = field(default=None, repr=False)
 
     @property
@@ -103,19 +107,22 @@ def repair(load: Callable[[], Subject], job: Job, progress: Progress, here: bool
 
 
 def _proof(load: Callable[[], Subject], job: Job, outcome: Repair, here: bool) -> list[Finding]:
-    def work() -> Iterator[tuple[Any, str, Finding | None]]:
+    def work() -> Iterator[tuple[Any, str, list[Finding | str]]]:
         if not here:
             os.dup2(2, 1)
-        program, finding = prove(load(), lambda: import_package(job.install_dir, job.name))
+        subject, trial = load(), functools.partial(trying_package, job.install_dir, job.name)
+        found = list(harm(subject, trial)) if outcome.changes else []
+        program, finding = prove(subject, lambda: import_package(job.install_dir, job.name))
         graph = program.graph_module.print_readable(print_output=False) if program else ""
-        yield program if here else None, graph, finding
+        yield program if here else None, graph, [finding] if finding else found
 
     try:
         results = list(work() if here else isolation.isolated(work, lambda: 20 * job.timeout))
     except Died as death:
         return [rule("export-failed").finding(detail=f"its process {death}")]
-    outcome.program, outcome.graph, finding = results[0]
-    return [finding] if finding else []
+    outcome.program, outcome.graph, found = results[0]
+    outcome.notes = [note for note in found if isinstance(note, str)]
+    return [finding for finding in found if isinstance(finding, Finding)]
 
 
 def fix(

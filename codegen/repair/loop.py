@@ -123,7 +123,18 @@ class Loop:
                 each for each in found if each.finding.op in changed and self.has_learned(each)
             ]
             self.learned += learned
-            yield self.survey(self.settled([each.finding for each in found if each not in learned]))
+            # A generated fake leaves such a branch to a run-time check.
+            ours = {
+                name
+                for name, report in self.reports.items()
+                if report.entry or self.tasks[name].known
+            }
+            left = (
+                t
+                for t in found
+                if t not in learned and not (t.is_undecided and t.finding.op in ours)
+            )
+            yield self.survey(self.settled([each.finding for each in left]))
             if not learned:
                 break
 
@@ -144,6 +155,7 @@ class Loop:
         assume = [
             each.assumption for each in own if each.assumption is not None and self.settings.assume
         ]
+        task = replace(task, is_undecided=task.is_undecided or any(t.is_undecided for t in own))
         return replace(
             task,
             symbolic=tuple(sorted(symbolic)),
@@ -153,7 +165,7 @@ class Loop:
     def has_learned(self, traced: Traced) -> bool:
         entry = self.reports[traced.finding.op].entry
         is_assumed = self.settings.assume and entry and traced.assumption in ("", *entry.assume)
-        return bool(traced.symbolic or is_assumed)
+        return bool(traced.symbolic or is_assumed or traced.is_undecided)
 
     def settled(self, traced: list[Finding]) -> list[Finding]:
         """Code that leaves torch and cannot become an op is at fault only if it stops the trace.
@@ -211,7 +223,7 @@ class Loop:
 
 def _needs_python(report: OpReport) -> bool:
     capture, wrap = report.capture, report.entry and report.entry.wrap
-    if capture.function:
+    if capture.function or (wrap and (wrap.autocast or wrap.uniform)):
         return report.entry is not None
     writes = wrap and wrap.differentiable and any(a.is_written for a in wrap.schema.arguments)
     # Traced with gradients, a twin that writes becomes two ops, and C++ has only one of them.

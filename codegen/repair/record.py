@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from codegen.diagnostics.model import Finding
 from codegen.evidence import probes
 from codegen.evidence.capture import Capture
-from codegen.evidence.claims import rule_claim
+from codegen.evidence.claims import claim_of
 from codegen.examine.driver import examine_remains
 from codegen.examine.report import OpReport
 from codegen.examine.task import Task
@@ -175,9 +175,7 @@ def _watch(program: programs.Program, out: Path, budget: int) -> Iterator[_Resul
         op = report.entry.check()[0] if report and report.entry else None
         if not (report and op and op.has_rule and report.capture.schema == task.capture.schema):
             return task if _is_evidence(task.capture) else None
-        is_covered = not rule_claim(op.body, op.fake_schema, bool(op.wrap)).judge(
-            task.capture.observed
-        )
+        is_covered = not claim_of(op).judge(task.capture.observed)
         return (
             None
             if is_covered

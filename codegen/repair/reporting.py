@@ -44,7 +44,9 @@ def unchecked(reports: Sequence[OpReport], backward_failure: str = "") -> list[s
         lines.append(f"ops that only the backward pass calls: it raises {backward_failure}")
     if any(report.is_probed for report in reports):
         top = max(map(max, tuning.LADDERS))
-        lines.append(f"other devices, autocast, and sizes above {top:,}: probes do not go there")
+        lines.append(
+            f"other devices, other autocast regions, and sizes above {top:,}: probes do not go there"
+        )
     return [*lines, "ops that this run did not call"]
 
 

@@ -1,6 +1,7 @@
 """Holds a real call to its rule."""
 
 import bisect
+import contextvars
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,7 +10,8 @@ from torch import Tensor
 
 from . import _torch
 from ._entry import Entry
-from ._errors import TRIAL, Refusal, describe, failure
+from ._errors import LENIENT, SIZES, TRIAL, Refusal, describe, failure
+from ._tensors import tensors_in
 from ._torch import pytree
 
 
@@ -27,28 +29,46 @@ class _Sizes:
         return value
 
 
+def _runner(entry: Entry, arguments: Sequence[Any]) -> Callable[..., list[Any]]:
+    """Runs the rule on tensors like `arguments`, with given data-dependent sizes."""
+
+    def like(t: Tensor) -> Tensor:
+        return torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=t.device)
+
+    with (mode := _torch.fake_mode()):
+        values = pytree.tree_map_only(Tensor, like, list(arguments))
+
+    def run(sizes: _Sizes, trial: bool) -> list[Any]:
+        SIZES.set(sizes)
+        TRIAL.set(trial)
+        LENIENT.set(entry.inferred)
+        with mode:
+            return entry.results(entry.apply(values))
+
+    return lambda sizes, trial=True: contextvars.copy_context().run(run, sizes, trial)
+
+
+def uniform(entry: Entry, arguments: Sequence[Any], results: list[Any]) -> list[Any]:
+    """`results` made contiguous. An empty one of another rank gets the rule's shape."""
+
+    def conform(real: Any, wanted: Any) -> Any:
+        if isinstance(real, (list, tuple)):
+            return list(map(conform, real, wanted))
+        if isinstance(real, Tensor) and isinstance(wanted, Tensor):
+            is_void = real.ndim != wanted.ndim and not real.numel() + wanted.numel()
+            return real.reshape(wanted.shape) if is_void else real.contiguous()
+        return real
+
+    is_plain = all(tensor.numel() for tensor in tensors_in(results))
+    rule = results if is_plain else _runner(entry, arguments)(_Sizes([0] * 64))
+    return list(map(conform, results, rule))
+
+
 def check(
     entry: Entry, arguments: Sequence[Any], results: Sequence[Any] | None
 ) -> None:
     """Raises if the arguments break a condition, or `results` are not the rule's."""
-
-    def twin_of(t: Tensor) -> Tensor:
-        return torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=t.device)
-
-    mode = _torch.fake_mode()
-    with mode:
-        args, kwargs = entry.split(
-            pytree.tree_map_only(Tensor, twin_of, list(arguments))
-        )
-
-    def run(sizes: _Sizes, trial: bool = True) -> list[Any]:
-        token = TRIAL.set(trial)
-        try:
-            with mode, _torch.set_context(lambda: sizes):
-                return entry.results(entry.run(*args, **kwargs))
-        finally:
-            TRIAL.reset(token)
-
+    run = _runner(entry, arguments)
     first = _Sizes(())
     try:
         expected = run(first)

@@ -19,6 +19,9 @@ class Twin:
     function: str | None = None
     differentiable: tuple[int, ...] = ()
     random: bool = False
+    #: It has one more argument: the dtype of the autocast region, or None.
+    autocast: bool = False
+    uniform: bool = False
     #: Results that are a written argument: the result's position, and the argument's.
     returned: Mapping[int, int] = field(default_factory=dict)
 
@@ -41,6 +44,7 @@ class Entry:
     stub: bool = False
     define: bool = False
     effect: bool = False
+    inferred: bool = False
     twin: Twin | None = None
     guard: Guard | None = None
 
@@ -71,6 +75,16 @@ class Entry:
         if kwargs:
             names = dict(zip((a.name for a in self.parsed.arguments), self.parameters))
             kwargs = {names[name]: value for name, value in kwargs.items()}
+        return self._run(args, kwargs)
+
+    def apply(self, values: Sequence[Any]) -> Any:
+        """The rule, given one value per parameter."""
+        count = self.rule.__code__.co_argcount
+        return self._run(
+            values[:count], dict(zip(self.parameters[count:], values[count:]))
+        )
+
+    def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         try:
             return self.rule(*args, **kwargs)
         except (RuntimeError, IndexError, ArithmeticError, ValueError) as error:
@@ -86,7 +100,7 @@ class Entry:
             raise failure(self.name, error, kind, given) from cause
 
     def split(self, values: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
-        """One value per argument, as the positional and keyword arguments of a call."""
+        """One value per argument, as the positional and keyword arguments of the op."""
         count = self.rule.__code__.co_argcount
         named = zip(self.parsed.arguments[count:], values[count:])
         return values[:count], {argument.name: value for argument, value in named}

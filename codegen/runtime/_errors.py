@@ -2,6 +2,7 @@
 
 import contextvars
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 
@@ -10,6 +11,10 @@ from ._messages import ADVICE
 
 #: Set while a guard tries out values for data-dependent sizes.
 TRIAL = contextvars.ContextVar("trial", default=False)
+#: Set while a guard runs an inferred rule, whose conditions may ask more than the kernel.
+LENIENT = contextvars.ContextVar("lenient", default=False)
+#: What answers `dynamic()` in a guard. torch's own context is one for all threads.
+SIZES = contextvars.ContextVar[Any]("sizes", default=None)
 
 
 class Refusal(RuntimeError):
@@ -29,12 +34,12 @@ def _check(condition: bool, reason: str, kind: str) -> None:
 
 
 def require(condition: bool, text: str) -> None:
-    if condition is not True:
+    if condition is not True and not LENIENT.get():
         _check(condition, f"requires `{text}`", "requires")
 
 
 def in_domain(condition: bool, text: str) -> None:
-    if condition is not True:
+    if condition is not True and not LENIENT.get():
         _check(condition, f"the rule has evidence only where `{text}`", "domain")
 
 
@@ -66,4 +71,4 @@ def failure(
     op: str, reason: object, kind: str, arguments: Iterable[tuple[str, object]]
 ) -> RuntimeError:
     called = ", ".join(f"{name}={describe(value)}" for name, value in arguments)
-    return RuntimeError(f"{op}: {reason}; called with ({called}). {ADVICE[kind]}")
+    return _torch.refusal(f"{op}: {reason}; called with ({called}). {ADVICE[kind]}")

@@ -80,7 +80,7 @@ def _checker(entry: Entry, positions: Sequence[int]) -> Callable[..., None]:
                 passed.clear()
             passed.add(key)
 
-    return check
+    return _torch.hidden_from_dynamo(check)
 
 
 def insert_guards(program: ExportedProgram) -> ExportedProgram:

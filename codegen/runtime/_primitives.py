@@ -2,6 +2,7 @@
 
 import functools
 import pkgutil
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -9,13 +10,14 @@ import torch
 from torch import Tensor
 
 from . import _torch
-from ._errors import TRIAL, Refusal, require
+from ._errors import SIZES, TRIAL, Refusal, require
 
 T = TypeVar("T")
 Number = TypeVar("Number", int, float)
 
 _FAILURES = (RuntimeError, IndexError, ArithmeticError, ValueError)
 _symbolic: Any = torch
+_OWN_CONTEXT = threading.RLock()
 
 
 def sym_min(a: Number, b: Number) -> Number:
@@ -118,7 +120,7 @@ def power(base: int, exponent: int) -> int:
 
 def bit_length(value: int) -> int:
     size, bits = sym_max(value, -value), 0
-    while size >= 1 << bits:
+    while bits < 63 and size >= 1 << bits:
         bits += 1
     return bits
 
@@ -175,7 +177,7 @@ def shared_order(tensors: Sequence[Tensor]) -> Sequence[int]:
 
 def dynamic(min: int = 0, max: int | None = None) -> int:
     """A size that depends on the data."""
-    context = torch.library.get_ctx()
+    context = SIZES.get() or torch.library.get_ctx()
     if not TRIAL.get() and isinstance(max, int) and isinstance(min, int) and min >= max:
         require(min == max, "min <= max in dynamic()")
         return min
@@ -194,4 +196,7 @@ def dynamic(min: int = 0, max: int | None = None) -> int:
 
 def call_own(function: str, /, *args: object, **kwargs: object) -> Any:
     """Call the function that a spec's `python` names."""
-    return pkgutil.resolve_name(function)(*args, **kwargs)
+    if (sizes := SIZES.get()) is None:
+        return pkgutil.resolve_name(function)(*args, **kwargs)
+    with _OWN_CONTEXT, _torch.set_context(lambda: sizes):
+        return pkgutil.resolve_name(function)(*args, **kwargs)

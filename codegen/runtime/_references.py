@@ -1,4 +1,4 @@
-"""Putting one function in another's place, wherever it was imported or stored."""
+"""Putting a function in the place of a native one, wherever that was imported or stored."""
 
 import contextlib
 import functools
@@ -19,7 +19,7 @@ def replaced(pairs: Sequence[tuple[Any, Any]]) -> Iterator[None]:
 
 
 def replace_references(pairs: Sequence[tuple[Any, Any]]) -> None:
-    """Covers modules, classes, instances, dicts, lists, closures and partials.
+    """Covers modules, classes, instances, slots, dicts, lists, closures and partials.
 
     Each pair is (old, new), and `new` keeps its own references to `old`. A search of the
     heap is slow, so all pairs share one.
@@ -28,13 +28,8 @@ def replace_references(pairs: Sequence[tuple[Any, Any]]) -> None:
         return
     news = {id(old): new for old, new in pairs}
     olds = [old for old, _ in pairs]
-    for old, new in pairs:
-        if isinstance(getattr(old, "__self__", None), type):
-            # Each `Function.apply` that was saved under a name is an object of its own.
-            for method in gc.get_referrers(old.__self__):
-                if type(method) is type(old) and method == old:
-                    olds.append(method)
-                    news[id(method)] = new
+    is_frozen = gc.get_freeze_count() > 0
+    gc.unfreeze()  # a search passes over frozen objects
     holders = gc.get_referrers(*olds)
     statics = [h for h in holders if type(h) is staticmethod and id(h.__func__) in news]
     news |= {id(static): staticmethod(news[id(static.__func__)]) for static in statics}
@@ -47,6 +42,8 @@ def replace_references(pairs: Sequence[tuple[Any, Any]]) -> None:
     _replace_in_classes(holders, news)
     for holder in holders:
         _replace_in(holder, news)
+    if is_frozen:
+        gc.freeze()
 
 
 def _replace_in_classes(holders: list[Any], news: dict[int, Any]) -> None:
@@ -64,6 +61,11 @@ def _replace_in_classes(holders: list[Any], news: dict[int, Any]) -> None:
 
 def _replace_in(holder: Any, news: dict[int, Any]) -> None:
     kind = type(holder)
+    for base in kind.__mro__:
+        for slot in vars(base).values() if "__slots__" in vars(base) else ():
+            if type(slot) is types.MemberDescriptorType:
+                with contextlib.suppress(AttributeError, KeyError):
+                    slot.__set__(holder, news[id(slot.__get__(holder))])
     if kind is types.CellType:
         holder.cell_contents = news.get(id(holder.cell_contents), holder.cell_contents)
     elif kind is functools.partial:

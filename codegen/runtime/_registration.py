@@ -1,14 +1,18 @@
 """Registers every entry with torch."""
 
+import hashlib
 import importlib
 import re
+import sys
 import warnings
 from collections.abc import Sequence
 from types import ModuleType
+from typing import Any, cast
 
-from . import _guards, _torch, _twins
-from ._entry import Entry
+from . import _guards, _routing, _torch, _twins
+from ._entry import Entry, Twin
 from ._messages import ADVICE
+from ._symbolic import traceable
 
 
 def register(imports: Sequence[str], shards: Sequence[ModuleType]) -> None:
@@ -37,25 +41,45 @@ def register(imports: Sequence[str], shards: Sequence[ModuleType]) -> None:
         for entry in defined:
             if entry.twin:
                 _twins.register(entry, entry.twin)
+                _replace_fake_of_original(entry, entry.twin)
             elif entry.fake and not (entry.stub and _torch.has_fake(entry.name)):
-                if _torch.is_catch_all(entry.name):
+                if _torch.has_kernel(entry.name, "CompositeImplicitAutograd"):
                     problems.append(
                         f"{entry.name} is a catch-all op: its entry needs `wrap`"
                     )
-                _torch.register_fake(entry.name, _twins.fake_of(entry, entry.run))
+                _torch.register_fake(entry.name, traceable(entry.name, entry.run))
                 _guards.follow(entry)
             if entry.effect:
                 _torch.keep_in_order(entry.traced)
             if entry.guard:
                 _guards.register(entry, entry.guard)
+    if defined:
+        _torch.add_to_cache_key(_digest())
     if problems:
         warnings.warn(f"{__package__}: {'; '.join(problems)}", stacklevel=2)
+
+
+def _replace_fake_of_original(entry: Entry, twin: Twin) -> None:
+    """C++ and `torch.func` pass a twin by. Where they would meet a fake, it is the rule."""
+    if not (twin.function or twin.autocast or entry.stub) and _torch.has_own_fake(
+        entry.name
+    ):
+        _torch.register_fake(entry.name, traceable(entry.name, entry.run))
+
+
+def _digest() -> str:
+    """Of this package's code. torch.compile's caches know nothing of fakes."""
+    digest = hashlib.sha256()
+    for name, module in sorted(sys.modules.copy().items()):
+        if name.startswith(f"{__package__}._") and module.__file__:
+            digest.update(cast(Any, module.__loader__).get_data(module.__file__))
+    return f"+fakegen-{digest.hexdigest()[:16]}"
 
 
 def _is_defined(entry: Entry) -> bool:
     """Raises before anything is registered if the op is not the one that the spec describes."""
     if entry.twin and entry.twin.function:
-        return _twins.find_function(entry.twin.function) is not None
+        return _routing.find_function(entry.twin.function) is not None
     op = _torch.find_op(entry.name)
     if op is None:
         return False

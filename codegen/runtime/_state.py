@@ -24,9 +24,12 @@ class State:
     #: What each wrapped op or function was, and each op's twin, by name.
     originals: dict[str, Any] = field(default_factory=dict)
     twins: dict[str, Any] = field(default_factory=dict)
-    #: The twins that have a backward.
+    #: Whether each twin makes its results uniform.
+    uniform: dict[str, bool] = field(default_factory=dict)
+    #: The ops whose rules left a branch to a run-time check.
+    undecided: set[str] = field(default_factory=set)
+    #: Packages of the first release use these two.
     defined: dict[str, bool] = field(default_factory=dict)
-    #: `inside` is set while a twin calls its original.
     running: threading.local = field(default_factory=threading.local)
     undo: list[Callable[[], object]] = field(default_factory=list)
 

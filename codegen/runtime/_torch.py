@@ -11,6 +11,7 @@ import torch
 
 from ._state import on_removal, shared
 
+#: The oldest and the newest release that this package is tested with.
 TESTED = "2.13 and 2.14"
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,10 +26,11 @@ def _mismatch(error: Exception) -> ImportError:
 
 try:
     import torch._library.custom_ops
+    import torch._library.effects
     import torch._library.fake_impl
     import torch._library.simple_registry
-    from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
-    from torch.utils import _pytree
+    from torch._subclasses import fake_tensor
+    from torch.utils import _python_dispatch, _pytree
 
     _C: Any = torch._C
     _library: Any = torch._library
@@ -36,16 +38,24 @@ try:
     _custom_ops = _library.custom_ops.OPDEFS
     _force_keys = _C._ForceDispatchKeyGuard
     _dispatch_modes = _C._len_torch_dispatch_stack
-    _has_kernel = _C._dispatch_has_kernel_for_dispatch_key
+    has_kernel: Callable[[str, str], bool] = _C._dispatch_has_kernel_for_dispatch_key
     parse_schema = _C.parse_schema
     resolve_overload = _C._jit_resolve_packet
     set_context = _library.fake_impl.set_ctx_getter
-    _script_builtins: Any = torch.jit._builtins._get_builtin_table
+    _frames = _C._dynamo.eval_frame
+    _skip = _frames._FrameAction.SKIP
+    below_autograd = _C._AutoDispatchBelowAutograd
+    _exclude_keys, _key_set = _C._ExcludeDispatchKeyGuard, _C.DispatchKeySet
+    _compile_context = torch._guards.CompileContext.try_get
+    _function_modes: Any = torch.overrides._get_current_function_mode_stack
+    _settings: Any = torch.compiler.config
+    _modes: Any = _python_dispatch
     pytree: Any = _pytree
     check: Any = torch._check
     _SymInt: Any = torch.SymInt
     _Library: Any = torch.library.Library
     _keys, _fake_key = _C.DispatchKey, _C._TorchDispatchModeKey.FAKE
+    _proxy_key = _C._TorchDispatchModeKey.PROXY
     _excluded_keys = _C._dispatch_tls_local_exclude_set
     _included_keys = _C._dispatch_tls_local_include_set
     _dispatch_mode = _C._get_dispatch_mode
@@ -140,41 +150,155 @@ def keep_in_order(name: str) -> None:
 
 
 @_checked
-def has_fake(name: str) -> bool:
-    # Every `custom_op` has a fake, if only one that raises.
+def has_own_fake(name: str) -> bool:
+    """One in Python. Every `custom_op` has one, if only one that raises."""
     kernels = _registry.find(name).fake_impl.kernels
     if name in _custom_ops and len(kernels) == 1:
         return _custom_ops[name]._abstract_fn is not None
-    return bool(kernels or _has_kernel(name, "Meta"))
+    return bool(kernels)
 
 
-def is_catch_all(name: str) -> bool:
-    return bool(_has_kernel(name, "CompositeImplicitAutograd"))
+def has_fake(name: str) -> bool:
+    return has_own_fake(name) or (name not in _custom_ops and has_kernel(name, "Meta"))
 
 
 @_checked
-def reroute(op: Any, name: str, make: Callable[[Any], Callable[..., Any]]) -> None:
-    """Send the calls of an op or a packet through `make(what it called before)`.
-
-    Changing the object in place keeps its schema and reaches every reference to it.
-    """
-    route = make(op._op)
-    on_removal(setattr, op, "_op", op._op)
-    op._op = route
-    # TorchScript finds an op by the function that it calls.
-    _script_builtins()[id(route)] = name
-    on_removal(_script_builtins().pop, id(route))
+def has_effects(name: str) -> bool:
+    return _registry.find(name).effect.effect is not None
 
 
-def is_traced(arguments: Any) -> bool:
-    if torch.compiler.is_compiling() or _dispatch_modes():
-        return True
-    return any(
-        isinstance(value, torch.Tensor)
-        and (value.is_meta or isinstance(value, FakeTensor))
-        for argument in arguments
-        for value in (argument if isinstance(argument, (list, tuple)) else (argument,))
+@_checked
+def add_to_cache_key(digest: str) -> None:
+    """A setting counts only in the thread that made it, so the default changes too."""
+    entry, tag = _settings._config["cache_key_tag"], _settings.cache_key_tag
+    if digest not in tag:
+        on_removal(setattr, entry, "env_value_default", entry.env_value_default)
+        on_removal(setattr, _settings, "cache_key_tag", tag)
+        entry.env_value_default = _settings.cache_key_tag = tag + digest
+
+
+def is_tracing() -> bool:
+    """In this thread. Any other dispatch mode, such as a FLOP counter, is eager."""
+    return bool(_dispatch_mode(_fake_key) or _dispatch_mode(_proxy_key))
+
+
+def is_fake(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, fake_tensor.FakeTensor)
+
+
+def refusal(message: str) -> RuntimeError:
+    """Dynamo breaks its graph at this error, and runs the op, as where there is no fake."""
+    kind: Any = (
+        fake_tensor.UnsupportedOperatorException if _compile_context() else RuntimeError
     )
+    return cast(RuntimeError, kind(message))
+
+
+@_checked
+def reroute(
+    op: Any, applies: Callable[[Any, Any], bool], twin: Callable[..., Any]
+) -> None:
+    """Gives an op or a packet a subclass, whose calls in a trace go to `twin`.
+
+    Its hash, its attributes and its dispatch tables stay as they were.
+    """
+    if "routes" not in vars(base := type(op)):
+        routes: list[Any] = []
+        is_plain = base.__call__.__qualname__ in (
+            "OpOverload.__call__",
+            "OpOverloadPacket.__call__",
+        )
+        is_plain &= not vars(op).get("_has_torchbind_op_overload")
+
+        def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if is_plain and not _dispatch_modes():
+                return self._op(*args, **kwargs)
+            for is_wanted, route in routes if is_tracing() else ():
+                if is_wanted(args, kwargs):
+                    return route(*args, **kwargs)
+            return base.__call__(self, *args, **kwargs)
+
+        _frames.set_code_exec_strategy(
+            call.__code__,
+            _frames._FrameExecStrategy(_skip, _frames._FrameAction.DEFAULT),
+        )
+        on_removal(setattr, op, "__class__", base)
+        op.__class__ = type(
+            base.__name__, (base,), {"__call__": call, "routes": routes}
+        )
+    type(op).routes.append((applies, twin))
+    on_removal(type(op).routes.pop)
+
+
+@_checked
+def unrouted(op: Any) -> Callable[..., Any]:
+    return cast(Callable[..., Any], op._op)
+
+
+@_checked
+def hidden_from_dynamo(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """After a graph break, Dynamo would go on to trace an op's Python kernel."""
+
+    def run(*values: Any) -> Any:
+        return kernel(*values)
+
+    _frames.set_code_exec_strategy(
+        run.__code__, _frames._FrameExecStrategy(_skip, _skip)
+    )
+    return run
+
+
+@contextlib.contextmanager
+def in_autocast(kind: str, dtype: torch.dtype | None) -> Iterator[None]:
+    """Below a dispatch mode autocast is off, and a compiled program's first run has one."""
+    with _modes._disable_current_modes(), torch.autocast(
+        kind, dtype, dtype is not None
+    ):
+        yield
+
+
+def autocast_dtype(kind: str) -> torch.dtype | None:
+    """Strict export records a region without entering it."""
+    is_dynamo = torch.compiler.is_dynamo_compiling()
+    modes: Any = () if is_dynamo else _function_modes()
+    nodes = [node for m in modes for node in getattr(m, "enter_autocast_nodes", ())]
+    for device, dtype, is_on, *_ in (node.args for node in reversed(nodes)):
+        if device == kind:
+            return (dtype or torch.get_autocast_dtype(kind)) if is_on else None
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+
+
+def excluding(key: str) -> Any:
+    return _exclude_keys(_key_set(getattr(_keys, key)))
+
+
+@_checked
+def dtypes_after_autocast(name: str, args: Any, kwargs: Any) -> list[torch.dtype]:
+    """Runs an op's autocast rule on empty tensors, and stops where it calls the op."""
+    op, seen = find_op(name), list[Any]()
+
+    def dispatch(_: Any, called: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
+        if called is op:
+            seen.extend(pytree.tree_leaves((args, kwargs)))
+            raise InterruptedError
+        return called(*args, **kwargs or {})
+
+    def blank(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return torch.empty(
+                (0,) * value.ndim, dtype=value.dtype, device=value.device
+            )
+        return 1 if isinstance(value, torch.SymInt) else value
+
+    spy = type("Spy", (_modes.TorchDispatchMode,), {"__torch_dispatch__": dispatch})
+    # Without autograd, even a catch-all op reaches the mode whole.
+    with _modes._disable_current_modes(), _C.DisableTorchFunction(), torch.inference_mode():
+        args, kwargs = pytree.tree_map(blank, (args, kwargs))
+        with contextlib.suppress(InterruptedError), spy():
+            op(*args, **kwargs)
+    if not seen:
+        raise NotImplementedError(f"the autocast rule of {name} does more than cast")
+    return [value.dtype for value in seen if isinstance(value, torch.Tensor)]
 
 
 @contextlib.contextmanager
@@ -192,7 +316,7 @@ def storage_of(tensor: torch.Tensor) -> int:
 
 
 def fake_mode() -> Any:
-    return FakeTensorMode()
+    return fake_tensor.FakeTensorMode()
 
 
 def allow_in_graph(function: Any) -> None:
@@ -219,6 +343,51 @@ def holds_or_false(condition: Any) -> bool:
     if isinstance(condition, bool):
         return condition
     return _ask("guard_or_false", condition)
+
+
+def is_undecided(error: Exception) -> bool:
+    return type(error).__name__ == "GuardOnDataDependentSymNode"
+
+
+@_checked
+def is_known_contiguous(tensor: torch.Tensor) -> bool:
+    return bool(torch._prims_common.is_contiguous_or_false(tensor))
+
+
+@contextlib.contextmanager
+def deciding(decide: Callable[[Any, bool], bool]) -> Iterator[None]:
+    """Asks `decide(condition, its value for large sizes)` where torch has no answer.
+
+    What is checked on the way holds only for that path, so the program is not told.
+    """
+    env, decided = _dispatch_mode(_fake_key).shape_env, dict[Any, bool]()
+    evaluate, defer = env.evaluate_sym_node, env.guard_or_defer_runtime_assert
+
+    def is_backed(expression: Any) -> bool:
+        return not any(map(env.is_unbacked_symint, expression.free_symbols))
+
+    def answer(node: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return (
+                decided[node.expr]
+                if node.expr in decided
+                else evaluate(node, *args, **kwargs)
+            )
+        except RuntimeError as error:
+            if node.pytype is not bool or not is_undecided(error):
+                raise
+        large = dict.fromkeys(node.expr.free_symbols, 1009) | env.backed_var_to_val
+        usual = bool(node.expr.xreplace(large))
+        return decided.setdefault(node.expr, decide(torch.SymBool(node), usual))  # type: ignore[no-untyped-call]
+
+    env.evaluate_sym_node = answer
+    env.guard_or_defer_runtime_assert = lambda test, *a, **k: not is_backed(
+        test
+    ) or defer(test, *a, **k)
+    try:
+        yield
+    finally:
+        del env.evaluate_sym_node, env.guard_or_defer_runtime_assert
 
 
 @_checked

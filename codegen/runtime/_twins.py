@@ -1,103 +1,174 @@
 """Twins: opaque ops that call the original, for ops and functions that cannot take a fake.
 
-Only tracing sees a twin. Eager calls and TorchScript go to the original.
+Only a trace makes a call of a twin. On real tensors a twin is its original, under
+autograd, autocast and `torch.func` too, so a saved program keeps all that the op had.
 """
 
 import contextlib
 import functools
-import os
-import pkgutil
 import re
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import _torch
-from ._entry import NAMESPACE, Entry, Twin
-from ._references import replace_references
-from ._state import on_removal, shared
+from . import _backward, _comparison, _routing, _torch
+from ._entry import Entry, Twin
+from ._state import shared
+from ._symbolic import traceable
+from ._tensors import device_of, generator_state, tensors_in, unaliased
 from ._torch import pytree
 
 Function = Callable[..., Any]
 
-_running = shared().running
-
-
-def fake_of(entry: Entry, run: Function) -> Function:
-    has_dynamic = "dynamic" in entry.rule.__code__.co_names
-    return _torch.with_bindable_sizes(run) if has_dynamic else run
-
-
-def find_function(name: str) -> Any:
-    module, _, rest = name.partition(".")
-    script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
-    # Importing the running script by its name would run a second copy of it.
-    is_script = module not in sys.modules and os.path.basename(script) == f"{module}.py"
-    try:
-        found = shared().originals.get(name)
-        return found or pkgutil.resolve_name(f"__main__:{rest}" if is_script else name)
-    except (ImportError, AttributeError):
-        return None
-
 
 def register(entry: Entry, twin: Twin) -> None:
-    name = f"{NAMESPACE}::{entry.identifier}"
-    tags = (torch.Tag.nondeterministic_seeded,) if twin.random else ()
-    op = _torch.define(name, twin.signature, tags)
-    replays = twin.random and bool(twin.differentiable)
+    source = None if twin.function else _torch.find_op(entry.name)
+    # These two promise a schema that a twin need not have.
+    tags = {t for t in getattr(source, "tags", ()) if t.name not in ("out", "inplace")}
+    tags |= {torch.Tag.nondeterministic_seeded} if twin.random else set()
+    op = _torch.define(entry.traced, twin.signature, tuple(sorted(tags, key=str)))
+    written, key = _written(op), twin.function or entry.name
     shared().twins[entry.name] = op
-    originals, key = shared().originals, twin.function or entry.name
-    arguments = enumerate(_torch.schema_of(op).arguments)
-    written = [i for i, a in arguments if a.alias_info and a.alias_info.is_write]
+    shared().uniform[entry.name] = twin.uniform
+    _Kernels(entry, twin, op, ()).register()
+    call = op
     # torch takes a backward only for an op that writes nothing.
-    trained = f"{name}__pure" if written and twin.differentiable else name
-    if trained != name:
-        pure = _torch.define(trained, _without_writes(twin.signature), tags)
-        op = _writing_caller(entry.name, twin, op, pure, written)
-    if key not in originals:
-        route = _route_function if twin.function else _route_op
-        originals[key] = route(key, _caller(entry, twin, op, replays))
+    if written and twin.differentiable:
+        signature = re.sub(r"\([^()]*!\)|!", "", twin.signature)
+        pure = _torch.define(f"{entry.traced}__pure", signature, tuple(op.tags))
+        _Kernels(entry, twin, pure, written).register()
+        call = _writing_caller(entry.name, twin, op, pure, written)
+    caller = _caller(entry, twin, call)
+    if key not in shared().originals:
+        if twin.function:
+            original = _routing.route_function(_routing.find_function(key), caller)
+        else:
+            original = _routing.route_op(key, caller)
+            _take_over_meta(key, caller)
+        shared().originals[key] = original
+    if source and _torch.has_effects(entry.name):
+        _torch.keep_in_order(entry.traced)
 
-    def call_original(values: Sequence[Any]) -> list[Any]:
-        args, kwargs = entry.split(values)
-        outer, _running.inside = getattr(_running, "inside", False), True
-        try:
-            with _torch.with_autograd():
-                return entry.results(originals[key](*args, **kwargs))
-        finally:
-            _running.inside = outer
 
-    def call_on_copies(values: Sequence[Any]) -> list[Any]:
-        return call_original(_with_copies(values, written))
+def _written(op: Any) -> list[int]:
+    arguments = enumerate(_torch.schema_of(op).arguments)
+    return [i for i, a in arguments if a.alias_info and a.alias_info.is_write]
 
-    def real(call: Function, *values: Any) -> Any:
-        state = [_generator_state(values)] if replays else []
-        with torch.no_grad():
-            return _packed(_unaliased(call(values), values) + state)
 
-    def fake(*values: Any) -> Any:
-        args, kwargs = entry.split(values)
-        results = _unaliased(entry.results(entry.run(*args, **kwargs)), values)
-        if replays:
-            size = _STATE_BYTES.get(_device(values).type) or 16
+def _take_over_meta(name: str, call_twin: Function) -> None:
+    """Meta tensors get the rule. A trace that passes the twin by must still stop."""
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        if any(map(_torch.is_fake, tensors_in((args, kwargs)))):
+            raise NotImplementedError(f"only Python's calls of {name} reach its twin")
+        return call_twin(*args, **kwargs)
+
+    keys = ("Meta", "CompositeImplicitAutograd")
+    if not any(_torch.has_kernel(name, key) for key in keys):
+        _torch.implement(name, kernel, "Meta")
+
+
+class _Kernels:
+    """Those of one twin op, which writes to copies of the arguments at `copied`."""
+
+    def __init__(
+        self, entry: Entry, twin: Twin, op: Any, copied: Sequence[int]
+    ) -> None:
+        self.entry, self.twin, self.op, self.copied = entry, twin, op, copied
+        self.replays = twin.random and bool(twin.differentiable)
+        self.writes = bool(_written(op))
+
+    def register(self) -> None:
+        entry, name = self.entry, self.op.name()
+        trains = self.twin.differentiable and not self.writes
+        self.backward = (
+            _backward.Backward(name, self.twin, self.original) if trains else None
+        )
+        kernels: dict[str, Function] = {
+            "CompositeExplicitAutograd": torch.no_grad()(self.real),
+            "Autograd": self.autograd,
+            "FuncTorchDynamicLayerFrontMode": self.transformed,
+        }
+        for key in () if self.twin.function else ("AutocastCPU", "AutocastCUDA"):
+            if _torch.has_kernel(entry.name, key):
+                kernels[key] = functools.partial(self.autocast, key)
+        for key, kernel in kernels.items():
+            _torch.implement(name, _torch.hidden_from_dynamo(kernel), key)
+        _torch.register_fake(name, traceable(entry.name, self.fake))
+
+    def original(self, values: Sequence[Any]) -> list[Any]:
+        twin, region = self.twin, contextlib.nullcontext[Any]()
+        args, kwargs = self.entry.split(_with_copies(values, self.copied))
+        if twin.autocast:
+            region = _torch.in_autocast(device_of(values).type, values[-1])
+        with _torch.with_autograd(), region:
+            function = shared().originals[twin.function or self.entry.name]
+            results = self.entry.results(function(*args, **kwargs))
+        return (
+            _comparison.uniform(self.entry, values, results)
+            if twin.uniform
+            else results
+        )
+
+    def real(self, *values: Any) -> Any:
+        state = [generator_state(values)] if self.replays else []
+        return _packed(unaliased(self.original(values), values) + state)
+
+    def fake(self, *values: Any) -> Any:
+        results = unaliased(self.entry.results(self.entry.apply(values)), values)
+        if self.replays:
+            size = _STATE_BYTES.get(device_of(values).type) or 16
             results.append(torch.empty(size, dtype=torch.uint8, device="cpu"))
         return _packed(results)
 
-    for each, call in {trained: call_on_copies, name: call_original}.items():
-        kernel = functools.partial(real, call)
-        _torch.implement(each, kernel, "CompositeExplicitAutograd")
-        _torch.register_fake(each, fake_of(entry, fake))
-    if twin.differentiable and not shared().defined.get(name):
-        shared().defined[name] = True
-        if trained == name or not twin.returned:
-            _register_backward(trained, twin, call_on_copies, replays)
+    def autograd(self, *values: Any) -> Any:
+        tensors = tensors_in(values)
+        if not _torch.is_tracing() and not any(
+            t.is_meta or _torch.is_fake(t) for t in tensors
+        ):
+            return self.real(*values)
+        unpack: Any = torch.autograd.forward_ad.unpack_dual
+        if any(unpack(tensor).tangent is not None for tensor in tensors):
+            raise NotImplementedError(
+                f"{self.entry.name} cannot be traced in forward mode"
+            )
+
+        def forward() -> Any:
+            with _torch.below_autograd():
+                return self.op(*values)
+
+        return self.backward.attach(forward, values) if self.backward else forward()
+
+    def transformed(self, *values: Any) -> Any:
+        """Only the original has rules for `vmap` and the rest of `torch.func`."""
+        source = _torch.find_op(self.entry.name) if not self.twin.function else None
+        if _torch.is_tracing() and (
+            not source or _written(self.op) != _written(source)
+        ):
+            raise NotImplementedError(
+                f"{self.entry.name} cannot be traced under torch.func"
+            )
+        state = [generator_state(values)] if self.replays else []
+        return _packed(self.original(values) + state)
+
+    def autocast(self, key: str, *values: Any) -> Any:
+        """The casts go into the graph, because a compiled program runs with autocast off."""
+        if not _torch.is_tracing():
+            return self.real(*values)
+        args, kwargs = self.entry.split(values)
+        dtypes = iter(_torch.dtypes_after_autocast(self.entry.name, args, kwargs))
+        with _torch.excluding(key):
+            cast = pytree.tree_map_only(Tensor, lambda t: t.to(next(dtypes)), values)
+            return self.op(*cast)
 
 
-def _without_writes(signature: str) -> str:
-    return re.sub(r"\([^()]*!\)|!", "", signature)
+_STATE_BYTES = {"cpu": torch.get_rng_state().numel()}
+
+
+def _packed(results: list[Any]) -> Any:
+    return tuple(results) if len(results) > 1 else results[0] if results else None
 
 
 def _with_copies(values: Sequence[Any], positions: Sequence[int]) -> list[Any]:
@@ -107,17 +178,13 @@ def _with_copies(values: Sequence[Any], positions: Sequence[int]) -> list[Any]:
     ]
 
 
-def _detached(value: Any) -> Any:
-    return pytree.tree_map_only(Tensor, torch.detach, value)
-
-
 def _writing_caller(
     name: str, twin: Twin, op: Any, pure: Any, written: Sequence[int]
 ) -> Function:
     """Where a gradient is needed, `pure` gives the results and `op` only the writes."""
 
     def call(*values: Any) -> Any:
-        wanted = _tensors([values[position] for position in twin.differentiable])
+        wanted = tensors_in([values[position] for position in twin.differentiable])
         if not (torch.is_grad_enabled() and any(t.requires_grad for t in wanted)):
             return op(*values)
         if twin.returned or twin.random:
@@ -126,9 +193,10 @@ def _writing_caller(
                 "has no gradient. Trace it under torch.no_grad()"
             )
         results = pure(*_with_copies(values, written))
+        detach = functools.partial(pytree.tree_map_only, Tensor, torch.detach)
         op(
             *[
-                _detached(v) if i in twin.differentiable else v
+                detach(v) if i in twin.differentiable else v
                 for i, v in enumerate(values)
             ]
         )
@@ -137,206 +205,29 @@ def _writing_caller(
     return call
 
 
-def _packed(results: list[Any]) -> Any:
-    return tuple(results) if len(results) > 1 else results[0] if results else None
-
-
-def _unaliased(results: list[Any], arguments: Sequence[Any]) -> list[Any]:
-    """A custom op may not return its arguments, or one buffer twice."""
-    seen = {_torch.storage_of(t) for t in _tensors(arguments)}
-
-    def fresh(result: Tensor) -> Tensor:
-        if _torch.storage_of(result) in seen or result.storage_offset() != 0:
-            return result.clone()
-        seen.add(_torch.storage_of(result))
-        return result
-
-    return list(pytree.tree_map_only(Tensor, fresh, results))
-
-
-def _tensors(values: Any) -> list[Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(values) if isinstance(leaf, Tensor)]
-
-
-def _caller(entry: Entry, twin: Twin, op: Any, replays: bool) -> Function:
+def _caller(entry: Entry, twin: Twin, op: Any) -> Function:
     """Calls the twin as the original is called. Dynamo must be able to trace this."""
     arguments = entry.parsed.arguments
     names = [argument.name for argument in arguments]
     defaults = {a.name: a.default_value for a in arguments if a.has_default_value()}
-    count = len(entry.parsed.returns)
-    kept, returned = count - len(twin.returned) + replays, dict(twin.returned)
-    name = entry.name
+    count, returned, name = len(entry.parsed.returns), dict(twin.returned), entry.name
+    kept = count - len(returned) + (twin.random and bool(twin.differentiable))
+    takes_autocast = twin.autocast
 
     def call(*args: Any, **kwargs: Any) -> Any:
         given, rest = {**defaults, **kwargs}, names[len(args) :]
         if any(n not in rest for n in kwargs) or any(n not in given for n in rest):
             raise TypeError(f"{name} takes {names}; this call does not match")
         values = [*args, *[given[n] for n in rest]]
+        if takes_autocast:
+            values.append(_torch.autocast_dtype(device_of(values).type))
         outputs = op(*values)
-        remaining = [outputs] if kept == 1 else list(outputs) if kept else []
+        left = [outputs] if kept == 1 else list(outputs) if kept else []
         return _packed(
             [
-                values[returned[i]] if i in returned else remaining.pop(0)
+                values[returned[i]] if i in returned else left.pop(0)
                 for i in range(count)
             ]
         )
 
     return call
-
-
-def _wants_twin(args: Any, kwargs: Any) -> bool:
-    inside = getattr(_running, "inside", False)
-    return not inside and _torch.is_traced((*args, *kwargs.values()))
-
-
-def _route_op(name: str, call_twin: Function) -> Any:
-    qualified, _, overload = name.partition(".")
-    op, packet = _torch.find_op(name), _torch.find_packet(name)
-
-    def router(original: Function, is_mine: Function) -> Function:
-        @functools.wraps(original)
-        def route(*args: Any, **kwargs: Any) -> Any:
-            traced = _wants_twin(args, kwargs) and is_mine(*args, **kwargs)
-            return (call_twin if traced else original)(*args, **kwargs)
-
-        return route
-
-    def resolves_here(*args: Any, **kwargs: Any) -> bool:
-        if len(packet.overloads()) == 1:
-            return True
-        # Matching a SymInt against `int` would pin it.
-        args, kwargs = pytree.tree_map_only(torch.SymInt, lambda _: 1, (args, kwargs))
-        found = _torch.resolve_overload(qualified, *args, **kwargs)
-        return bool(found == (overload or "default"))
-
-    _torch.reroute(
-        op, qualified, lambda original: router(original, lambda *a, **k: True)
-    )
-    _torch.reroute(packet, qualified, lambda original: router(original, resolves_here))
-    return op
-
-
-def _route_function(name: str, call_twin: Function) -> Any:
-    target = find_function(name)
-    is_class = isinstance(target, type) and issubclass(target, torch.autograd.Function)
-    original = target.apply if is_class else target
-
-    def route(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling() or _wants_twin(args, kwargs):
-            return call_twin(*args, **kwargs)
-        return original(*args, **kwargs)
-
-    functools.update_wrapper(route, original)
-    vars(route)["__prepare_scriptable__"] = lambda: original  # shares `route`'s cell
-    if is_class and "apply" not in vars(target):
-        on_removal(delattr, target, "apply")
-    on_removal(replace_references, [(route, original)])
-    replace_references([(original, route)])
-    if is_class:
-        target.apply = staticmethod(route)
-        # Dynamo would otherwise trace `forward` and never look at `apply`.
-        _torch.allow_in_graph(target)
-    return original
-
-
-_STATE_BYTES = {"cpu": torch.get_rng_state().numel()}
-
-
-def _device(values: Any) -> torch.device:
-    devices = (t.device for t in _tensors(values) if t.device.type != "cpu")
-    return next(devices, torch.device("cpu"))
-
-
-def _generator_state(values: Any) -> Tensor:
-    device = _device(values)
-    if device.type == "cpu":
-        return torch.get_rng_state()
-    state: Tensor = torch.get_device_module(device).get_rng_state(device)
-    return state
-
-
-@contextlib.contextmanager
-def _replaying(state: Tensor | None, values: Any) -> Iterator[None]:
-    if state is None:
-        yield
-        return
-    device, current = _device(values), _generator_state(values)
-    restore: Function = torch.set_rng_state
-    if device.type != "cpu":
-        restore = functools.partial(
-            torch.get_device_module(device).set_rng_state, device=device
-        )
-    restore(state)
-    try:
-        yield
-    finally:
-        restore(current)
-
-
-def _register_backward(
-    name: str, twin: Twin, call_original: Function, replays: bool
-) -> None:
-    """The backward is a second opaque op, which runs the original again with autograd on."""
-    arguments = _without_writes(twin.signature[1:].rpartition(") -> (")[0])
-    extra = "Tensor?[] fakegen_grads, bool[] fakegen_needed, Tensor? fakegen_state"
-    backward_op = _torch.define(
-        f"{name}__backward", f"({arguments}, {extra}) -> Tensor[]"
-    )
-
-    def inputs(values: Sequence[Any], needed: Sequence[bool]) -> list[Tensor]:
-        candidates = _tensors([values[position] for position in twin.differentiable])
-        return [tensor for tensor, is_needed in zip(candidates, needed) if is_needed]
-
-    def real(*arguments: Any) -> list[Tensor]:
-        *given, grads, needed, state = arguments
-        with _torch.with_autograd(), torch.enable_grad(), _replaying(state, given):
-            values = pytree.tree_map_only(Tensor, Tensor.detach, given)
-            wanted = [tensor.requires_grad_() for tensor in inputs(values, needed)]
-            pairs = zip(_tensors(call_original(values)), grads)
-            live = [
-                (out, grad)
-                for out, grad in pairs
-                if out.requires_grad and grad is not None
-            ]
-            outputs, seeds = [out for out, _ in live], [grad for _, grad in live]
-            found = torch.autograd.grad(outputs, wanted, seeds, materialize_grads=True)
-        return _unaliased([grad.contiguous() for grad in found], arguments)
-
-    def fake(*arguments: Any) -> list[Tensor]:
-        return [t.new_empty(t.shape) for t in inputs(arguments[:-3], arguments[-2])]
-
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        leaves, ctx.structure = pytree.tree_flatten(list(inputs))
-        ctx.others = [None if isinstance(leaf, Tensor) else (leaf,) for leaf in leaves]
-        candidates = _tensors([inputs[position] for position in twin.differentiable])
-        ctx.needed = [tensor.requires_grad for tensor in candidates]
-        ctx.is_tensor = [
-            isinstance(leaf, Tensor) for leaf in pytree.tree_leaves(output)
-        ]
-        ctx.save_for_backward(*_tensors(leaves), *_tensors(output)[-1:] * replays)
-
-    def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        saved = iter(ctx.saved_tensors)
-        leaves = [next(saved) if other is None else other[0] for other in ctx.others]
-        values = pytree.tree_unflatten(leaves, ctx.structure)
-        seeds = [
-            g
-            for g, is_tensor in zip(pytree.tree_leaves(grads), ctx.is_tensor)
-            if is_tensor
-        ]
-        found = iter(backward_op(*values, seeds, ctx.needed, next(saved, None)))
-        needed = iter(ctx.needed)
-
-        def gradient(position: int, value: Any) -> Any:
-            if isinstance(value, (list, tuple)) and _tensors(value):
-                return [gradient(position, item) for item in value]
-            wanted = position in twin.differentiable and isinstance(value, Tensor)
-            return next(found) if wanted and next(needed) else None
-
-        return tuple(gradient(position, value) for position, value in enumerate(values))
-
-    _torch.implement(f"{name}__backward", real, "CompositeExplicitAutograd")
-    _torch.register_fake(f"{name}__backward", fake)
-    torch.library.register_autograd(
-        name, backward, setup_context=setup_context, lib=_torch.library(NAMESPACE)
-    )

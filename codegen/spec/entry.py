@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from codegen.diagnostics.model import Finding
 from codegen.files.source import Source
 from codegen.spec.model import Op, Wrap
-from codegen.spec.reader import read_specs
+from codegen.spec.reader import WRAP_FLAGS, read_specs
 from codegen.spec.schema import Schema
 
 _WIDTH = 96
@@ -34,7 +34,7 @@ class Entry:
 
     @property
     def fake_schema(self) -> Schema:
-        return self.wrap.schema if self.wrap else self.schema
+        return self.wrap.fake_schema if self.wrap else self.schema
 
     def check(self) -> tuple[Op | None, list[Finding]]:
         """The entry as the generator will read it."""
@@ -74,7 +74,7 @@ class Entry:
         if wrap.schema != self.schema:
             yield f"schema: {scalar(wrap.schema.definition.removeprefix(self.schema.op))}"
         yield from sequence("differentiable", wrap.differentiable)
-        yield from ["random: true"] * wrap.random
+        yield from (f"{key}: true" for key in WRAP_FLAGS if getattr(wrap, key))
 
 
 def spec_text(entries: Sequence[Entry], imports: Sequence[str] = ()) -> str:

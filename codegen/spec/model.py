@@ -1,15 +1,16 @@
 """A spec after it was read and checked. It knows no target language."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from codegen.files.source import Location
-from codegen.spec.schema import Schema
+from codegen.spec.schema import Argument, Schema, SchemaType
 from codegen.spec.tree import (
     Apply,
     Branch,
     Check,
     Comprehension,
+    Conditional,
     Expression,
     Literal,
     Logical,
@@ -27,6 +28,21 @@ class Wrap:
     differentiable: tuple[str, ...] = ()
     random: bool = False
     function: str | None = None
+    autocast: bool = False
+    uniform: bool = False
+
+    @property
+    def fake_schema(self) -> Schema:
+        return with_autocast(self.schema) if self.autocast else self.schema
+
+
+def with_autocast(schema: Schema) -> Schema:
+    """With one more argument: the dtype of the autocast region that the call is in, or None."""
+    type = SchemaType("optional", (SchemaType("ScalarType"),))
+    return replace(
+        schema,
+        arguments=(*schema.arguments, Argument("autocast", type, (), None, True, None, True)),
+    )
 
 
 @dataclass(frozen=True)
@@ -51,7 +67,7 @@ class Op:
     @property
     def fake_schema(self) -> Schema:
         """The schema of the op that the rule is for."""
-        return self.wrap.schema if self.wrap else self.schema
+        return self.wrap.fake_schema if self.wrap else self.schema
 
     @cached_property
     def has_rule(self) -> bool:
@@ -66,6 +82,12 @@ class Op:
     @property
     def has_checks(self) -> bool:
         return bool(self.checks)
+
+    @property
+    def branches_on_size(self) -> bool:
+        """Between tensors or cases. A choice between two sizes needs no branch."""
+        choices = (n for n in walk(*self.body) if isinstance(n, (Branch, Conditional)))
+        return any(n.test.type.symbolic and not getattr(n, "stays_symbolic", 0) for n in choices)
 
     @cached_property
     def python_only(self) -> str:

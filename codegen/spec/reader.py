@@ -24,7 +24,8 @@ OP_KEYS = (
     *("func", "flagged", "inferred", "probe", "wrap", "define", "dispatch"),
     *("requires", "domain", "let", "assume", "returns", "cases", "python", "cpp"),
 )
-WRAP_KEYS = ("schema", "function", "differentiable", "random")
+WRAP_FLAGS = ("random", "autocast", "uniform")
+WRAP_KEYS = ("schema", "function", "differentiable", *WRAP_FLAGS)
 _BACKENDS = ("CPU", "CUDA", "HIP", "MPS", "XPU", "XLA", "HPU", "MTIA", "PrivateUse1")
 DISPATCH_KEYS = (
     *(kind + backend for kind in ("", "Autograd", "Sparse", "Quantized") for backend in _BACKENDS),
@@ -103,7 +104,7 @@ def _op(document: Document, node: Node) -> Op | None:
     probe = keys.get("probe")
     return Op(
         schema,
-        read_body(document, keys, wrap.schema if wrap else schema),
+        read_body(document, keys, wrap.fake_schema if wrap else schema),
         tuple(dict.fromkeys(filter(None, flagged))),
         python,
         cpp,
@@ -151,8 +152,8 @@ def _wrap(document: Document, node: Node, original: Schema) -> Wrap | None:
     return Wrap(
         replace(schema, namespace=original.namespace),
         _arguments(document, keys.get("differentiable"), schema, tensors=True),
-        document.boolean(keys.get("random"), "`random`"),
-        _python_name(document, keys.get("function"), "a function", least_parts=2),
+        function=_python_name(document, keys.get("function"), "a function", least_parts=2),
+        **{key: document.boolean(keys.get(key), f"`{key}`") for key in WRAP_FLAGS},
     )
 
 

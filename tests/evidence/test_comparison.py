@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from codegen.evidence.comparison import compare
+from codegen.evidence.probes import Outcome, Status
 from codegen.observe.kernels.fakes import allocated
 from codegen.runtime import _comparison
 from codegen.runtime._entry import Entry
@@ -33,7 +34,9 @@ def test_a_guard_and_the_tool_agree():
     @given(st.data(), rules, st.integers(0, 6), st.sampled_from([None, 4]))
     def agree(data, rule, size, most):
         real = results_of(data.draw(st.just(rule) | rules), size)
-        rows = compare(lambda answer: results_of(rule, answer(0, most)), real)
+        rows = compare(
+            lambda answer: results_of(rule, answer(0, most)), Outcome(Status.ACCEPTED, real)
+        )
 
         def fake(x):
             return allocated(results_of(rule, dynamic(max=most))[0])

@@ -91,7 +91,7 @@ def test_a_hidden_rule_is_found_or_refused(infer_from):
         except Unexplained as failure:
             event(str(failure))
             return shares.append(0)
-        faults = rule_claim(op.body, SCHEMA, False).judge(trials)
+        faults = rule_claim(op.body, SCHEMA, None).judge(trials)
         assert [fault for fault in faults if not fault.is_refusal] == []
         shares.append(1 - len(faults) / len(trials))
 

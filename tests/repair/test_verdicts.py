@@ -242,3 +242,65 @@ def test_torch_is_known_wherever_it_is_installed(python, tmp_path):
     (tmp_path / "build" / "torch").symlink_to(os.path.dirname(torch.__file__))
     script = "import torch; from codegen.observe import stacks; print(torch.nn.__file__, stacks.is_machinery(torch.nn.__file__))"
     assert python("-c", script, path=["build"]).stdout.endswith("build/torch/nn/__init__.py True\n")
+
+
+def test_a_repair_that_breaks_another_way_to_run_the_model_fails(write, fix):
+    case = """
+    op = define("op(Tensor x) -> Tensor", like, lambda x: like(x))
+
+    def model(x):
+        is_compiled = torch.compiler.is_dynamo_compiling()
+        return op(x.flatten()).view(x.shape) if is_compiled else op(x), missing(x)
+
+    missing = define("missing(Tensor x) -> Tensor", like)
+    example_args = (torch.ones(4, 3),)
+    """
+    write("case.py", HEAD + case)
+    rule = "x.new_empty(x.shape if x.ndim == 2 else (5,))"
+    write(
+        "ops.yaml",
+        f"version: 1\nops: [{{func: v::op(Tensor x) -> Tensor, probe: false, returns: '{rule}'}}]",
+    )
+    assert "error[repair-does-harm]: torch.compile worked without" in fix(status=1)
+
+
+def test_a_sound_model_has_nothing_to_commit(write, fix):
+    write("case.py", HEAD + "    model, example_args = torch.nn.ReLU(), (torch.ones(3),)")
+    assert "No op needed a repair" in (report := fix()) and "Commit" not in report
+
+
+def test_autocast_inside_a_kernel_reaches_the_trace(write, fix, use):
+    case = """
+    gram = define("gram(Tensor x) -> Tensor", lambda x: x @ x.T, lambda x: x.new_empty(x.shape[0], x.shape[0]))
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            with torch.autocast("cpu", torch.bfloat16):
+                narrow = gram(x)
+            return narrow, gram(x)
+
+    model, example_args, new_args = Model(), (torch.rand(5, 3),), (torch.rand(8, 3),)
+    dynamic_shapes = ({0: torch.export.Dim.DYNAMIC},)
+    """
+    write("case.py", HEAD + case)
+    assert "autocast-dependent" in fix()
+    use()
+
+
+def test_a_rank_that_the_data_decides_is_made_uniform(write, fix, use):
+    case = """
+    def pick(x, rows):
+        return x.index_select(0, rows) if rows.numel() else x.new_zeros(0)
+
+    pick = define("pick(Tensor x, Tensor rows) -> Tensor", pick)
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return (pick(x, (x[:, 0] > 0).nonzero().flatten()).sum(),)
+
+    model, example_args, new_args = Model(), (torch.rand(5, 3),), (-torch.rand(8, 3),)
+    dynamic_shapes = ({0: torch.export.Dim.DYNAMIC},)
+    """
+    write("case.py", HEAD + case)
+    assert "unsteady-result" in fix()
+    use()

@@ -26,8 +26,8 @@ ops:
 """
 
 
-def _import_pool():
-    Path("pool.yaml").write_text(SPEC)
+def _import(spec):
+    Path("pool.yaml").write_text(spec)
     generate("pool", "pool.yaml", format=False)
     sys.path.insert(0, "pool/python")
     importlib.import_module("fakes")
@@ -43,7 +43,7 @@ def fake():
     import torch
     from torch._subclasses.fake_tensor import FakeTensorMode
 
-    _import_pool()
+    _import(SPEC)
     torch.library.define("direct::pool", SIGNATURE)
 
     @torch.library.register_fake("direct::pool")
@@ -64,7 +64,7 @@ def guard():
     """Calls whose metadata the guard has seen, against empty ops of the same schemas."""
     import torch
 
-    _import_pool()
+    _import(SPEC)
     x, result = torch.empty(8, 30), torch.empty(8, 8)
     library, guards, empties = torch.library.Library("direct", "DEF"), [], []
     for name, values in (("arguments", (x, 4, False)), ("results", (x, 4, False, result, None))):
@@ -75,6 +75,20 @@ def guard():
         guards.append(lambda op=op, values=values: op(*values))
         empties.append(lambda op=empty, values=values: op(*values))
     return _per_call(guards + empties, 1000)
+
+
+def eager():
+    """An op with a twin against one without. Their kernel is as cheap as a kernel can be."""
+    import torch
+
+    library, x = torch.library.Library("lib", "DEF"), torch.empty(8, 30)
+    for name in ("twinned", "plain"):
+        library.define(f"{name}(Tensor x) -> Tensor")
+        library.impl(name, torch.neg, "CPU")
+    entry = "{func: lib::twinned(Tensor x) -> Tensor, wrap: true, returns: torch.empty_like(x)}"
+    _import(f"version: 1\nops: [{entry}]")
+    ops = torch.ops.lib
+    return _per_call([lambda: ops.twinned(x), lambda: ops.plain(x)], 2000)
 
 
 def imports(count):
@@ -92,5 +106,5 @@ def imports(count):
 
 
 if __name__ == "__main__":
-    measures = {measure.__name__: measure for measure in (fake, guard, imports)}
+    measures = {measure.__name__: measure for measure in (fake, guard, eager, imports)}
     print(json.dumps(measures[sys.argv[1]](*sys.argv[2:])))

@@ -184,6 +184,13 @@ def guard(bench: Bench) -> Iterator[Ratio]:
     yield Ratio("a guard of results against an empty op", after, empty_after, 2.5, "µs")
 
 
+def eager(bench: Bench) -> Iterator[Ratio]:
+    ours, peer = _in_torch(bench, "eager")
+    yield Ratio(
+        "an eager call of an op with a twin against one without", ours * 1e6, peer * 1e6, 1.05, "µs"
+    )
+
+
 def import_fakes(bench: Bench) -> Iterator[Ratio]:
     bench.fakegen("ops.yaml", "ours")
     # The first run compiles the bytecode.
@@ -195,5 +202,5 @@ def import_fakes(bench: Bench) -> Iterator[Ratio]:
 ROWS = {
     row.__name__.replace("_", "-"): row
     for row in (cold, formatted, unchanged, edited, dry_run, scaling)
-    + (recompile, fake, guard, import_fakes)
+    + (recompile, fake, guard, eager, import_fakes)
 }

@@ -9,7 +9,7 @@ import numpy as np
 
 from codegen.evidence.claims import Claim
 from codegen.evidence.log import ProbeLog
-from codegen.evidence.probes import Fill, Probe, Status
+from codegen.evidence.probes import Fill, Probe, Status, tensors
 from codegen.infer.fit.domain import state_domain
 from codegen.infer.fit.results import ResultFitter
 from codegen.infer.fit.state import Fit, mask_of
@@ -54,7 +54,7 @@ class RuleFitter:
         """Brings the table up to date with the log."""
         for probe, outcome in self._log.accepted:
             if self._rows.setdefault(probe, len(self._rows)) == len(self._results):
-                self._results.append(outcome.seen_through(bool(self._entry.wrap)).results)
+                self._results.append(outcome.seen_through(self._entry.wrap).results)
                 self._table.rows.append(self._table.row(probe.arguments))
         return mask_of(self._log.outcomes[probe].ok for probe in self._rows)
 
@@ -65,6 +65,10 @@ class RuleFitter:
         groups = np.array([numbers.setdefault(p.arguments, len(numbers)) for p in self._rows])
         fit = Fit(self._table, live, observed, groups, {} if cautious else self._memory, cautious)
         fit.limit([*self._ties(fit), *self._ruled_out, *(self._like(observed) if cautious else ())])
+        if self._entry.wrap and self._entry.wrap.uniform:
+            # The rule for the other calls decides what an empty result looks like.
+            fit.limit(test for test in self._like(observed) if test.has("ndim"))
+            fit.live &= mask_of(all(t.numel for t in tensors(r).values()) for r in self._results)
         given, live = set(fit.limits), fit.live.copy()
         fitter, aliased = ResultFitter(fit), aliased_results(self._schema)
         results = [
@@ -157,13 +161,13 @@ class RuleFitter:
         self._accepted()
         table, observed = self._table, len(self._log.observed)
         rows = [self._rows[probe] for probe in refutations if probe in self._rows]
-        tensors = [t for t in table.of_type("Tensor") if t not in table.optionals]
+        given = [t for t in table.of_type("Tensor") if t not in table.optionals]
         for group in (
-            [~node_of(0).among(t.method("stride")) for t in tensors],
-            [t.numel > 0 for t in tensors],
-            [call("is_row_major", t) for t in tensors],
-            [a.dtype.eq(b.dtype) for a, b in zip(tensors, tensors[1:])],
-            [t.ndim > 0 for t in tensors],
+            [~node_of(0).among(t.method("stride")) for t in given],
+            [t.numel > 0 for t in given],
+            [call("is_row_major", t) for t in given],
+            [a.dtype.eq(b.dtype) for a, b in zip(given, given[1:])],
+            [t.ndim > 0 for t in given],
         ):
             tests = [t for t in group if table.mask(t)[:observed].all() > table.mask(t)[rows].all()]
             if tests and np.all([table.mask(test)[rows] for test in tests], axis=0).mean() < 0.2:

@@ -97,6 +97,8 @@ class Watcher:
                     return op(*args, **kwargs)
             return op(*args, **kwargs)
 
+        # Below a dispatch mode autocast is off, which would change what a kernel returns.
+        is_wanted &= not any(map(torch.is_autocast_enabled, ("cpu", "cuda")))
         return private.surfacing(on_op) if is_wanted else contextlib.nullcontext()
 
     @contextlib.contextmanager
@@ -236,8 +238,10 @@ def _call(schema: Schema, before: Sequence[Any], after: Sequence[Any], returned:
     devices = filter(
         torch.amp.is_autocast_available, {t.device.type for t in values.tensors_in(after)}
     )
-    in_autocast = any(map(torch.is_autocast_enabled, devices))
-    return Call(tuple(before), values.describe(before), outcome, _needs_grad(after), in_autocast)
+    region = next(map(torch.get_autocast_dtype, filter(torch.is_autocast_enabled, devices)), None)
+    return Call(
+        tuple(before), values.describe(before), outcome, _needs_grad(after), values.describe(region)
+    )
 
 
 def _requiring_grad(given: Sequence[Any]) -> tuple[int, ...]:

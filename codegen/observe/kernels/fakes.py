@@ -86,7 +86,7 @@ def judge(
         known = {symbol: dynamic(*bounds) for symbol, bounds in unbacked.items()}
         return values.describe(results, lambda number: private.evaluated(number, known))
 
-    rows = compare(predict, real.results)
+    rows = compare(predict, real)
     shared = {alias[:2] for alias in values.aliases(arguments, results)}
     for index, position in sorted(shared - {alias[:2] for alias in real.aliases}):
         other = schema.rule_names[position] if position >= 0 else "another result"

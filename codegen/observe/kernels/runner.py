@@ -73,8 +73,12 @@ class Runner:
         return [make(i, -1, *pair) for i, pair in enumerate(zip(probe.arguments, observed))]
 
     def _call(self, arguments: Sequence[Any], function: Any = None) -> list[Any]:
-        args, kwargs = values.split(self._schema, arguments)
-        return values.results_of(self._schema, (function or self._function)(*args, **kwargs))
+        declared, region = self._capture.declared, contextlib.nullcontext[Any]()
+        args, kwargs = values.split(declared or self._schema, arguments)
+        if declared:
+            region = values.autocast((self._devices or ["cpu"])[0], arguments[-1])
+        with region:
+            return values.results_of(self._schema, (function or self._function)(*args, **kwargs))
 
     def run(self, probe: Probe) -> Outcome:
         try:

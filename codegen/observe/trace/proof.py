@@ -17,12 +17,28 @@ from codegen.observe.cases.loading import Subject
 from codegen.process import accelerators, processes
 
 
+class Reference:
+    """What the eager model does with each call of the case."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject, self.calls = subject, [subject.args, *filter(None, [subject.extra_args])]
+        self.state = {name: buffer.clone() for name, buffer in subject.model.named_buffers()}
+        with private.eager_control_flow(taken_branch):
+            self.runs = [
+                [_run(subject, subject.model, a, self.state) for _ in range(2)] for a in self.calls
+            ]
+
+    def difference(self, module: Any, trains: bool) -> str:
+        for args, (first, second) in zip(self.calls, self.runs):
+            found = _run(self.subject, module, args, self.state, trains)
+            for detail in _differences(first, second, found):
+                return detail
+        return ""
+
+
 def prove(subject: Subject, load: Callable[[], ModuleType]) -> tuple[Any, Finding | None]:
     """The program with its guards in, if export succeeds; and what is wrong, if anything."""
-    calls = [subject.args, *filter(None, [subject.extra_args])]
-    state = {name: buffer.clone() for name, buffer in subject.model.named_buffers()}
-    with private.eager_control_flow(taken_branch):
-        expected = [[_run(subject, subject.model, a, state) for _ in range(2)] for a in calls]
+    reference = Reference(subject)
     package = load()
     name, program = "export-failed", None
     try:
@@ -32,11 +48,8 @@ def prove(subject: Subject, load: Callable[[], ModuleType]) -> tuple[Any, Findin
             # Only after decomposition is a write that the schema hides dropped.
             modules = (program.module(), program.run_decompositions().module())
             for module, trains in zip(modules, (True, False)):
-                for args, (first, second) in zip(calls, expected):
-                    for detail in _differences(
-                        first, second, _run(subject, module, args, state, trains)
-                    ):
-                        return program, rule(name).finding(subject.location, detail=detail)
+                if detail := reference.difference(module, trains):
+                    return program, rule(name).finding(subject.location, detail=detail)
     except Exception as error:
         stack = stacks.of_error(error)
         if str(error).startswith("Guard failed: "):
@@ -72,14 +85,18 @@ def _run(
         return found | (_gradients(module, results) if trains else {})
     finally:
         with torch.no_grad():
-            for name, buffer in module.named_buffers():
+            for name, buffer in (*module.named_buffers(), *subject.model.named_buffers()):
                 if name in state and buffer.shape == state[name].shape:
                     buffer.copy_(state[name])
 
 
 def _gradients(module: Any, results: list[Any]) -> dict[str, Any]:
     losses = [t.abs().square() for t in values.tensors_in(results) if t.requires_grad]
-    parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
+    parameters = {
+        name.removeprefix("_orig_mod."): p
+        for name, p in module.named_parameters()
+        if p.requires_grad
+    }
     found = dict.fromkeys(parameters)
     with contextlib.suppress(RuntimeError, TypeError, ValueError):  # a model need not be trainable
         found |= zip(parameters, values.gradients(losses, [*parameters.values()]))

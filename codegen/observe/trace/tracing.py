@@ -24,7 +24,7 @@ from codegen.observe.trace import dynamic_shapes
 from codegen.observe.trace.conditions import python_text, shown_locals, stated, symbol_names
 from codegen.observe.trace.stand_ins import StandIns
 from codegen.process import processes
-from codegen.runtime._references import replaced
+from codegen.runtime._routing import intercept
 
 _CORRECTIONS = 4
 
@@ -37,6 +37,8 @@ class Traced(NamedTuple):
     symbolic: tuple[int, ...] = ()
     #: The condition in the names of the op's rule; "" if the op has no rule of ours yet.
     assumption: str | None = None
+    #: The op's own fake branched on a data-dependent size.
+    is_undecided: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,13 @@ def trace(
                 found = list(tracer.found)
                 error = tracer.attempt(drafting=False, dynamic=not faulty)
                 tracer.found = found or tracer.found
-            elif plain and not error and not tracer.found and not tracer.stand_ins.used:
+            elif (
+                plain
+                and not error
+                and not tracer.found
+                and not tracer.undecided
+                and not tracer.stand_ins.used
+            ):
                 error = plain
         else:
             error = plain
@@ -71,6 +79,12 @@ def trace(
         elif error and not (tracer.found and private.is_data_dependent(error)):
             tracer.found.append(Traced(_failure(subject, error)))
     yield from tracer.found
+    for op in sorted((private.undecided() | tracer.undecided) & captures.keys()):
+        where = stacks.blamed(captures[op].sites[0][0].stack)
+        detail = "it branches on a size that the data decides"
+        yield Traced(
+            rule("fake-kernel-raises").finding(where, op=op, detail=detail), is_undecided=True
+        )
 
 
 def _inlined_cond(pred: Any, true_fn: Any, false_fn: Any, operands: Sequence[Any] = ()) -> Any:
@@ -108,6 +122,7 @@ class _Tracer:
         self.guards: list[tuple[Any, dict[Any, str], Stack]] = []
         self.op = ""
         self.was_drafting = False
+        self.undecided: set[str] = set()
 
     @contextlib.contextmanager
     def hooks(self) -> Iterator[None]:
@@ -120,31 +135,20 @@ class _Tracer:
                 c for name, c in self.captures.items() if c.function and name in self.faulty
             )
             for capture in functions:
-                stack.enter_context(self.replacing(capture))
+                target, make = resolve(capture), functools.partial(self.standing_in, capture)
+                owner = getattr(target, "__self__", None)
+                stack.callback(intercept(owner if isinstance(owner, type) else target, make)[1])
             yield
 
-    @contextlib.contextmanager
-    def replacing(self, capture: Capture) -> Iterator[None]:
-        def make(original: Any) -> Any:
-            held = (original,)
+    def standing_in(self, capture: Capture, original: Any) -> Any:
+        def stand_in(*args: Any, **kwargs: Any) -> Any:
+            if self.op:
+                return original(*args, **kwargs)
+            with self.inside(capture.name):
+                return self.stand_ins.call(capture, original, args, kwargs)
 
-            def stand_in(*args: Any, **kwargs: Any) -> Any:
-                if self.op:
-                    return held[0](*args, **kwargs)
-                with self.inside(capture.name):
-                    return self.stand_ins.call(capture, held[0], args, kwargs)
-
-            private.allow_in_graph(stand_in)
-            return stand_in
-
-        function = resolve(capture)
-        owner, stand_in = getattr(function, "__self__", None), make(function)
-        with contextlib.ExitStack() as stack:
-            if isinstance(owner, type):
-                private.allow_in_graph(owner)
-                stack.enter_context(private.patch(owner, "apply", lambda _: staticmethod(stand_in)))
-            stack.enter_context(replaced([(function, stand_in)]))
-            yield
+        private.allow_in_graph(stand_in)
+        return stand_in
 
     @contextlib.contextmanager
     def inside(self, op: str) -> Iterator[None]:
@@ -162,9 +166,7 @@ class _Tracer:
                 if drafting:
                     stack.enter_context(private.drafting())
                 if drafting and not self.subject.strict:
-                    # Undoing this replaces every reference to the new function, so it is a fresh one.
-                    inlined = functools.partial(_inlined_cond)
-                    stack.enter_context(replaced([(torch.cond, inlined)]))
+                    stack.callback(intercept(torch.cond, lambda _: _inlined_cond)[1])
                 self.subject.export(dynamic)
         except Exception as error:
             return error
@@ -188,7 +190,7 @@ class _Tracer:
             return call(*args, **kwargs)
 
     def symbolic_ints(self, capture: Capture, args: Any, kwargs: Any) -> tuple[int, ...]:
-        live = private.twin_schema(capture.name) or capture.schema
+        live = (private.live_twin(capture.name) or capture).schema
         positions = []
         for position, (argument, twins) in enumerate(zip(capture.schema.arguments, live.arguments)):
             value = args[position] if position < len(args) else kwargs.get(argument.name)
@@ -216,6 +218,8 @@ class _Tracer:
         symbols = sorted((s for s in expression.free_symbols if s in self.origins), key=str)
         if self.is_made_up(symbols):
             return
+        if self.op and not self.captures[self.op].is_catch_all or private.live_twin(self.op):
+            return self.undecided.add(self.op)
         frames = stacks.live_frames()
         stack = tuple(replace(frame_at(frame), locals=shown_locals(frame)) for frame in frames[:10])
         where = stacks.blamed(stack, in_forward=False) or self.subject.location

@@ -1,0 +1,76 @@
+"""The other ways to run a model, which a repair must leave working."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+
+from codegen.diagnostics.catalog import rule
+from codegen.diagnostics.model import Finding
+from codegen.diagnostics.stacks import first_line
+from codegen.observe.cases.loading import Subject
+from codegen.observe.trace.proof import Reference
+from codegen.process import isolation, processes
+
+Package = Callable[[], AbstractContextManager[object]]
+
+#: Inductor adds a C++ compiler's time, and asks the fakes nothing more.
+_BACKEND = "aot_eager"
+STEPS: Mapping[str, Callable[[Subject], Any]] = {
+    "the eager model": lambda s: s.model,
+    "non-strict export": lambda s: replace(s, strict=False).export().module(),
+    "strict export": lambda s: replace(s, strict=True).export().module(),
+    "torch.compile": lambda s: torch.compile(s.model, backend=_BACKEND),
+    "torch.compile with fullgraph": lambda s: torch.compile(
+        s.model, backend=_BACKEND, fullgraph=True
+    ),
+}
+
+
+class Step(NamedTuple):
+    """How one way to run the model fared. With neither `error` nor `difference`, it works."""
+
+    name: str
+    error: str = ""
+    difference: str = ""
+
+    @property
+    def failure(self) -> str:
+        return self.error or self.difference
+
+
+def attempt(subject: Subject, names: list[str], package: Package = nullcontext) -> dict[str, Step]:
+    """Each step in a process of its own, where there can be one."""
+    reference = Reference(replace(subject, extra_args=None))
+
+    def run(name: str) -> Step:
+        try:
+            with package(), processes.quiet():
+                return Step(
+                    name,
+                    difference=reference.difference(STEPS[name](subject), "export" not in name),
+                )
+        except Exception as error:
+            return Step(name, first_line(error))
+        finally:
+            torch.compiler.reset()
+
+    return {step.name: step for step in isolation.in_parallel(run, names, Step)}
+
+
+def harm(subject: Subject, package: Package) -> Iterator[Finding | str]:
+    """What the package breaks, and a note on each step that works neither with it nor without."""
+    own = "strict export" if subject.strict else "non-strict export"
+    after = attempt(subject, [name for name in STEPS if name != own], package)
+    failed = [name for name in STEPS if name in after and after[name].failure]
+    before = attempt(subject, failed) if failed else {}
+    for name in failed:
+        failure, where = after[name].failure, subject.location
+        if not before[name].failure:
+            yield rule("repair-does-harm").finding(where, mode=name, detail=f"fails: {failure}")
+        elif after[name].difference and before[name].error:
+            yield rule("program-differs").finding(where, detail=f"under {name}, {failure}")
+        else:
+            yield f"{name} fails with the repair as it does without: {failure}"

@@ -1,0 +1,40 @@
+"""The tensors among a call's values."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _torch
+from ._torch import pytree
+
+
+def tensors_in(values: Any) -> list[Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(values) if isinstance(leaf, Tensor)]
+
+
+def device_of(values: Any) -> torch.device:
+    devices = [t.device for t in tensors_in(values) if t.device.type != "cpu"]
+    return devices[0] if devices else torch.device("cpu")
+
+
+def generator_state(values: Any) -> Tensor:
+    device = device_of(values)
+    if device.type == "cpu":
+        return torch.get_rng_state()
+    state: Tensor = torch.get_device_module(device).get_rng_state(device)
+    return state
+
+
+def unaliased(results: list[Any], arguments: Sequence[Any]) -> list[Any]:
+    """A custom op may not return its arguments, or one buffer twice."""
+    seen = {_torch.storage_of(t) for t in tensors_in(arguments)}
+
+    def fresh(result: Tensor) -> Tensor:
+        if _torch.storage_of(result) in seen or result.storage_offset() != 0:
+            return result.clone()
+        seen.add(_torch.storage_of(result))
+        return result
+
+    return list(pytree.tree_map_only(Tensor, fresh, results))
