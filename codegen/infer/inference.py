@@ -2,7 +2,9 @@
 
 import logging
 
-from codegen.evidence.probes import Probe, Status
+import numpy as np
+
+from codegen.evidence.probes import Probe
 from codegen.infer.fit.rules import RuleFitter, aliased_results
 from codegen.infer.rule import InferredRule, Unexplained
 from codegen.probe import tuning
@@ -13,6 +15,7 @@ from codegen.spec.entry import Entry
 _LOG = logging.getLogger(__name__)
 
 
+@np.errstate(all="ignore")
 def infer(entry: Entry, explorer: Explorer, budget: int) -> Entry:
     """`entry` with the first rule that survives probes that it was not fitted on.
 
@@ -25,16 +28,7 @@ def infer(entry: Entry, explorer: Explorer, budget: int) -> Entry:
     fitter, doubts, refutations = RuleFitter(entry, log), list[Probe](), list[Probe]()
     for attempt in range(tuning.ROUNDS + 2):
         # A rule that keeps failing is cut back to calls like the observed ones.
-        is_late = attempt >= tuning.ROUNDS
-        try:
-            rule, claim, gaps = fitter.fit(cautious=is_late)
-        except Unexplained as failure:
-            _LOG.debug("%s: %s", entry.schema.op, failure)
-            # A probe may have returned nonsense after an earlier one corrupted the worker.
-            suspects = [probe for probe, _ in reversed(log.accepted)]
-            if log.counts[Status.CRASHED] and not is_late and not log.confirm(suspects):
-                continue
-            rule, claim, gaps = fitter.fit(cautious=True)
+        rule, claim, gaps = fitter.fit(is_late=attempt >= tuning.ROUNDS)
         between = {n for gap in gaps for n in (*gap[:: len(gap) // 12 + 1], *gap[-2:])}
         between |= {2**n for n in range(17) if any(2**n in gap for gap in gaps)}
         explorer.around(between, budget // 16, doubts)

@@ -7,22 +7,29 @@ from typing import Any
 
 from codegen.infer.fit.state import Choice, ListRule, TensorRule, nested
 from codegen.infer.fit.strides import CONTIGUOUS, SHAPE, in_order
-from codegen.infer.grammar.nodes import Form, Node, call, choose, each, local, node_of
+from codegen.infer.grammar.nodes import Form, Node, call, choose, each, local, make, node_of, star
+from codegen.infer.grammar.printer import Printer
 from codegen.infer.grammar.table import NEUTRAL, Table
 from codegen.infer.rule import InferredRule
 from codegen.spec.scope import Scope
 
 _LONG = 28
+#: Characters of a tensor or a shape, past which its parts get names.
+_WIDE = 90
 
 
 def render(
-    table: Table, checks: Sequence[Node], results: Sequence[Any], dynamic: Mapping[Node, Node]
+    table: Table,
+    checks: Sequence[Node],
+    results: Sequence[Any],
+    dynamic: Mapping[Node, Node],
+    printer: Printer,
 ) -> InferredRule:
     """The rule for `results`, where `checks` are known to hold."""
     scope = table.scope
     for test in checks:
         scope = _assuming(scope, test)
-    writer, parts = _Writer(table, scope, dict(dynamic)), list(nested(results))
+    writer, parts = _Writer(table, scope, dict(dynamic), printer), list(nested(results))
     choices = (part for part in parts if isinstance(part, Choice) and len(part.cases) > 1)
     splits = {tuple(when for when, _ in choice.cases) for choice in choices}
     # With one list of conditions throughout, whole cases read better than conditionals.
@@ -45,6 +52,36 @@ def _assuming(scope: Scope, test: Node | None) -> Scope:
     return scope.assuming(NEUTRAL.syntax(test).node, True) if test else scope
 
 
+def _chosen(then: Node, when: Node, otherwise: Node) -> Node:
+    """The test in its positive form, around no more than the one part that it changes."""
+    if when.form is Form.NOT or (when.label == "is" and otherwise.form is not Form.IF):
+        then, when, otherwise = otherwise, ~when, then
+    pairs = list(zip(then.parts, otherwise.parts))
+    differing = [at for at, (a, b) in enumerate(pairs) if a is not b]
+    is_alike = (then.form, then.label, len(then.parts)) == (
+        otherwise.form,
+        otherwise.label,
+        len(otherwise.parts),
+    )
+    if (
+        is_alike
+        and len(pairs) > 1
+        and len(differing) == 1
+        and then.form in (Form.TUPLE, Form.ARITHMETIC)
+    ):
+        a, b = pairs[differing[0]]
+        # A test on a size would compute both sides, and one may not exist.
+        if (
+            Form.STAR not in (a.form, b.form)
+            and when.form in (Form.ARGUMENT, Form.COMPARISON)
+            and (not when.parts or when.label == "is not")
+        ):
+            return make(
+                then.form, then.label, *(x if x is y else _chosen(x, when, y) for x, y in pairs)
+            )
+    return choose(then, when, otherwise)
+
+
 def _pick(rule: Any, index: int) -> Any:
     if isinstance(rule, TensorRule):
         return TensorRule._make([*(Choice([(None, _pick(p, index))]) for p in rule[:4]), *rule[4:]])
@@ -56,8 +93,8 @@ def _pick(rule: Any, index: int) -> Any:
 
 
 class _Writer:
-    def __init__(self, table: Table, scope: Scope, let: dict[Node, Node]) -> None:
-        self.table, self.scope, self.let = table, scope, let
+    def __init__(self, table: Table, scope: Scope, let: dict[Node, Node], printer: Printer) -> None:
+        self.table, self.scope, self.let, self.text = table, scope, let, printer.text
 
     def unproven(self, rules: Sequence[Any], scope: Scope) -> list[Node]:
         """The optionals that `rules` look into with no test, and that may be None here."""
@@ -79,7 +116,12 @@ class _Writer:
             return self.tensor(rule, scope)
         if isinstance(rule, ListRule):
             items = [self.value(item, scope) for item in rule.items]
-            return each(items[0], rule.loop) if rule.loop else node_of(items)
+            looped = rule.loop and each(items[0], rule.loop)
+            return (
+                (node_of([star(looped), *items[1:]]) if items[1:] else looped)
+                if looped
+                else node_of(items)
+            )
         return self.conditional(rule.cases, scope) if isinstance(rule, Choice) else node_of(rule)
 
     def conditional(
@@ -93,7 +135,7 @@ class _Writer:
             return self.value(rule, scope)
         fallback = (rule if other is None else other) if rest else None
         otherwise = self.conditional(rest or [(None, other)], _assuming(scope, ~when), fallback)
-        return choose(self.value(rule, _assuming(scope, when)), when, otherwise)
+        return _chosen(self.value(rule, _assuming(scope, when)), when, otherwise)
 
     def named(self, stem: str, node: Node) -> Node:
         """A `let` stands outside any loop, and is typed before any test of an optional."""
@@ -126,6 +168,15 @@ class _Writer:
         if layouts != [as_like] and (len(rule.dtype.cases) > 1 or dtype.width > _LONG):
             dtype = self.named("out_dtype", dtype)
         is_repeated = layouts not in ([CONTIGUOUS], [as_like]) and shape.width > _LONG / 2
+        whole = (
+            owner.method("new_empty", shape, dtype=dtype)
+            if owner
+            else call("torch.empty", shape, dtype, device)
+        )
+        if len(self.text(shape)) > _WIDE and shape.form is Form.TUPLE:
+            long = (p for p in shape.parts if len(self.text(p)) > _LONG and p.form is not Form.STAR)
+            shape = shape.replaced({size: self.named("size", size) for size in long})
+        is_repeated |= len(self.text(whole)) > _WIDE + 10 and layouts != [as_like]
         if len(rule.shape.cases) > 1 or is_repeated:
             shape = self.named("shape", shape)
 

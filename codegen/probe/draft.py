@@ -2,13 +2,16 @@
 
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from codegen.evidence import probes
-from codegen.evidence.probes import Arguments, Slot, with_leaves
+from codegen.evidence.probes import Arguments, Slot, with_leaves, with_slots
 from codegen.spec.metadata import TensorMeta
 from codegen.spec.types import Type
+
+#: Sizes and ints that keep their ratios, the largest first.
+Family = tuple[Slot, ...]
 
 
 @dataclass
@@ -22,6 +25,8 @@ class Draft:
     #: The greatest common divisor of each slot's accepted values.
     steps: Mapping[Slot, int]
     words: Sequence[str] = ()
+    names: Sequence[str] = ()
+    known_families: Sequence[Family] = ()
     slots: dict[Slot, int] = field(init=False)
     tensors: dict[tuple[int, int], TensorMeta] = field(init=False)
 
@@ -33,6 +38,19 @@ class Draft:
         }
         found = probes.tensors(self.arguments).items()
         self.tensors = {at: tensor for at, tensor in found if at[0] not in self.frozen}
+
+    def at(self, arguments: Arguments) -> "Draft":
+        return replace(self, arguments=arguments)
+
+    @property
+    def families(self) -> list[Family]:
+        return [f for f in self.known_families if all(self.slots.get(slot) for slot in f)]
+
+    def sized(self, group: Sequence[Slot], value: int) -> Arguments:
+        """The first of `group` at `value`, and the others in proportion."""
+        first = self.slots[group[0]]
+        sizes = {slot: self.slots[slot] * value // first if first else value for slot in group}
+        return with_slots(self.arguments, sizes)
 
     def of_type(self, *names: str) -> list[int]:
         """Arguments of these types, optional or not."""

@@ -10,9 +10,9 @@ from typing import Any
 from codegen.evidence import probes
 from codegen.evidence.log import ProbeLog
 from codegen.evidence.probes import Arguments, Fill, Outcome, Probe, Slot, Status, Trial, with_slots
-from codegen.probe import sweeps, tuning
+from codegen.probe import coupling, sweeps, tuning
 from codegen.probe.crashes import Crashes
-from codegen.probe.draft import Draft
+from codegen.probe.draft import Draft, Family
 from codegen.probe.mutations import MUTATIONS
 from codegen.spec import types
 from codegen.spec.metadata import TensorMeta
@@ -30,13 +30,14 @@ class Explorer:
         self.log, self._frozen, self._rng = log, frozenset(frozen), random.Random(0)
         self._types = [types.from_schema(argument.type) for argument in schema.arguments]
         self._mutations, self._weights = list(MUTATIONS), list(MUTATIONS.values())
+        self._names, self._families = schema.rule_names, list[Family]()
         self._steps: dict[Slot, int] = {}
         self._pools: tuple[dict[Any, list[Probe]], ...] = ({}, {})
         self.crashes = Crashes()
         self._limit = max(probes.elements(probe.arguments) for probe in log.observed)
         self._originals = {probe.origin: probe.arguments for probe in reversed(log.observed)}
         self._seeds = list(log.observed)
-        defaults = tuple(argument.default for argument in schema.arguments)
+        self._defaults = defaults = tuple(argument.default for argument in schema.arguments)
         self._words = [
             value
             for arguments in (*(probe.arguments for probe in log.observed), defaults)
@@ -52,10 +53,11 @@ class Explorer:
         if budget <= 0 or not self.log.is_open:
             return
         self._shrink()
+        self._couple(budget // 4)
         self.refill(self._seeds[:3])
         self._try_each_value(budget // 5)
-        self.walk(budget // 3)
-        self._try_each_tensor(budget // 10)
+        self.walk(budget // 4)
+        self._try_each_tensor(budget // 6)
         self._climb(budget // 4)
         self.walk(total - len(self.log.outcomes))
 
@@ -99,8 +101,9 @@ class Explorer:
     def around(self, numbers: Collection[int], count: int, near: Sequence[Probe] = ()) -> None:
         """Sets each size and int to each of `numbers`, where a rule may change its mind."""
         batch = [
-            base._replace(arguments=with_slots(base.arguments, dict.fromkeys(group, value)))
+            base._replace(arguments=draft.sized(group, value))
             for base in (*self._bases(), *self._rng.sample(near, min(len(near), 6)))
+            for draft in [self._draft(base.arguments)]
             for group in self._groups(base.arguments)
             for value in sorted({n + d for n in numbers for d in (0, -n % self._step(group))})
         ]
@@ -164,7 +167,8 @@ class Explorer:
         )
 
     def _draft(self, arguments: Arguments) -> Draft:
-        return Draft(arguments, self._rng, self._types, self._frozen, self._steps, self._words)
+        known = (self._frozen, self._steps, self._words, self._names, self._families)
+        return Draft(arguments, self._rng, self._types, *known)
 
     def _mutated(self, parent: Probe) -> tuple[Probe, int]:
         draft = self._draft(parent.arguments)
@@ -177,8 +181,8 @@ class Explorer:
 
     def _groups(self, arguments: Arguments) -> list[tuple[Slot, ...]]:
         """Each slot alone, and with the slots that it may be tied to."""
-        slots = self._draft(arguments).slots
-        groups = []
+        draft = self._draft(arguments)
+        slots, groups = draft.slots, draft.families
         for slot, value in slots.items():
             same = tuple(s for s, v in slots.items() if v == value)
             groups += [(slot,), tuple(s for s in same if s.dim >= 0), same]
@@ -201,7 +205,13 @@ class Explorer:
                 ]
                 groups += [a + b for a, b in itertools.combinations(ties, 2)] + [sum(ties, ())]
                 options = [
-                    with_slots(seed.arguments, {s: max(slots[s] // by, 3) for s in group})
+                    with_slots(
+                        seed.arguments,
+                        {
+                            s: max(slots[s] // by, 1 if group in self._families else 3)
+                            for s in group
+                        },
+                    )
                     for group in groups
                     for by in (2, 8, 64)
                 ]
@@ -225,6 +235,25 @@ class Explorer:
                 if not members:
                     del pool[outline]
 
+    def _couple(self, count: int) -> None:
+        """Looks for what must change together, in about `count` probes."""
+        seed, end = self._seeds[0], len(self.log.outcomes) + count
+        draft, room = self._draft(seed.arguments), max(tuning.LARGE, 4 * self._limit)
+
+        def run(calls: Sequence[Arguments]) -> list[tuple[Arguments, Outcome]]:
+            batch = [Probe(arguments, seed.origin) for arguments in calls]
+            if len(self.log.outcomes) < end:
+                self.run(probe for probe in batch if self._is_worth_running(probe, room))
+            return [(p.arguments, self.log.outcomes[p]) for p in batch if p in self.log.outcomes]
+
+        changes = list(dict.fromkeys(sweeps.each_change(draft)))
+        run(changes)
+        self._families = [*dict.fromkeys((*self._families, *coupling.families(draft, run)))]
+        for changed in changes:
+            coupling.completed(draft, changed, run)
+        if self._families:
+            self._shrink()
+
     def _accepts(self, probe: Probe) -> bool:
         self.run([] if self.crashes.is_fatal(probe) else [probe])
         return probe in self.log.outcomes and self.log.outcomes[probe].ok
@@ -238,8 +267,16 @@ class Explorer:
             # A kernel that takes any string gives no sign of which ones it knows.
             listed = re.findall(r"[A-Za-z_][\w-]*", outcome.message)[:40]
             self._try_words(() if outcome.ok else (*self._words, *_COMMON_MODES, *listed))
-        batch = list(dict.fromkeys(sweeps.each_value(draft)))[:count]
+        batch = list(dict.fromkeys(sweeps.each_value(draft, self._defaults)))[:count]
         self.run(Probe(arguments, seed.origin) for arguments in batch)
+        # A sentinel may mean something only under one flag.
+        for base in self._bases()[1:]:
+            other = self._draft(base.arguments)
+            self.run(
+                base._replace(arguments=other.set(at, n))
+                for at in other.of_type("int")
+                for n in (-1, 0)
+            )
 
     def _try_words(self, words: Sequence[str]) -> None:
         seed = self._seeds[0]
@@ -282,15 +319,16 @@ class Explorer:
         first, *others = bases = self._bases()
         coarse, fine = tuning.LADDERS
         for base, ladder in ((first, coarse), (first, fine), *((b, fine[1:-1:2]) for b in others)):
-            groups = self._groups(base.arguments)
+            draft, groups = self._draft(base.arguments), self._groups(base.arguments)
             misses = dict.fromkeys(groups, 0)
             for rung in ladder:
                 if rung > top or (ladder is not coarse and len(self.log.outcomes) >= end):
                     break
                 batch = {}
                 for group in (group for group in groups if misses[group] < 2):
-                    changes = dict.fromkeys(group, rung + -rung % self._step(group))
-                    probe = base._replace(arguments=with_slots(base.arguments, changes))
+                    probe = base._replace(
+                        arguments=draft.sized(group, rung + -rung % self._step(group))
+                    )
                     if self._is_worth_running(probe, max(tuning.LARGE, self._limit)):
                         batch[probe] = group
                 for probe, outcome in self.run(batch):

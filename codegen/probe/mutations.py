@@ -69,6 +69,11 @@ def _related(draft: Draft) -> Arguments:
     return with_slots(draft.arguments, {s: value // over * by for s, value in chosen.items()})
 
 
+def _family(draft: Draft) -> Arguments:
+    family = draft.rng.choice(draft.families)
+    return draft.sized(family, draft.steps[family[0]] * draft.rng.randint(1, 9))
+
+
 def _views(shape: tuple[int, ...]) -> dict[tuple[str, int], Any]:
     """What another argument may be tied to in a tensor of this shape."""
     found: dict[tuple[str, int], Any] = {}
@@ -242,17 +247,17 @@ def _list_length(draft: Draft) -> Arguments:
     return _resummed(draft, with_leaves(changed, edits))
 
 
-def _any_value(draft: Draft, type: Type, old: Any) -> Any:
+def any_value(draft: Draft, type: Type, old: Any) -> Any:
     rng = draft.rng
     like = rng.choice(list(draft.tensors.values()) or [TensorMeta((), (), "float32")])
     match type.kind:
         case "optional":
-            return _any_value(draft, type.inner, old)
+            return any_value(draft, type.inner, old)
         case "list" if type.base == "int":
             return _any_list(draft, old or ()) if type.inner.kind == "int" else old
         case "list":
             count = len(old) if old else rng.randint(1, 3)
-            return tuple(_any_value(draft, type.inner, None) for _ in range(count))
+            return tuple(any_value(draft, type.inner, None) for _ in range(count))
         case "Tensor":
             dtype = rng.choice((like.dtype, like.dtype, like.dtype, "float32", "int64"))
             return reshaped(like._replace(dtype=dtype), _borrowed_shape(draft))
@@ -278,7 +283,7 @@ def _value_of(*names: str) -> Callable[[Draft], Arguments]:
     def mutate(draft: Draft) -> Arguments:
         position = draft.rng.choice(draft.of_type(*names))
         return draft.set(
-            position, _any_value(draft, draft.types[position], draft.arguments[position])
+            position, any_value(draft, draft.types[position], draft.arguments[position])
         )
 
     return mutate
@@ -294,7 +299,7 @@ def _optional(draft: Draft) -> Arguments:
         return with_leaves(draft.arguments, {draft.rng.choice(items): None})
     first = draft.rng.choice(optionals)
     absent = draft.arguments[first] is None
-    value = _any_value(draft, draft.types[first], None) if absent else None
+    value = any_value(draft, draft.types[first], None) if absent else None
     alike = [i for i in optionals if draft.types[i] == draft.types[first]]
     chosen = alike if draft.rng.random() < 0.25 else [first]
     return with_leaves(draft.arguments, {(position, -1): value for position in chosen})
@@ -350,6 +355,7 @@ MUTATIONS: Mapping[Callable[[Draft], Arguments], float] = {
     _every_size: 1.5,
     _medium_size: 0.7,
     _related: 2,
+    _family: 2,
     _degenerate(1): 1,
     _degenerate(0): 1.5,
     _rank: 4,

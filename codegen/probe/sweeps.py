@@ -1,23 +1,66 @@
 """Changes to a call that are all tried once, so that the domain does not depend on luck."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from codegen.evidence.probes import Arguments, reshaped, with_leaves
+from codegen.evidence.probes import Arguments, reshaped, with_leaves, with_slots
 from codegen.probe.draft import Draft
-from codegen.probe.mutations import PROBED_DTYPES
+from codegen.probe.mutations import PROBED_DTYPES, any_value
+from codegen.probe.tuning import OPEN_RANK
 from codegen.spec.metadata import dense_strides
 
 
-def each_value(draft: Draft) -> Iterator[Arguments]:
-    """Every dtype and small int."""
+def each_value(draft: Draft, defaults: Sequence[Any]) -> Iterator[Arguments]:
+    """Every default, None, dtype and small int."""
+    for at, (type, default) in enumerate(zip(draft.types, defaults)):
+        if at not in draft.frozen:
+            is_plain = isinstance(default, (int, float)) and type.base in ("int", "float", "bool")
+            yield from [draft.set(at, default)] * (is_plain and type.kind != "list")
+            yield from [draft.set(at, None)] * (type.kind == "optional")
     yield from (draft.set(i, dtype) for i in draft.of_type("dtype") for dtype in PROBED_DTYPES)
     tensors = draft.tensors
-    alike = ([at for at in tensors if tensors[at].dtype == t.dtype] for t in tensors.values())
+    alike = [[at for at in tensors if tensors[at].dtype == t.dtype] for t in tensors.values()]
     for group, dtype in itertools.product([*alike, *([at] for at in tensors)], PROBED_DTYPES):
         yield with_leaves(draft.arguments, {at: tensors[at]._replace(dtype=dtype) for at in group})
     yield from (draft.set(i, n) for i in draft.of_type("int") for n in (*range(-2, 9), 16, 32, 64))
+    # Some of the index tensors, or of the float ones, may have to share their dtype.
+    for old, new in (("int32", "int64"), ("int64", "int32"), ("float32", "float16")):
+        positions = sorted({at[0] for at, t in tensors.items() if t.dtype == old})[:5]
+        for chosen in (c for n in (2, 3, 4) for c in itertools.combinations(positions, n)):
+            changed = {at: t._replace(dtype=new) for at, t in tensors.items() if at[0] in chosen}
+            yield with_leaves(draft.arguments, changed)
+
+
+def each_change(draft: Draft) -> Iterator[Arguments]:
+    """Changes that a kernel may accept only beside another."""
+    arguments, values = draft.arguments, sorted(set(draft.slots.values()) - {0})
+    yield from (draft.set(at, not arguments[at]) for at in draft.of_type("bool"))
+    for at, type in enumerate(draft.types):
+        if arguments[at] is None and type.kind == "optional" and at not in draft.frozen:
+            largest = sorted(draft.tensors.values(), key=lambda tensor: -tensor.numel)[:3]
+            like = [
+                t._replace(dtype=d)
+                for t in largest
+                for d in ("float32", t.dtype)
+                if str(type) == "Tensor?"
+            ]
+            yield from (draft.set(at, v) for v in like or [any_value(draft, type, None)])
+    lists = [at for at in draft.of_type("Tensor[]", "int[]") if arguments[at]]
+    for chosen in ([at for at in lists if len(arguments[at]) == len(arguments[i])] for i in lists):
+        yield with_leaves(
+            arguments, {(at, -1): (*arguments[at], arguments[at][-1]) for at in chosen}
+        )
+    for position in sorted({slot.argument for slot in draft.sizes if not draft.slots[slot]}):
+        empty = [s for s in draft.sizes if s.argument == position and not draft.slots[s]]
+        for other in {slot.argument for slot in draft.sizes}:
+            yield with_slots(
+                arguments, {s: draft.slots.get(s._replace(argument=other), 0) for s in empty}
+            )
+        yield from (with_slots(arguments, {empty[0]: value}) for value in values[-2:])
+    for item in sorted({slot.item for slot in draft.sizes if slot.item >= 0})[:3]:
+        firsts = [slot for slot in draft.sizes if slot.item == item and slot.dim == 0]
+        yield from (with_slots(arguments, dict.fromkeys(g, 0)) for g in (firsts, *zip(firsts)))
 
 
 def each_form(draft: Draft, position: int) -> Iterator[Arguments]:
@@ -33,7 +76,14 @@ def _forms(draft: Draft, position: int) -> Iterator[dict[tuple[int, int], Any]]:
         at: t._replace(strides=dense_strides(t.shape, range(t.ndim)[::-1]))
         for at, t in mine.items()
     }
-    for group, ones in itertools.product((mine, tensors), ((1,), (1, 1), (1, 1, 1))):
+    yield {
+        at: t._replace(strides=dense_strides((*t.shape[:-1], t.shape[-1] + 3)))
+        for at, t in mine.items()
+        if t.shape
+    }
+    yield {at: reshaped(t, (t.numel,)) for at, t in mine.items()}
+    more = range(1, max(OPEN_RANK - min(t.ndim for t in mine.values()), 1) + 1)
+    for group, ones in itertools.product((mine, tensors), ((1,) * n for n in more)):
         yield {at: reshaped(t, (*ones, *t.shape)) for at, t in group.items()}
         yield {at: reshaped(t, (*t.shape, *ones)) for at, t in group.items()}
     for shapes in itertools.islice(itertools.product(((), (1,)), repeat=len(tensors)), 8):

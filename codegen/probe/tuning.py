@@ -6,6 +6,8 @@ BUDGET = 2500
 CHECK_BUDGET = 600
 #: Probes per message to the worker. Each batch is mutated from those before it.
 BATCH = 60
+#: Tries to make a rejected call valid, and how many go in one message.
+MENDING, MENDING_BATCH = 60, 6
 #: Elements in the arguments of an ordinary probe, and of one that looks for a block or a cap.
 SMALL, LARGE = 6000, 600_000
 #: A size whose results have more elements than this is taken no higher.

@@ -8,7 +8,7 @@ import contextlib
 import functools
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -99,7 +99,7 @@ class _Kernels:
         _torch.register_fake(name, traceable(entry.name, self.fake))
 
     def original(self, values: Sequence[Any]) -> list[Any]:
-        twin, region = self.twin, contextlib.nullcontext[Any]()
+        twin, region = self.twin, cast(Any, contextlib.nullcontext())
         args, kwargs = self.entry.split(_with_copies(values, self.copied))
         if twin.autocast:
             region = _torch.in_autocast(device_of(values).type, values[-1])

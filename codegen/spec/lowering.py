@@ -189,6 +189,8 @@ class _Lowering:
             return
         values, returned = [], set[str]()
         for index, (syntax, wanted) in enumerate(zip(returns, self.results)):
+            if self.schema and wanted.kind == "Tensor" and _may_be_none(syntax.node):
+                wanted = types.optional(wanted)
             value = self.checked(block, syntax, wanted.plain)
             if value and self.schema:
                 for detail, hint in _result_faults(self.schema, self.schema.returns[index], value):
@@ -200,6 +202,13 @@ class _Lowering:
                     self.report(syntax, "wrong-type", detail, f"write `torch.empty_like({name})`")
                 returned.add(name)
         block.statements.append(Return(tuple(values)))
+
+
+def _may_be_none(node: ast.expr) -> bool:
+    """A None that is written out is an undefined tensor. One that slips through is a mistake."""
+    if isinstance(node, ast.IfExp):
+        return _may_be_none(node.body) or _may_be_none(node.orelse)
+    return isinstance(node, ast.Constant) and node.value is None
 
 
 def _split(syntax: Syntax, count: int) -> list[Syntax]:

@@ -1,5 +1,6 @@
 """Finds the shortest formula over a few variables that gives a column of sizes."""
 
+import functools
 import itertools
 import math
 from collections import Counter
@@ -8,6 +9,7 @@ from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
+import sympy
 
 from codegen.infer.grammar.formula import Formula, combine, compute
 from codegen.infer.grammar.nodes import Node, call, node_of
@@ -86,7 +88,13 @@ class _Search:
             found += [Formula(call("abs", v.node), np.abs(v.values))]
             found += [Formula(call("next_power_of_2", v.node), 1 << bits)]
         for operator in _ORDERED:
-            found += [combine(operator, a, b) for a, b in itertools.permutations(self.variables, 2)]
+            # A quotient that is only ever 0, 1 or its dividend is a case in disguise.
+            ordered = itertools.permutations(self.variables, 2)
+            found += [
+                combine(operator, a, b)
+                for a, b in ordered
+                if operator == "-" or ((a.values > b.values) & (b.values > 1)).any()
+            ]
         for exponent in (v for v in self.variables if 0 <= v.values.min() <= v.values.max() < 32):
             bases = [b for v in self.variables if v is not exponent for b in (v, v.plus(1))]
             found += [combine("**", base, exponent) for base in (exponent.number(2), *bases)]
@@ -262,17 +270,41 @@ def _fit_polynomial(
             1e-4 if exact else 0.2
         ):
             continue
-        terms = [(int(c), factors) for c, factors in zip(coefficients, products) if c]
-        terms.sort(key=lambda term: (term[0] < 0, -len(term[1])))
-        if not 0 < len(terms) <= 5 or terms[0][0] < 0:
+        if not 0 < np.count_nonzero(coefficients[:-1]) <= 5:
             return
-        total = None
-        for coefficient, (term, *factors) in terms:
-            for factor in factors:
-                term = combine("*", term, factor)
-            term = term.affine(abs(coefficient), 0)
-            total = combine("+" if coefficient > 0 else "-", total, term) if total else term
-        assert total is not None
-        total = total.plus(int(coefficients[-1]))
-        yield total if denominator == 1 else combine("//", total, total.number(2))
+        if total := _shortest_sum([*zip(map(int, coefficients), [*products, ()])]):
+            yield total if denominator == 1 else combine("//", total, total.number(2))
         return
+
+
+_Terms = Sequence[tuple[int, Sequence[Formula]]]
+
+
+def _sum(terms: _Terms) -> Formula | None:
+    total = None
+    for coefficient, factors in sorted(terms, key=lambda t: (not t[1], t[0] < 0, -len(t[1]))):
+        if total and not factors:
+            total = total.plus(coefficient)
+        elif coefficient < 0 and not total:
+            return None
+        elif coefficient:
+            term = functools.reduce(functools.partial(combine, "*"), factors).affine(
+                abs(coefficient), 0
+            )
+            total = combine("+" if coefficient > 0 else "-", total, term) if total else term
+    return total
+
+
+def _shortest_sum(terms: _Terms) -> Formula | None:
+    """The polynomial as it is, or in factors."""
+    variables = list({f.node: f for _, factors in terms for f in factors}.values())
+    symbols = {f.node: sympy.Symbol(f"v{n}") for n, f in enumerate(variables)}
+    expression = sum(c * sympy.prod(symbols[f.node] for f in factors) for c, factors in terms)
+    scale, pairs = sympy.Poly(expression, *symbols.values()).factor_list()
+    parts = []
+    for factor, power in pairs:
+        powers = ((int(c), zip(variables, exponents)) for exponents, c in factor.terms())
+        part = _sum([(c, [v for v, n in each for _ in range(n)]) for c, each in powers])
+        parts.append(combine("**", part, part.number(power)) if part and power > 1 else part)
+    product = [_sum([(int(scale), [p for p in parts if p])])] if all(parts) else []
+    return min(filter(None, (_sum(terms), *product)), key=lambda f: f.node.width, default=None)

@@ -1,11 +1,13 @@
 """States where the evidence ends, one fact at a time.
 
-A fact that every accepted probe has goes in `requires` if the kernel turned down calls that
-broke only that fact, and in `domain` otherwise.
+A fact that every accepted probe has goes in `requires` if the kernel turned down a call that differs
+from an accepted one only in breaking it, and in `domain` otherwise. What the kernel demands is left
+out unless the rule depends on it.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,20 +19,61 @@ from codegen.probe import tuning
 from codegen.probe.explorer import NONSENSE
 from codegen.probe.mutations import PROBED_DTYPES
 
+_SIZES = ("shape", "ndim", "numel", "stride", "is_contiguous")
+
 
 def state_domain(
-    table: Table, accepted: Mask, limits: Sequence[Node], rejected: Sequence[Row], probed: bool
+    table: Table,
+    accepted: Mask,
+    limits: Sequence[Node],
+    rejected: Sequence[tuple[Row, Node]],
+    read: Collection[Node],
+    probed: bool,
 ) -> tuple[list[Node], list[Node]]:
-    """(`requires`, `domain`). `limits` are conditions outside which the rule has no answer."""
+    """(`requires`, `domain`) for a rule that has the nodes `read`, and no answer outside `limits`.
+
+    Each of `rejected` comes with the one argument in which it differs from an accepted call.
+    """
     live = np.all([accepted, *map(table.mask, limits)], axis=0)
     facts = list(dict.fromkeys(_Facts(table, live, probed).all()))
     true = {fact: table.function(fact) for fact in facts if table.mask(fact)[accepted].all()}
     blamed = set[Node]()
-    for row in rejected:
-        broken = [fact for fact, holds in true.items() if holds(row) is False]
+    for row, changed in rejected:
+        broken = [f for f, holds in true.items() if changed in f.variables and holds(row) is False]
         # A wrong rank breaks the facts that tie arguments together as well.
-        if len(broken) == 1 or (broken and broken[0].has("ndim")):
+        if broken and changed.ndim in broken[0].walk():
+            is_higher = table.function(changed.ndim)(row) > max(table.ranks(changed))
+            blamed.update(broken[:1] if is_higher or broken[0].has(">=") else ())
+        elif len(broken) == 1 and table.arguments[changed].base != "bool":
             blamed.add(broken[0])
+    wholes = (
+        n for n in read if n.form is Form.LOOP or (n.parts and n.parts[0].form is Form.FUNCTION)
+    )
+    sized = {
+        v for node in (*wholes, *(n for n in read if n.label in _SIZES)) for v in node.variables
+    }
+
+    def matters(fact: Node) -> bool:
+        """Without evidence it may. Ranks that were varied are evidence."""
+        test = fact.parts[-1] if fact.label == "or" else fact
+        name = test.variables[0]
+        # A flag or an int may be valid only beside another change, and then decide anything.
+        if (
+            fact.label in ("is", "is not")
+            or fact not in true
+            or table.arguments[name].base != "Tensor"
+        ):
+            return True
+        if fact not in blamed:
+            return name in sized or name.ndim not in test.walk() or len(table.ranks(name)) < 3
+        if test.has("dtype"):
+            is_pinned = test.label == "==" and len(test.variables) == 1
+            return is_pinned and name in read
+        if len(test.variables) > 1:
+            return any(side in read for side in test.parts)
+        return name in sized
+
+    facts = list(filter(matters, facts))
     # A fact about a size or an optional needs the facts that make it defined to come first.
     for at, fact in enumerate(facts):
         if fact not in blamed and fact.has("is not", "ndim", "len"):
@@ -99,10 +142,11 @@ class _Facts:
     def lengths(self) -> Iterator[Node]:
         arguments = self.table.arguments.items()
         lengths = [call("len", n) for n, type in arguments if str(type).rstrip("?").endswith("[]")]
-        for length in lengths:
-            yield from _range(length, self.ints(length), tuning.OPEN_LENGTH)
-        ties = (a.eq(b) for a, b in itertools.combinations(lengths, 2) if len(self.ints(a)) > 1)
-        yield from filter(self.always, ties)
+        for at, length in enumerate(lengths):
+            ties = filter(
+                self.always, map(length.eq, lengths[:at] if self.ints(length)[1:] else ())
+            )
+            yield from [*ties][:1] or _range(length, self.ints(length), tuning.OPEN_LENGTH)
 
     def ranks(self) -> Iterator[Node]:
         for name in self.tensors + self.lists:
@@ -144,9 +188,24 @@ class _Facts:
         for name in table.of_type("int[]"):
             if not self.probed and self.seen(name):
                 yield _one_of(name, "int", self.seen(name))
+            elif len(self.seen(name)) == 1:
+                yield _one_of(name, "int", self.seen(name))
             elif any(self.seen(name)):
+                wholes = (call(how, name) for how in ("sum", "prod", "max"))
+                yield from self.unvaried([*wholes, *terms.items(table, name)])
                 signs = (every(test, {N: name}) for test in (N > 0, N >= 0))
                 yield from itertools.islice(filter(self.always, signs), 1)
+
+        yield from (
+            name.eq(seen[0])
+            for name in table.of_type("float")
+            if len(seen := self.seen(name)) == 1 and math.isfinite(seen[0])
+        )
+
+    def unvaried(self, nodes: Iterable[Node]) -> list[Node]:
+        """A constant in a rule may really be the first of these that always has one value."""
+        pins = (node.eq(values[0]) for node in nodes if len(values := self.ints(node)) == 1)
+        return list(itertools.islice(filter(self.always, pins), 1))
 
     def sizes(self) -> Iterator[Node]:
         distinct = [name for name in self.table.of_type("int") if name not in self.sometimes]
@@ -169,6 +228,11 @@ class _Facts:
                     distinct.append(size)
                 is_fixed = len(values) <= 2 or not self.probed
                 yield from [_one_of(size, "int", values)] if is_fixed else _alignment(size, values)
+        for name in self.table.of_type("Tensor[]"):
+            yield from self.unvaried(call("sum", each(T.shape[d], {T: name})) for d in (0, -1))
+            for size in (T.shape[0], T.shape[-1]):
+                if len(values := self.across(name, size)) == 1:
+                    yield from filter(self.always, [self.of_each(name, size.eq(values[0]))])
         for name in self.tensors + self.lists if self.probed else ():
             if self.always(fact := self.of_each(name, T.numel > 0)) and self.across(
                 name, T.ndim
@@ -178,7 +242,9 @@ class _Facts:
     def layouts(self) -> Iterator[Node]:
         for name in self.tensors + self.lists:
             rank = max(self.across(name, T.ndim), default=1)
-            tests = (T.method("is_contiguous"), call("is_row_major", T))[:rank]
+            tests = (T.method("is_contiguous"), call("is_row_major", T), call("is_dense", T))[
+                : 3 if rank > 1 else rank
+            ]
             facts = filter(self.always, (self.of_each(name, test) for test in tests))
             yield from itertools.islice(facts, 1)
 

@@ -32,12 +32,16 @@ class ResultFitter:
     def part(self, part: str, type: Type, values: Sequence[Any], rows: Mask) -> Any:
         """A rule for `values`: a node, or a Choice, TensorRule or ListRule of rules."""
         fit, absent = self._fit, mask_of(value is None for value in values)
-        if type.kind == "optional":
+        # A kernel may leave a tensor undefined, which Python sees as None.
+        is_undefined = (
+            type.kind == "Tensor" and " of " not in part and (absent & rows & fit.live).any()
+        )
+        if type.kind == "optional" or is_undefined:
             if not (rows & fit.live & ~absent).any():
                 return _NONE
             answers = [Answer(_SOME, ~absent), Answer(_NONE, absent)]
             choice = fit.decide(f"whether {part} is None", answers, rows, conditions.SHAPE)
-            inner = self.part(part, type.inner, values, rows & ~absent)
+            inner = self.part(part, type.item or type, values, rows & ~absent)
             return Choice([(when, inner if n is _SOME else n) for when, n in choice.cases])
         usable = ~absent & mask_of(not isinstance(value, Opaque) for value in values)
         plain = f"{part}, which is not a plain {type}"
@@ -104,7 +108,18 @@ class ResultFitter:
         (when, count), *_ = self._shapes.shape(f"the length of {part}", lengths, rows).cases
         if when or set(count.variables) & set(self._fit.dynamic):
             raise Unexplained(f"the length of {part} does not follow from the arguments")
-        return self._items(part, item, values, rows & self._fit.live, _only_item(count))
+        fit, count, rows = self._fit, _only_item(count), rows & self._fit.live
+        for length in (call("len", name) for name in self._table.of_type("Tensor[]")):
+            extra, *others = np.unique((self._table.ints(count) - self._table.ints(length))[rows])
+            if extra in (1, 2) and not others:
+                heads = self._items(part, item, [value[:-extra] for value in lists], rows, length)
+                columns = ([v[i] if v else None for v in lists] for i in range(-extra, 0))
+                last = (
+                    self.part(f"last item {i} of {part}", item, c, rows & fit.live)
+                    for i, c in enumerate(columns)
+                )
+                return heads._replace(items=[*heads.items, *last])
+        return self._items(part, item, values, rows, count)
 
     def _sources(self, rows: Mask, count: Node) -> dict[Node, tuple[Node, Type]]:
         """The variables that a loop of `count` turns can have, each with its list and type."""
@@ -113,7 +128,7 @@ class ResultFitter:
             spare = (table.ints(call("len", name)) - table.ints(count))[rows].min()
             if name not in table.optionals and spare >= 0:
                 type = table.arguments[name].inner
-                stem = f"{'item' if type.kind == 'Tensor' else 'value'}{name.label}"
+                stem = f"{'item' if type.kind == 'Tensor' else 'value'}{len(sources) if len(sources) > 1 else ''}"
                 sources[local(stem)] = (name, type)
                 if type.kind == "int" and spare:
                     sources[local(f"next_{stem}")] = (name[1:], INT)

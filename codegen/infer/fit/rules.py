@@ -1,5 +1,6 @@
 """Fits a whole rule to the log."""
 
+import enum
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from codegen.infer.fit.state import Fit, mask_of
 from codegen.infer.grammar import terms
 from codegen.infer.grammar.conditions import dtype_among
 from codegen.infer.grammar.nodes import Form, Node, call, make, node_of
+from codegen.infer.grammar.printer import Printer
 from codegen.infer.grammar.table import Mask, Table
 from codegen.infer.rendering import render
 from codegen.infer.rule import InferredRule, Unexplained
@@ -38,6 +40,17 @@ def aliased_results(schema: Schema) -> dict[int, Node]:
     }
 
 
+class Caution(enum.IntEnum):
+    """How like the observed calls those must be that a rule is fitted on."""
+
+    NONE, TENSORS, ALL = range(3)
+
+
+def _without_one(probe: Probe) -> list[tuple[int, ...]]:
+    hashes = list(map(hash, probe.arguments))
+    return [(at, *hashes[:at], *hashes[at + 1 :]) for at in range(len(hashes))]
+
+
 class RuleFitter:
     def __init__(self, entry: Entry, log: ProbeLog) -> None:
         self._entry, self._log, self._schema = entry, log, entry.fake_schema
@@ -49,6 +62,7 @@ class RuleFitter:
         self._ruled_out: list[Node] = []
         self._limits: list[Node] = []
         self._memory: dict[str, list[Node]] = {}
+        self._caution, self._is_late = Caution.NONE, False
 
     def _accepted(self) -> Mask:
         """Brings the table up to date with the log."""
@@ -58,16 +72,36 @@ class RuleFitter:
                 self._table.rows.append(self._table.row(probe.arguments))
         return mask_of(self._log.outcomes[probe].ok for probe in self._rows)
 
-    def fit(self, cautious: bool) -> tuple[InferredRule, Claim, list[range]]:
-        """A rule, what it claims, and the sizes between the probes on either side of its bounds."""
-        live, numbers = self._accepted(), dict[Any, int]()
+    def fit(self, is_late: bool = False) -> tuple[InferredRule, Claim, list[range]]:
+        """A rule, what it claims, and the sizes between the probes on either side of its bounds.
+
+        Where no rule fits, it tries again on calls that are more like the observed ones.
+        """
+        self._is_late = is_late
+        caution = Caution.ALL if is_late else self._caution
+        try:
+            return self._fit(caution)
+        except Unexplained:
+            if caution is Caution.ALL:
+                raise
+        # A probe may have returned nonsense after an earlier one corrupted the worker.
+        suspects = [probe for probe, _ in reversed(self._log.accepted)]
+        if self._log.counts[Status.CRASHED] and not self._log.confirm(suspects):
+            return self.fit()
+        self._memory, self._caution = {}, Caution(caution + 1)
+        return self.fit()
+
+    def _fit(self, caution: Caution) -> tuple[InferredRule, Claim, list[range]]:
+        live, numbers, is_wary = self._accepted(), dict[Any, int](), caution is Caution.ALL
         observed = np.arange(len(live)) < len(self._log.observed)
         groups = np.array([numbers.setdefault(p.arguments, len(numbers)) for p in self._rows])
-        fit = Fit(self._table, live, observed, groups, {} if cautious else self._memory, cautious)
-        fit.limit([*self._ties(fit), *self._ruled_out, *(self._like(observed) if cautious else ())])
+        fit = Fit(self._table, live, observed, groups, {} if is_wary else self._memory, is_wary)
+        like = self._like(observed) if caution else ()
+        doubted = [t for t in like if is_wary or t.has("ndim", "dtype", "is_row_major")]
+        fit.limit([*self._ties(fit), *self._ruled_out, *doubted])
         if self._entry.wrap and self._entry.wrap.uniform:
-            # The rule for the other calls decides what an empty result looks like.
             fit.limit(test for test in self._like(observed) if test.has("ndim"))
+            # The rule for the other calls decides what an empty result looks like.
             fit.live &= mask_of(all(t.numel for t in tensors(r).values()) for r in self._results)
         given, live = set(fit.limits), fit.live.copy()
         fitter, aliased = ResultFitter(fit), aliased_results(self._schema)
@@ -75,27 +109,51 @@ class RuleFitter:
             aliased.get(at) or fitter.part(f"result {at}", types.from_schema(r.type), values, live)
             for at, (r, values) in enumerate(zip(self._schema.returns, zip(*self._results)))
         ]
-        self._limits = fit.limits
-        checks = self.with_domain(InferredRule(()))
         dynamic = {name: self._dynamic(sizes) for name, sizes in fit.dynamic.items()}
-        rule = render(self._table, [*checks.requires, *checks.domain], results, dynamic)
-        rule = replace(checks, cases=rule.cases, let=rule.let)
+        names = self._table.optionals
+        tests = (test for name in names for test in (name.is_none, ~name.is_none))
+        known = [test for test in tests if self._table.mask(test)[fit.live].all()]
+        rule = render(self._table, known, results, dynamic, Printer(self._schema.rule_names))
         if len(set(fit.limits) - given) + len(rule.cases) > tuning.MAX_CONDITIONS:
             raise Unexplained("the rule that fits has too many conditions to believe")
-        claim = rule.claim(self._entry)
+        self._limits = fit.limits
+        if doubted and not self._is_late:
+            self._widen(replace(rule, domain=known), [t for t in doubted if t not in known])
+        claim = (rule := self.with_domain(rule)).claim(self._entry)
         if claim.judge(self._log.accepted[: len(self._log.observed)]):
             raise Unexplained("no rule covers the observed calls")
         return rule, claim, fit.gaps
 
+    def _widen(self, rule: InferredRule, doubted: Sequence[Node]) -> None:
+        """Drops each limit beyond which the rule, though not fitted there, is right."""
+        faulty = {fault.probe for fault in rule.claim(self._entry).judge(self._log.accepted)}
+        wrong = mask_of(probe in faulty for probe in self._rows)
+        for test in doubted:
+            rest = [limit for limit in self._limits if limit is not test]
+            if not np.all([wrong, *map(self._table.mask, rest)], axis=0).any():
+                self._limits = rest
+
     def with_domain(self, rule: InferredRule) -> InferredRule:
         """`rule` with the conditions that the whole log gives."""
-        rejected = [
-            self._table.row(probe.arguments)
+        accepted, names = self._accepted(), list(self._table.arguments)
+        nearly = {key for probe in self._rows for key in _without_one(probe)}
+        rejected = {
+            (at, probe.arguments[at], outcome.message): (
+                self._table.row(probe.arguments),
+                names[at],
+            )
             for probe, outcome in self._log.outcomes.items()
-            if outcome.status in (Status.REJECTED, Status.CRASHED) and probe.fill is Fill.OBSERVED
+            if outcome.status is Status.REJECTED and probe.fill is Fill.OBSERVED
+            for at, key in enumerate(_without_one(probe))
+            if key in nearly
+        }
+        roots = [
+            *rule.let.values(),
+            *(n for when, values in rule.cases for n in (when, *values) if n),
         ]
+        read = {node for root in roots for node in root.walk()}
         checks = state_domain(
-            self._table, self._accepted(), self._limits, rejected[:600], self._log.is_open
+            self._table, accepted, self._limits, [*rejected.values()], read, self._log.is_open
         )
         return replace(rule, requires=checks[0], domain=checks[1])
 

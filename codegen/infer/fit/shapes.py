@@ -58,8 +58,7 @@ class ShapeFitter:
                 answers.append(self._answer(node, shapes, rows, varying))
         answers = self._unified(answers, shapes, rows, varying)
         fit.memory[part] = [answer.node for answer in answers]
-        kinds = ("dtype",) if len(answers) > 1 else ("dtype", "layout")
-        choice = fit.decide(part, answers, rows, conditions.SHAPE + kinds)
+        choice = fit.decide(part, answers, rows, (*conditions.SHAPE, "dtype", "layout"))
         self.templates.integers.settle(node for _, node in choice.cases)
         return self._name_dynamic_sizes(choice, shapes, rows)
 
@@ -72,7 +71,8 @@ class ShapeFitter:
         static.sort(key=lambda answer: -(answer.holds & rows).sum())
         for number, other in enumerate(static[1:4]):
             both = rows & (static[0].holds | other.holds)
-            if node := self._find(shapes, both, number == 0, np.zeros_like(rows)):
+            is_deep = number == 0 or len(other.node.parts) == len(static[0].node.parts)
+            if node := self._find(shapes, both, is_deep, np.zeros_like(rows)):
                 static[0] = self._answer(node, shapes, rows, varying)
                 answers.append(static[0])
         return undominated(answers, rows)

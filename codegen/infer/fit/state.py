@@ -28,7 +28,7 @@ class TensorRule(NamedTuple):
 
 
 class ListRule(NamedTuple):
-    """`items` one by one, or a single item for each turn of `loop`."""
+    """`items` one by one, except that with a `loop` the first stands for one in each turn."""
 
     items: list[Any]
     loop: Mapping[Node, Node] = {}

@@ -51,6 +51,14 @@ def subsets(table: Table, pivot: int, rows: Mask) -> list[tuple[Mask, bool]]:
     sizes = [table.ints(t.shape[d]) for t in tensors[:2] for d in (0, -1)]
     sides = [chain[3] & side for s in sizes for side in (s <= s[pivot], s >= s[pivot])]
     found = [(mask, True) for mask in chain] + [(mask, False) for mask in singles]
+    orders = like(
+        [
+            *(call("is_row_major", t) for t in tensors[:2]),
+            *(t.method("stride")[0].eq(1) for t in tensors[:1]),
+        ]
+    )
+    usual = [np.all([chain[3], *orders], axis=0)]
+    found += [(mask, True) for mask in usual if mask.sum() >= 12]
     found += [(side, True) for side in sides if side.sum() >= 20][:4]
     distinct: dict[bytes, tuple[Mask, bool]] = {}
     for mask, deep in found:

@@ -40,8 +40,10 @@ def _flags(table: Table) -> Iterator[Node]:
 def _ints(table: Table) -> Iterator[Node]:
     for name in table.of_type("int"):
         values = np.unique(table.ints(name)).tolist()
-        modes = [v for v in values if v != MISSING] if len(values) <= 6 else (0, 1, 2, -1)
-        yield from (*map(name.eq, modes), name < 0, name > 0)
+        # A mode that is cast to a byte comes round again, where nobody means it to.
+        modes = [v for v in values if MISSING < v < 256]
+        yield from (*map(name.eq, modes if len(modes) <= 6 else (0, 1, 2, -1)), name < 0, name > 0)
+        yield from [name > 255] * (len(modes) <= 6 and values[-1] > 255)
     for name in table.of_type("float"):
         yield from (name.eq(0), name > 0)
     for name in table.of_type("int[]", "Tensor[]", "float[]", "Tensor?[]"):
@@ -65,7 +67,8 @@ def _scalars(table: Table) -> Iterator[Node]:
 
 def _empties(table: Table) -> Iterator[Node]:
     yield from (tensor.numel.eq(0) for tensor in table.tensors())
-    yield from (~every(T.numel > 0, {T: name}) for name in table.of_type("Tensor[]"))
+    for name in table.of_type("Tensor[]"):
+        yield from (~every(T.numel > 0, {T: name}), every(T.numel.eq(0), {T: name}))
     for name in table.of_type("int[]"):
         for tensor in table.tensors()[:1]:
             valid = every((D + tensor.ndim >= 0) & (D < tensor.ndim), {D: name})
@@ -104,6 +107,7 @@ def _layouts(table: Table) -> Iterator[Node]:
         for format in ("channels_last", "channels_last_3d"):
             yield tensor.method("is_contiguous", memory_format=constant("memory_format", format))
         yield node_of(0).among(tensor.method("stride"))
+        yield from (tensor.method("stride")[dim].eq(1) for dim in (0, -1))
     for name, how in itertools.product(table.of_type("Tensor[]"), ("row_major", "channels_last")):
         yield every(call(f"is_{how}", T), {T: name})
 

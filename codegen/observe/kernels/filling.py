@@ -55,9 +55,10 @@ class Filler:
                 array = _array_of(values.thawed(data, "cpu"))
                 self._sources[origin, position, item] = _cropped(array)
                 if array.size:
-                    role = _role(array, position, call.arguments)
+                    role = _role(array, position, item, call.arguments)
                     self._roles[position] = self._roles.get(position, role) & role
 
+    @np.errstate(all="ignore")
     def tensor(
         self, probe: Probe, position: int, item: int, meta: TensorMeta, padded: bool
     ) -> torch.Tensor:
@@ -100,17 +101,27 @@ class Filler:
             return rng.uniform(0.1, 1, shape) if is_float else np.zeros(shape, dtype=np.int64)
         role, array = self._roles[position], _tiled(source, shape)
         if source.dtype == np.int64:
-            return self._integers(array, role, probe, rng)
+            return self._integers(array, role, probe, rng, (position, item))
         if rng is not None:
             is_mask, share = source.dtype == bool, probe.fill / 7
             array = rng.random(shape) < share if is_mask else _refilled(array, probe.fill, rng)
         return np.sort(array, axis=-1) if role.is_sorted and shape else array
 
     def _integers(
-        self, array: Array, role: Role, probe: Probe, rng: np.random.Generator | None
+        self,
+        array: Array,
+        role: Role,
+        probe: Probe,
+        rng: np.random.Generator | None,
+        at: tuple[int, int],
     ) -> Array:
         now, fill = probes.slots(probe.arguments), probe.fill
-        total = min((now[slot] for slot in role.ends_at | role.adds_to if slot in now), default=-1)
+        totals, inner = role.ends_at | role.adds_to, Slot(at[0], at[1] + 1, 0)
+        # In lists that go in step, each item has its own total.
+        own = (slot._replace(item=at[1]) if min(slot.item, at[1]) >= 0 else slot for slot in totals)
+        total = min((now[slot] for slot in own if slot in now), default=-1)
+        if at[1] >= 0 and inner in now and any(slot.item < 0 for slot in role.ends_at):
+            total = now[inner] - 1  # levels of offsets, each into the next
         if total >= 0 and array.ndim:
             pieces = array.size - bool(role.ends_at)
             cuts = np.arange(1, pieces) * total // max(pieces, 1)
@@ -178,7 +189,7 @@ def _cropped(array: Array) -> Array:
     return array
 
 
-def _role(array: Array, position: int, arguments: Arguments) -> Role:
+def _role(array: Array, position: int, item: int, arguments: Arguments) -> Role:
     is_integer = array.dtype == np.int64
     long_enough = array.ndim > 0 and array.shape[-1] >= (2 if is_integer else 4)
     is_sorted = long_enough and array.dtype.kind in "if" and bool((np.diff(array) >= 0).all())
@@ -186,7 +197,12 @@ def _role(array: Array, position: int, arguments: Arguments) -> Role:
         return Role(is_sorted)
     others = {slot: n for slot, n in probes.slots(arguments).items() if slot.argument != position}
     top, total, starts = int(array.max()), int(array.sum()), bool(array.flat[0] == 0)
-    counts = {slot: n for slot, n in others.items() if slot.dim <= 0 and n > 1}
+    beside = (
+        (s._replace(item=0) if s.item == item >= 0 else s, n)
+        for s, n in others.items()
+        if item < 0 or s.item in (-1, item)
+    )
+    counts = {slot: n for slot, n in beside if slot.dim <= 0 and n > 1}
     is_permutation = array.size > 2 and np.array_equal(np.sort(array), np.arange(array.size))
     is_offsets, is_lengths = (
         is_sorted and starts and array.ndim == 1,

@@ -1,0 +1,109 @@
+"""Reaches the calls that a kernel accepts only if several arguments change together."""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from codegen.evidence import probes
+from codegen.evidence.probes import Arguments, Outcome, Status, reshaped, with_leaves, with_slots
+from codegen.probe import tuning
+from codegen.probe.draft import Draft, Family
+from codegen.probe.hints import hints, wording
+
+#: Runs calls, and gives those that have an outcome.
+Run = Callable[[Sequence[Arguments]], Iterable[tuple[Arguments, Outcome]]]
+Proposals = Callable[[Arguments, str], Iterable[Arguments]]
+
+
+def mend(start: Sequence[Arguments], propose: Proposals, run: Run, limit: int) -> Arguments | None:
+    """An accepted call, within `limit` tries. A new complaint means that an old one was met."""
+    queue, heard, tried = deque([iter(start)]), set[str](), set[Arguments]()
+    while queue and len(tried) < limit:
+        fresh = (arguments for arguments in queue[0] if arguments not in tried)
+        batch = list(dict.fromkeys(itertools.islice(fresh, tuning.MENDING_BATCH)))
+        tried.update(batch)
+        queue.rotate(-1) if batch else queue.popleft()
+        for arguments, outcome in run(batch):
+            if outcome.ok:
+                return arguments
+            if outcome.status is Status.REJECTED and wording(outcome.message) not in heard:
+                heard.add(wording(outcome.message))
+                queue.appendleft(iter(propose(arguments, outcome.message)))
+    return None
+
+
+def completed(seed: Draft, changed: Arguments, run: Run) -> Arguments | None:
+    """An accepted call that has the change from `seed` to `changed`, and whatever that needs."""
+    moved = [at for at, pair in enumerate(zip(seed.arguments, changed)) if pair[0] != pair[1]]
+
+    def propose(arguments: Arguments, message: str) -> Iterator[Arguments]:
+        draft = seed.at(arguments)
+        kinds = (_following(seed, draft), hints(draft, message), _beside(seed, draft))
+        found = filter(None, itertools.chain(*itertools.zip_longest(*kinds)))
+        return (a for a in found if all(a[at] != seed.arguments[at] for at in moved))
+
+    return mend([changed], propose, run, tuning.MENDING)
+
+
+def families(seed: Draft, run: Run) -> Iterator[Family]:
+    """The sizes and ints that can only be scaled together. Each is then tried at other scales."""
+    is_large = probes.elements(seed.arguments) > tuning.LARGE
+    left = {slot: value for slot, value in seed.slots.items() if value > 1}
+    while left:
+        value = left.pop(slot := next(iter(left)))
+        new = value // 2 if is_large else value * 2
+        found = probes.slots(completed(seed, with_slots(seed.arguments, {slot: new}), run) or ())
+        family = [s for s, n in seed.slots.items() if found.get(s, n) != n]
+        if family[1:] and all(found[s] * value == seed.slots[s] * new for s in family):
+            yield tuple(sorted(family, key=lambda s: -seed.slots[s]))
+            left = {s: n for s, n in left.items() if s not in family}
+            common = math.gcd(*(seed.slots[s] for s in family))
+            scales = ((by, over) for over in (2, 3, 4, 5, 8, 16, 32, 64) for by in (1, 3))
+            sizes = (
+                {s: seed.slots[s] // o * by for s in family} for by, o in scales if not common % o
+            )
+            list(run([with_slots(seed.arguments, each) for each in sizes]))
+
+
+def _following(seed: Draft, draft: Draft) -> Iterator[Arguments]:
+    """One more size or int, or a group of equal ones, moves as the first did."""
+    still = {slot: n for slot, n in draft.slots.items() if seed.slots.get(slot) == n}
+    moved = ((seed.slots.get(slot, n), n) for slot, n in draft.slots.items())
+    old, new = next(((a, b) for a, b in moved if 0 != a != b), (0, 0))
+    ties = (tuple(s for s in still if still[s] == n) for n in dict.fromkeys(still.values()))
+    groups = sorted({*((s,) for s in still), *ties}, key=lambda g: (still[g[0]] != old, len(g), g))
+    # Offsets have one item more than there are segments.
+    for base in (0, 1, None) if old else ():
+        for group in groups:
+            n = still[group[0]]
+            if base is None or (n - base) * new % old == 0:
+                size = n + new - old if base is None else (n - base) * new // old + base
+                yield with_slots(draft.arguments, dict.fromkeys(group, size))
+    if old > 1 and (new - 1) % (old - 1) == 0:
+        by = (new - 1) // (old - 1)
+        yield from (with_slots(draft.arguments, {s: still[s] * by for s in g}) for g in groups)
+
+
+def _beside(seed: Draft, draft: Draft) -> Iterator[Arguments]:
+    """What a change of another kind may need: a second optional, a dim, a total."""
+    pairs = list(zip(seed.arguments, draft.arguments, draft.types))
+    for old, new, type in pairs:
+        if (old is None) != (new is None):
+            alike = [
+                at for at, p in enumerate(pairs) if p[2] == type and (p[1] is None) == (old is None)
+            ]
+            for group in (*([at] for at in alike), alike):
+                yield with_leaves(draft.arguments, {(at, -1): new for at in group})
+    if draft.slots.keys() != seed.slots.keys():
+        for at, t in draft.tensors.items():
+            grown: Any = reshaped(t, (*t.shape[:2], *t.shape[1:]) if t.ndim > 1 else (*t.shape, 2))
+            yield with_leaves(draft.arguments, {at: grown})
+    # A total that is too small makes a kernel write past its result, so large ones come first.
+    sizes = sorted({draft.slots[slot] for slot in draft.sizes}, reverse=True)
+    yield from (
+        draft.set(at, n)
+        for n in (*(8 * n for n in sizes[:1]), *sizes)
+        for at in draft.of_type("int")
+    )

@@ -1,0 +1,65 @@
+"""What a kernel's error message suggests trying next. It is never taken as a fact."""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+from codegen.evidence.probes import Arguments, reshaped, with_leaves, with_slots
+from codegen.probe.draft import Draft
+
+#: Torch's names for dtypes in C++, in lower case.
+_DTYPES = {"long": "int64", "int": "int32", "short": "int16", "char": "int8", "byte": "uint8"}
+_DTYPES |= {"float": "float32", "double": "float64", "half": "float16", "bool": "bool"}
+_DTYPES |= {"bfloat16": "bfloat16", "complexfloat": "complex64", "complex": "complex64"}
+_DTYPES |= {"integer": "int64", "integral": "int64", "floating": "float32", "boolean": "bool"}
+_DTYPES |= {name: name for name in (*_DTYPES.values(), "float8_e4m3fn", "float8_e5m2")}
+_WORDS = {"scalar": 0, "one": 1, "vector": 1, "two": 2, "matrix": 2, "three": 3, "matrices": 2}
+
+
+def wording(message: str) -> str:
+    """The same for two messages of one check."""
+    return re.sub(r"[\[(][\d, -]*[\])]|-?\d+(?![\dD])", "#", message)
+
+
+def hints(draft: Draft, message: str) -> Iterator[Arguments]:
+    """The arguments that the message names come first."""
+    words = re.findall(r"[A-Za-z]\w*", message)
+    named = {at for at, name in enumerate(draft.names) if name in words}
+    lowered = [re.sub(r"^k(?=[A-Z])|_t$", "", word).lower() for word in words]
+    numbers = [int(n) for n in re.findall(r"(?<![\w.:])(\d{1,6})(?![\d.])", message)]
+    numbers = [*dict.fromkeys((*numbers, *(_WORDS[w] for w in lowered if w in _WORDS)))][:6]
+    lists = re.findall(r"[\[(](\d+(?:, ?\d+)*),?[\])]", message)
+    shapes = [tuple(map(int, re.findall(r"\d+", text))) for text in lists]
+    dtypes = [*dict.fromkeys(_DTYPES[word] for word in lowered if word in _DTYPES)]
+    others = set(range(len(draft.names))) - named
+    for positions in filter(None, (named, others)):
+        yield from _retyped(draft, positions, dtypes)
+        yield from _resized(draft, positions, numbers, shapes, positions is named)
+
+
+def _retyped(draft: Draft, positions: set[int], dtypes: list[str]) -> Iterator[Arguments]:
+    for dtype, position in itertools.product(dtypes, sorted(positions)):
+        tensors = {at: t for at, t in draft.tensors.items() if at[0] == position}
+        yield with_leaves(
+            draft.arguments, {at: t._replace(dtype=dtype) for at, t in tensors.items()}
+        )
+
+
+def _resized(
+    draft: Draft,
+    positions: set[int],
+    numbers: list[int],
+    shapes: list[tuple[int, ...]],
+    is_named: bool,
+) -> Iterator[Arguments]:
+    slots = {slot: n for slot, n in draft.slots.items() if slot.argument in positions}
+    for at, tensor in (pair for pair in draft.tensors.items() if pair[0][0] in positions):
+        if is_named or tensor.shape in shapes:
+            yield from (with_leaves(draft.arguments, {at: reshaped(tensor, s)}) for s in shapes)
+        for rank in (n for n in numbers if n <= 5 and (is_named or tensor.ndim in numbers)):
+            shape = (*[2] * rank, *tensor.shape)[tensor.ndim :]
+            yield with_leaves(draft.arguments, {at: reshaped(tensor, shape)})
+    for slot, value in slots.items():
+        if value in numbers or (is_named and slot.dim < 0):
+            rounded = (value + -value % n for n in numbers if n > 1)
+            yield from (with_slots(draft.arguments, {slot: n}) for n in (*numbers, *rounded))
