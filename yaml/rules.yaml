@@ -159,7 +159,7 @@ rules:
     generate: [wrap, fake, guard]
     summary: An op's gradient would be lost or would not trace.
     message: "the gradient of {op} does not survive tracing: {detail}"
-    next_step: Register the backward as an op with a fake, or run `fakegen fix`.
+    next_step: Register the backward as an op with a fake, or run `fakegen fix`; with --no-grad if nobody trains the model.
     help: >-
       The op's derivative lives inside its kernel, or calls code that cannot be traced. With a plain
       fake, a compiled model trains with no gradient or fails in backward. `fakegen fix` generates a

@@ -52,6 +52,11 @@ def add_case(parser: argparse.ArgumentParser) -> None:
     add_verbose(parser)
 
 
+def add_target(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--strict", action="store_true", help="export with strict=True")
+    parser.add_argument("--no-grad", action="store_true", help="the model is only served")
+
+
 def add_verbose(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-v", "--verbose", action="store_true", help="show each op's probes and times"

@@ -3,7 +3,14 @@
 import dataclasses
 from pathlib import Path
 
-from codegen.cli.commands import add_budget, add_case, add_rules_option, add_timeout, parser_for
+from codegen.cli.commands import (
+    add_budget,
+    add_case,
+    add_rules_option,
+    add_target,
+    add_timeout,
+    parser_for,
+)
 from codegen.cli.terminal import print_findings, print_unchecked, status_line
 from codegen.diagnostics.model import Level
 from codegen.files.escaping import printable
@@ -21,22 +28,31 @@ def run(arguments: list[str]) -> int:
         action="store_true",
         help="accept the example's side of a branch on an op's data-dependent size",
     )
+    add_target(parser)
     add_budget(parser)
     add_rules_option(parser)
     add_timeout(parser)
     options = parser.parse_args(arguments)
 
+    import torch
+
     from codegen.observe.cases.subjects import loader
     from codegen.repair.fix import Job, repair
 
+    torch.set_grad_enabled(not options.no_grad)
     job = Job(**{field.name: getattr(options, field.name) for field in dataclasses.fields(Job)})
     with status_line(f"fixing {options.case}", options.verbose) as progress:
-        result = repair(loader(options.case), job, progress)
+        result = repair(loader(options.case, strict=options.strict), job, progress)
     lines = [f"{change.op}: {change.summary}" for change in result.changes]
+    lines += (f"{shim.name}: in `{shim.key}`" for shim in result.survey.shims)
+    wrapped = (report.capture for report in result.survey.reports if report.entry)
+    for capture in (c for c in wrapped if c.inner or c.attributes is not None):
+        why = f"it computes through {capture.called}; {capture.inner}".removesuffix("; ")
+        lines.append(f"The op {capture.name} is {capture.function}, because {why}.")
     written = f"It generates {job.install_dir}, where {result.files_changed} files changed."
     is_changed = result.spec_changed or result.files_changed
     use = f"Put {job.install_dir / 'python'} on the Python path, and once the ops are defined"
-    if result.changes:
+    if lines:
         lines.append(f"Commit {job.out}. {written}" if is_changed else "Nothing changed.")
         lines.append(f"{use}: import {job.name}")
     elif not result.failed:

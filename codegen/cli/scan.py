@@ -11,17 +11,23 @@ def run(arguments: list[str]) -> int:
     add = parser.add_argument
     add("--no-probe", action="store_true", help="call kernels only with the case's own inputs")
     add("--spec", action="append", default=[], metavar="FILE", help="obey its `probe` keys")
+    commands.add_target(parser)
     commands.add_rules_option(parser)
     commands.add_timeout(parser)
     options = parser.parse_args(arguments)
     commands.check_report_file(options)
 
+    import torch
+
     from codegen.diagnostics.errors import SpecError
     from codegen.repair.scan import scan
 
+    torch.set_grad_enabled(not options.no_grad)
     try:
         with status_line(f"scanning {options.case}", options.verbose) as progress:
-            given = {name: getattr(options, name) for name in ("rules", "spec", "timeout")}
+            given = {
+                name: getattr(options, name) for name in ("rules", "spec", "timeout", "strict")
+            }
             report = scan(options.case, probe=not options.no_probe, progress=progress, **given)
     except SpecError as error:
         if options.format or options.out:

@@ -70,7 +70,11 @@ def write_package(
     files.write_with_template(
         f"{folder}/__init__.py",
         "python/__init__.py.jinja",
-        lambda: {"imports": spec.imports, "shards": [f"_kernels_{n}" for n in range(shards)]},
+        lambda: {
+            "imports": spec.imports,
+            "shims": spec.shims,
+            "shards": [f"_kernels_{n}" for n in range(shards)],
+        },
     )
     files.write_with_template(
         f"{folder}/_messages.py",
@@ -139,6 +143,9 @@ def _options(plan: Plan) -> Iterator[str]:
         positions = [op.fake_schema.rule_names.index(name) for name in wrap.differentiable]
         options = [python_string(plan.twin_signature)]
         options += [f"function={python_string(wrap.function)}"] if wrap.function else []
+        if wrap.attributes is not None:
+            pairs = (": ".join(map(python_string, pair)) for pair in wrap.attributes)
+            options.append(f"attributes={{{', '.join(pairs)}}}")
         options += [f"differentiable={tuple(positions)}"] if positions else []
         options += [f"{flag}=True" for flag in WRAP_FLAGS if getattr(wrap, flag)]
         options += [f"returned={plan.returned_arguments}"] * bool(plan.returned_arguments)

@@ -52,6 +52,9 @@ class Capture:
     function: str | None = None
     fault: str = ""
     called: str = ""
+    #: For a method, what it reads from its instance; and why nothing inside it could be the op.
+    attributes: tuple[tuple[str, str], ...] | None = None
+    inner: str = ""
     is_catch_all: bool = False
     has_fake: bool = False
     #: The op's own schema, if `schema` has the autocast region as one more argument.

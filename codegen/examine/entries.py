@@ -26,7 +26,14 @@ def needed_entry(
         names = tuple(capture.schema.rule_names[position] for position in differentiable)
         random = any(outcome.random for _, outcome in log.accepted)
         schema = _corrected(capture, written, task.symbolic)
-        wrap = Wrap(schema, names, random, capture.function, autocast=bool(capture.declared))
+        wrap = Wrap(
+            schema,
+            names,
+            random,
+            capture.function,
+            autocast=bool(capture.declared),
+            attributes=capture.attributes,
+        )
     probe = known.probe if known else False if capture.hazard else ()
     device = (capture.devices or ["cpu"])[0].partition(":")[0]
     return Entry(
@@ -35,6 +42,8 @@ def needed_entry(
         wrap,
         probe,
         device=device,
+        library=task.library,
+        is_made_up=task.is_made_up,
         assume=task.assume,
     )
 

@@ -40,6 +40,10 @@ class Task:
     is_undecided: bool = False
     #: The module that makes the calls, which may also be where the fake is registered.
     module: str = ""
+    #: The library that defines it, with its version.
+    library: str = ""
+    #: No program made its calls.
+    is_made_up: bool = False
 
     @property
     def frozen(self) -> list[int]:

@@ -184,6 +184,21 @@ def has_python_kernel(name: str) -> bool:
     return bool(re.search(kernels, _C._dispatch_dump(name), re.MULTILINE))
 
 
+def has_fake_class(name: str) -> bool:
+    registry = _find("torch._library.fake_class_registry", "has_fake_class")
+    return bool(registry.has_fake_class(f"__torch__.torch.classes.{name}"))
+
+
+def attributes(instance: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """All of an object's own, without a module's bookkeeping; and those that are submodules."""
+    own = dict(vars(instance))
+    if not isinstance(instance, torch.nn.Module):
+        return own, {}
+    held = own["_parameters"] | own["_buffers"] | own["_modules"]
+    bookkeeping = vars(torch.nn.Module()).keys() - {"training"}
+    return {n: v for n, v in own.items() if n not in bookkeeping} | held, own["_modules"]
+
+
 def has_effects(name: str) -> bool:
     """Whether torch already keeps the op's calls, in order."""
     twin = _state().twins.get(name)

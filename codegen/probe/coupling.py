@@ -65,6 +65,8 @@ def families(seed: Draft, run: Run) -> Iterator[Family]:
                 {s: seed.slots[s] // o * by for s in family} for by, o in scales if not common % o
             )
             list(run([with_slots(seed.arguments, each) for each in sizes]))
+        elif found:
+            completed(seed, with_slots(seed.arguments, {slot: value + 1}), run)
 
 
 def _following(seed: Draft, draft: Draft) -> Iterator[Arguments]:
@@ -75,15 +77,13 @@ def _following(seed: Draft, draft: Draft) -> Iterator[Arguments]:
     ties = (tuple(s for s in still if still[s] == n) for n in dict.fromkeys(still.values()))
     groups = sorted({*((s,) for s in still), *ties}, key=lambda g: (still[g[0]] != old, len(g), g))
     # Offsets have one item more than there are segments.
-    for base in (0, 1, None) if old else ():
-        for group in groups:
-            n = still[group[0]]
-            if base is None or (n - base) * new % old == 0:
-                size = n + new - old if base is None else (n - base) * new // old + base
-                yield with_slots(draft.arguments, dict.fromkeys(group, size))
-    if old > 1 and (new - 1) % (old - 1) == 0:
-        by = (new - 1) // (old - 1)
-        yield from (with_slots(draft.arguments, {s: still[s] * by for s in g}) for g in groups)
+    for own, first in ((0, 0), (1, 0), (1, 1), (0, 1)):
+        for group in groups if old > first else ():
+            size, rest = divmod((still[group[0]] - own) * (new - first), old - first)
+            if not rest:
+                yield with_slots(draft.arguments, dict.fromkeys(group, size + own))
+    for group in groups if old else ():
+        yield with_slots(draft.arguments, dict.fromkeys(group, still[group[0]] + new - old))
 
 
 def _beside(seed: Draft, draft: Draft) -> Iterator[Arguments]:

@@ -26,6 +26,10 @@ class Crashes:
                 self._fatal[fact[:2]] += outcome.status is Status.HUNG
 
     @property
+    def count(self) -> int:
+        return self._deaths.total()
+
+    @property
     def are_too_many(self) -> bool:
         crashes, hangs = self._deaths[Status.CRASHED], self._deaths[Status.HUNG]
         return crashes >= tuning.MAX_CRASHES or hangs >= tuning.MAX_HANGS

@@ -242,7 +242,7 @@ class Explorer:
 
         def run(calls: Sequence[Arguments]) -> list[tuple[Arguments, Outcome]]:
             batch = [Probe(arguments, seed.origin) for arguments in calls]
-            if len(self.log.outcomes) < end:
+            if len(self.log.outcomes) < end and self.crashes.count < tuning.WARY_CRASHES // 4:
                 self.run(probe for probe in batch if self._is_worth_running(probe, room))
             return [(p.arguments, self.log.outcomes[p]) for p in batch if p in self.log.outcomes]
 

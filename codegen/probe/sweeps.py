@@ -46,11 +46,17 @@ def each_change(draft: Draft) -> Iterator[Arguments]:
                 if str(type) == "Tensor?"
             ]
             yield from (draft.set(at, v) for v in like or [any_value(draft, type, None)])
+    for old, new in itertools.permutations(draft.of_type("Tensor"), 2):
+        if str(draft.types[old]) == "Tensor?" and arguments[old] and arguments[new] is None:
+            yield with_leaves(arguments, {(old, -1): None, (new, -1): arguments[old]})
     lists = [at for at in draft.of_type("Tensor[]", "int[]") if arguments[at]]
     for chosen in ([at for at in lists if len(arguments[at]) == len(arguments[i])] for i in lists):
         yield with_leaves(
             arguments, {(at, -1): (*arguments[at], arguments[at][-1]) for at in chosen}
         )
+        if str(draft.types[chosen[0]]) == "Tensor[]":
+            for group in (chosen, chosen[:1]):
+                yield with_leaves(arguments, {(at, -1): (arguments[at] * 5)[:5] for at in group})
     for position in sorted({slot.argument for slot in draft.sizes if not draft.slots[slot]}):
         empty = [s for s in draft.sizes if s.argument == position and not draft.slots[s]]
         for other in {slot.argument for slot in draft.sizes}:

@@ -86,14 +86,16 @@ def repair(load: Callable[[], Subject], job: Job, progress: Progress, here: bool
 
     result = survey(load_alone, settings.surveyed, job.timeout, progress)
     changes = [change for change in result.changes if change.flagged]
-    spec_changed = apply(changes, job.out, result.imports)
+    spec_changed = apply(changes, job.out, result.imports, result.shims)
     generated = generate(job.install_dir, job.out, rules=job.rules, name=job.name)
     # An op that got no rule has a finding that says so, in place of its faults.
     handled = {
         (c.op, name) for c in changes for name in c.flagged if name != "data-dependent-expression"
     }
     handled -= {(c.op, "size-passed-as-int") for c in changes if c.finding}
-    remaining = [f for f in result.findings if (f.op, f.rule.name) not in handled]
+    remaining = [
+        f for f in result.findings if (f.op, f.rule.name) not in handled and f not in result.shimmed
+    ]
     remaining += [change.finding for change in changes if change.finding]
     found = policy.apply(reporting.tidy(result.findings))
     outcome = Repair(found, changes, result, spec_changed, len(generated.changed))
@@ -111,7 +113,7 @@ def _proof(load: Callable[[], Subject], job: Job, outcome: Repair, here: bool) -
         if not here:
             os.dup2(2, 1)
         subject, trial = load(), functools.partial(trying_package, job.install_dir, job.name)
-        found = list(harm(subject, trial)) if outcome.changes else []
+        found = list(harm(subject, trial)) if outcome.changes or outcome.survey.shims else []
         program, finding = prove(subject, lambda: import_package(job.install_dir, job.name))
         graph = program.graph_module.print_readable(print_output=False) if program else ""
         yield program if here else None, graph, [finding] if finding else found

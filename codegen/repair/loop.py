@@ -19,6 +19,7 @@ from codegen.files.source import Source
 from codegen.observe import private
 from codegen.observe.capture import modules
 from codegen.observe.packages import trying_package
+from codegen.observe.trace.harm import with_other_mode
 from codegen.observe.trace.tracing import Traced, trace
 from codegen.process import isolation
 from codegen.process.processes import Died
@@ -28,7 +29,8 @@ from codegen.repair.supervisor import Event, Run, Stage, Survey
 from codegen.spec.merge import merged, open_spec
 from codegen.spec.model import Spec
 
-_ROUNDS = 5
+_ROUNDS = 8
+_SHIMMED = "`fakegen fix` repairs this: it adds {1} to the spec's `{0}`."
 _PACKAGE = "fakegen_trial"
 
 
@@ -55,7 +57,12 @@ class Settings:
             known = self.spec.find(name)
             earlier = self.history.get(str(capture.schema), ()) if known and known.inferred else ()
             tasks[name] = Task(
-                capture, known, earlier, [c.without_data() for c in inner], module=module
+                capture,
+                known,
+                earlier,
+                [c.without_data() for c in inner],
+                module=module,
+                library=modules.library(capture),
             )
         return tasks
 
@@ -107,6 +114,7 @@ class Loop:
         self.opaque: set[str] = set()
         #: What tracing found that an entry has taken up.
         self.learned: list[Traced] = []
+        self.shims = list(settings.spec.shims if settings.profile.merges else ())
 
     def events(self, traces: bool) -> Iterator[Event]:
         yield from self.examine(self.tasks)
@@ -122,6 +130,17 @@ class Loop:
             learned = [
                 each for each in found if each.finding.op in changed and self.has_learned(each)
             ]
+            if shimmed := [
+                t
+                for t in found
+                if t.shim not in (None, *self.shims) and self.settings.profile.infers
+            ]:
+                self.shims += dict.fromkeys(t.shim for t in shimmed if t.shim)
+                learned += (
+                    t._replace(finding=replace(t.finding, hint=_SHIMMED.format(*t.shim or ())))
+                    for t in shimmed
+                )
+                found = [t for t in found if t not in shimmed]
             self.learned += learned
             # A generated fake leaves such a branch to a run-time check.
             ours = {
@@ -181,7 +200,10 @@ class Loop:
         return {name: reconcile(report, tasks[name]) for name, report in self.reports.items()}
 
     def survey(self, findings: list[Finding]) -> Survey:
-        findings = [*findings, *(each.finding for each in self.learned if each.symbolic)]
+        findings = [
+            *findings,
+            *(each.finding for each in self.learned if each.symbolic or each.shim),
+        ]
         reports, changes = list(self.reports.values()), self.changes()
         findings += (
             finding for report in reports for finding in reporting.findings(report, self.opaque)
@@ -193,7 +215,14 @@ class Loop:
         python_ops = [report.capture.key for report in reports if _needs_python(report)]
         unchecked = reporting.unchecked(reports, self.run.backward_failure)
         return Survey(
-            findings, reports, [*changes.values()], [*dict.fromkeys(imports)], python_ops, unchecked
+            findings,
+            reports,
+            [*changes.values()],
+            [*dict.fromkeys(imports)],
+            python_ops,
+            unchecked,
+            self.shims,
+            [each.finding for each in self.learned if each.shim],
         )
 
     def trace(self) -> list[Traced]:
@@ -207,12 +236,15 @@ class Loop:
 
         def work() -> Iterator[Traced]:
             with contextlib.ExitStack() as stack:
-                if entries or spec.ops:
+                if entries or spec.ops or self.shims:
                     path = Path(folder, "ops.yaml")
-                    path.write_text(merged(settings.source, spec, entries, ()), encoding="utf-8")
+                    path.write_text(
+                        merged(settings.source, spec, entries, (), self.shims), encoding="utf-8"
+                    )
                     generate(folder, path, name=_PACKAGE, shards=1, format=False)
                     stack.enter_context(trying_package(Path(folder), _PACKAGE))
-                yield from trace(self.subject, captures, faulty)
+                found = list(trace(self.subject, captures, faulty))
+                yield from found if faulty else with_other_mode(self.subject, found)
 
         with tempfile.TemporaryDirectory(prefix="fakegen-") as folder:
             try:
@@ -227,6 +259,8 @@ def _needs_python(report: OpReport) -> bool:
         return report.entry is not None
     writes = wrap and wrap.differentiable and any(a.is_written for a in wrap.schema.arguments)
     # Traced with gradients, a twin that writes becomes two ops, and C++ has only one of them.
+    if capture.is_catch_all and not wrap:  # decomposition removes it
+        return False
     return private.has_python_kernel(capture.name) or bool(
         writes and any(c.needs_grad for c in capture.calls)
     )

@@ -14,6 +14,7 @@ from codegen.examine.task import Task
 from codegen.repair import reporting
 from codegen.spec.entry import Entry
 from codegen.spec.merge import merge_into
+from codegen.spec.model import Shim
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,12 @@ def reconcile(report: OpReport, task: Task) -> Change:
     return replace(change, outcome=outcome, entry=entry, history=(schema, report.calls))
 
 
-def apply(changes: Sequence[Change], spec: Path, imports: Sequence[str]) -> bool:
+def apply(
+    changes: Sequence[Change], spec: Path, imports: Sequence[str], shims: Sequence[Shim] = ()
+) -> bool:
     """Whether the spec changed."""
-    is_changed = merge_into(spec, [change.entry for change in changes if change.entry], imports)
+    is_changed = merge_into(
+        spec, [change.entry for change in changes if change.entry], imports, shims
+    )
     update_history(spec, dict(change.history for change in changes if change.history))
     return is_changed

@@ -20,6 +20,7 @@ from codegen.process import isolation
 from codegen.process.processes import Died
 from codegen.repair import defaults, reporting
 from codegen.repair.reconcile import Change
+from codegen.spec.model import Shim
 
 _LOG = logging.getLogger(__name__)
 
@@ -69,6 +70,9 @@ class Survey(NamedTuple):
     #: The ops that a process without Python cannot run.
     python_ops: Sequence[str] = ()
     unchecked: Sequence[str] = ()
+    #: What the spec needs besides entries, and the findings that this repairs.
+    shims: Sequence[Shim] = ()
+    shimmed: Sequence[Finding] = ()
 
 
 Event = str | Stage | Capture | OpReport | Survey
@@ -130,6 +134,7 @@ def _watch(subject: Subject, work: Work) -> Iterator[Event]:
     watcher = Watcher(
         on_call=lambda capture: isolation.tell_parent(capture.portable()),
         on_enter=lambda op, stack: isolation.tell_parent(Stage("eager", op, stack), is_news=False),
+        model=subject.model,
     )
     error, backward_failure = run_eagerly(subject, watcher)
     yield Stage("examining")

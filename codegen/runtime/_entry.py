@@ -17,6 +17,8 @@ class Twin:
 
     signature: str
     function: str | None = None
+    #: For a method; see `Attributes`.
+    attributes: Mapping[str, str] | None = None
     differentiable: tuple[int, ...] = ()
     random: bool = False
     #: It has one more argument: the dtype of the autocast region, or None.

@@ -9,13 +9,19 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, cast
 
-from . import _guards, _routing, _torch, _twins
+from . import _guards, _torch, _twins
 from ._entry import Entry, Twin
 from ._messages import ADVICE
+from ._names import find_function
+from ._shims import SHIMS
 from ._symbolic import traceable
 
 
-def register(imports: Sequence[str], shards: Sequence[ModuleType]) -> None:
+def register(
+    imports: Sequence[str],
+    shards: Sequence[ModuleType],
+    shims: Sequence[tuple[str, str]],
+) -> None:
     problems = []
     for module in imports:
         try:
@@ -53,6 +59,8 @@ def register(imports: Sequence[str], shards: Sequence[ModuleType]) -> None:
                 _torch.keep_in_order(entry.traced)
             if entry.guard:
                 _guards.register(entry, entry.guard)
+    for key, name in shims:
+        SHIMS[key](name)
     if defined:
         _torch.add_to_cache_key(_digest())
     if problems:
@@ -79,7 +87,7 @@ def _digest() -> str:
 def _is_defined(entry: Entry) -> bool:
     """Raises before anything is registered if the op is not the one that the spec describes."""
     if entry.twin and entry.twin.function:
-        return _routing.find_function(entry.twin.function) is not None
+        return find_function(entry.twin.function) is not None
     op = _torch.find_op(entry.name)
     if op is None:
         return False

@@ -5,31 +5,18 @@ call. So the choice is made in Python, where the op or the function is called.
 """
 
 import functools
-import os
-import pkgutil
-import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
 from . import _torch
+from ._methods import Attributes
+from ._names import find_function
 from ._references import replace_references
-from ._state import on_removal
 
 Function = Callable[..., Any]
-
-
-def find_function(name: str) -> Any:
-    module, _, rest = name.partition(".")
-    script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
-    # Importing the running script by its name would run a second copy of it.
-    is_script = module not in sys.modules and os.path.basename(script) == f"{module}.py"
-    try:
-        return pkgutil.resolve_name(f"__main__:{rest}" if is_script else name)
-    except (ImportError, AttributeError):
-        return None
 
 
 def _wants_twin(args: Any, kwargs: Any) -> bool:
@@ -58,20 +45,36 @@ def route_op(name: str, call_twin: Function) -> Function:
     return _torch.unrouted(op)
 
 
-def route_function(target: Any, call_twin: Function) -> Function:
-    """Returns the original. `target` may be an `autograd.Function`."""
+def _in_a_trace() -> bool:
+    return torch.compiler.is_dynamo_compiling() or _torch.is_tracing()
+
+
+def route_function(
+    name: str,
+    kinds: Mapping[str, str] | None,
+    call_twin: Function,
+    is_wanted: Callable[[], bool] = _in_a_trace,
+) -> tuple[Function, Callable[[], object]]:
+    """Returns the original, as the twin is called, and the way back.
+
+    It may be an `autograd.Function`, or with `kinds` a method.
+    """
+    owner = find_function(name.rpartition(".")[0])
+    attributes = None if kinds is None else Attributes(owner, kinds)
 
     def make(original: Function) -> Function:
         def route(*args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_dynamo_compiling() or _torch.is_tracing():
-                return call_twin(*args, **kwargs)
+            if is_wanted():
+                if attributes is None:
+                    return call_twin(*args, **kwargs)
+                if (values := attributes.read(args[0])) is not None:
+                    return call_twin(*values, *args[1:], **kwargs)
             return original(*args, **kwargs)
 
         return route
 
-    original, undo = intercept(target, make)
-    on_removal(undo)
-    return original
+    original, undo = intercept(find_function(name), make)
+    return attributes.as_function(original) if attributes else original, undo
 
 
 def intercept(

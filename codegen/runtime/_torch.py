@@ -27,6 +27,7 @@ def _mismatch(error: Exception) -> ImportError:
 try:
     import torch._library.custom_ops
     import torch._library.effects
+    import torch._library.fake_class_registry
     import torch._library.fake_impl
     import torch._library.simple_registry
     from torch._subclasses import fake_tensor
@@ -48,6 +49,7 @@ try:
     _exclude_keys, _key_set = _C._ExcludeDispatchKeyGuard, _C.DispatchKeySet
     _compile_context = torch._guards.CompileContext.try_get
     _function_modes: Any = torch.overrides._get_current_function_mode_stack
+    _without_functions = _C.DisableTorchFunction
     _settings: Any = torch.compiler.config
     _modes: Any = _python_dispatch
     pytree: Any = _pytree
@@ -292,7 +294,7 @@ def dtypes_after_autocast(name: str, args: Any, kwargs: Any) -> list[torch.dtype
 
     spy = type("Spy", (_modes.TorchDispatchMode,), {"__torch_dispatch__": dispatch})
     # Without autograd, even a catch-all op reaches the mode whole.
-    with _modes._disable_current_modes(), _C.DisableTorchFunction(), torch.inference_mode():
+    with _modes._disable_current_modes(), _without_functions(), torch.inference_mode():
         args, kwargs = pytree.tree_map(blank, (args, kwargs))
         with contextlib.suppress(InterruptedError), spy():
             op(*args, **kwargs)
@@ -317,6 +319,34 @@ def storage_of(tensor: torch.Tensor) -> int:
 
 def fake_mode() -> Any:
     return fake_tensor.FakeTensorMode()
+
+
+@_checked
+def fake_tensor_maker() -> Any:
+    return fake_tensor.FakeTensorMode.from_tensor
+
+
+@_checked
+def register_opaque_class(name: str) -> None:
+    """A fake with no state for a torchbind class. torch keeps its ops' calls in order by itself."""
+    registry, qualified = (
+        _library.fake_class_registry,
+        f"__torch__.torch.classes.{name}",
+    )
+    if registry.has_fake_class(qualified):
+        return
+    fake = type("Opaque", (), {"__obj_unflatten__": classmethod(lambda cls, _: cls())})
+    registry.register_fake_class(name.replace(".", "::"), fake)
+    on_removal(registry.deregister_fake_class, name.replace(".", "::"))
+    # torch asks every object for its state, and few classes can give it.
+    earlier = vars(torch.ScriptObject).get("__obj_flatten__")
+
+    def flatten(self: Any) -> Any:
+        if self._type().qualified_name() == qualified:
+            return tuple
+        return earlier.fget(self) if earlier else self.__getattr__("__obj_flatten__")
+
+    cast(Any, torch.ScriptObject).__obj_flatten__ = property(flatten)
 
 
 def allow_in_graph(function: Any) -> None:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from . import _backward, _comparison, _routing, _torch
 from ._entry import Entry, Twin
-from ._state import shared
+from ._state import on_removal, shared
 from ._symbolic import traceable
 from ._tensors import device_of, generator_state, tensors_in, unaliased
 from ._torch import pytree
@@ -43,7 +43,8 @@ def register(entry: Entry, twin: Twin) -> None:
     caller = _caller(entry, twin, call)
     if key not in shared().originals:
         if twin.function:
-            original = _routing.route_function(_routing.find_function(key), caller)
+            original, undo = _routing.route_function(key, twin.attributes, caller)
+            on_removal(undo)
         else:
             original = _routing.route_op(key, caller)
             _take_over_meta(key, caller)

@@ -26,6 +26,9 @@ class Entry:
     probe: tuple[str, ...] | bool = ()
     probes: int = 0
     device: str = "cpu"
+    #: The library and its version, and whether the tool made up even the first call.
+    library: str = ""
+    is_made_up: bool = False
     requires: tuple[str, ...] = ()
     domain: tuple[str, ...] = ()
     let: Mapping[str, str] = field(default_factory=dict)
@@ -48,7 +51,9 @@ class Entry:
 
     def _body(self) -> Iterator[str]:
         yield from sequence("flagged", self.flagged)
-        yield f"inferred: {{probes: {self.probes}, device: {self.device}}}"
+        notes = f", library: {scalar(self.library)}" * bool(self.library)
+        notes += ", calls: made up" * self.is_made_up
+        yield f"inferred: {{probes: {self.probes}, device: {self.device}{notes}}}"
         yield from ["probe: false"] if self.probe is False else ()
         yield from sequence("probe", self.probe) if isinstance(self.probe, tuple) else ()
         if self.wrap:
@@ -71,14 +76,22 @@ class Entry:
     def _wrap(self, wrap: Wrap) -> Iterator[str]:
         if wrap.function:
             yield f"function: {scalar(wrap.function)}"
+        if wrap.attributes is not None:
+            yield "attributes:" if wrap.attributes else "attributes: {}"
+            yield from (
+                f"  {scalar(path) if not path.isdigit() else repr(path)}: {scalar(kind)}"
+                for path, kind in wrap.attributes
+            )
         if wrap.schema != self.schema:
             yield f"schema: {scalar(wrap.schema.definition.removeprefix(self.schema.op))}"
         yield from sequence("differentiable", wrap.differentiable)
         yield from (f"{key}: true" for key in WRAP_FLAGS if getattr(wrap, key))
 
 
-def spec_text(entries: Sequence[Entry], imports: Sequence[str] = ()) -> str:
-    head = ["version: 1", *sequence("imports", imports), "ops:" if entries else "ops: []"]
+def spec_text(entries: Sequence[Entry], names: Mapping[str, Sequence[str]] = {}) -> str:
+    """`names` has `imports`, and any other key that is a list of names."""
+    lists = (line for key, items in names.items() for line in sequence(key, items))
+    head = ["version: 1", *lists, "ops:" if entries else "ops: []"]
     blocks = ("\n".join(f"  {line}" for line in entry.lines()) for entry in entries)
     return "\n".join([*head, "\n\n".join(blocks)]).rstrip() + "\n"
 

@@ -10,7 +10,7 @@ from codegen.files.errors import FakegenError
 from codegen.files.source import Source
 from codegen.files.yaml_nodes import Node
 from codegen.spec.entry import Entry, scalar, sequence, spec_text
-from codegen.spec.model import Spec
+from codegen.spec.model import SHIM_KEYS, Shim, Spec
 from codegen.spec.reader import read_specs
 
 #: The user's own keys in an inferred entry.
@@ -33,22 +33,34 @@ def open_spec(path: Path) -> tuple[Source, Spec]:
     return source, spec
 
 
-def merge_into(path: Path, entries: Sequence[Entry], imports: Sequence[str]) -> bool:
+def merge_into(
+    path: Path, entries: Sequence[Entry], imports: Sequence[str], shims: Sequence[Shim] = ()
+) -> bool:
     """Whether the file changed. It is read again under a lock, so no other run's entry is lost."""
     with disk.locked(path.resolve().parent):
         source, spec = open_spec(path)
-        text = merged(source, spec, entries, imports)
+        text = merged(source, spec, entries, imports, shims)
         disk.remove_partials(path.resolve().parent)
         if text != source.text:
             disk.write_users_file(path, source.encode(text))
         return text != source.text
 
 
-def merged(source: Source, spec: Spec, entries: Sequence[Entry], imports: Sequence[str]) -> str:
+def merged(
+    source: Source,
+    spec: Spec,
+    entries: Sequence[Entry],
+    imports: Sequence[str],
+    shims: Sequence[Shim] = (),
+) -> str:
     """An entry replaces one that has `inferred`, and never one that lacks it."""
     text = source.text if source.text.endswith("\n") or not source.text else source.text + "\n"
+    names = {"imports": [name for name in imports if name not in spec.imports]}
+    names |= {
+        key: [s.name for s in shims if s.key == key and s not in spec.shims] for key in SHIM_KEYS
+    }
     if _is_blank(text):
-        return text + spec_text(entries, imports)
+        return text + spec_text(entries, names)
     root = yaml_nodes.parse(Source(source.path, text))
     ops = root.get("ops")
     nodes = dict(zip((op.name for op in spec.ops), ops.items if ops else ()))
@@ -64,7 +76,7 @@ def merged(source: Source, spec: Spec, entries: Sequence[Entry], imports: Sequen
         if e.schema.op not in nodes
     ]
     edits += _addition(text, root, "\n".join(blocks)) if blocks else []
-    edits += _imports(text, root, [name for name in imports if name not in spec.imports])
+    edits += (edit for key, new in names.items() for edit in _names(text, root, key, new))
     for start, end, new in sorted(edits, reverse=True):
         text = text[:start] + new + text[end:]
     result, findings = read_specs([Source(source.path, text)])
@@ -112,8 +124,8 @@ def _addition(text: str, root: Node, blocks: str) -> list[Edit]:
     return [(len(text[: ops.start].rstrip(" ")), ops.end, ""), (end, end, blocks)]
 
 
-def _imports(text: str, root: Node, names: Sequence[str]) -> list[Edit]:
-    node, version = root.get("imports"), root.get("version")
+def _names(text: str, root: Node, key: str, names: Sequence[str]) -> list[Edit]:
+    node, version = root.get(key), root.get("version")
     if not names or version is None:
         return []
     if node is None:
@@ -122,7 +134,7 @@ def _imports(text: str, root: Node, names: Sequence[str]) -> list[Edit]:
             (
                 end,
                 end,
-                "".join(f"{_indent(text, root)}{line}\n" for line in sequence("imports", names)),
+                "".join(f"{_indent(text, root)}{line}\n" for line in sequence(key, names)),
             )
         ]
     if node.kind == "sequence" and not node.flow:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from codegen.files.source import Location
 from codegen.spec.schema import Argument, Schema, SchemaType
@@ -30,6 +31,8 @@ class Wrap:
     function: str | None = None
     autocast: bool = False
     uniform: bool = False
+    #: For a method: the path and the kind of each attribute that it reads from its instance.
+    attributes: tuple[tuple[str, str], ...] | None = None
 
     @property
     def fake_schema(self) -> Schema:
@@ -133,12 +136,23 @@ def _is_same_device(node: Expression) -> bool:
     return False
 
 
+class Shim(NamedTuple):
+    """A name in one of the spec's SHIM_KEYS."""
+
+    key: str
+    name: str
+
+
+SHIM_KEYS = ("symbolic_ints", "keep_attributes", "script_classes")
+
+
 @dataclass(frozen=True)
 class Spec:
     ops: tuple[Op, ...] = ()
     imports: tuple[str, ...] = ()
     #: The library versions that the rules were checked against.
     checked: tuple[tuple[str, str], ...] = ()
+    shims: tuple[Shim, ...] = ()
 
     def find(self, name: str) -> Op | None:
         return next((op for op in self.ops if op.name == name), None)

@@ -14,18 +14,18 @@ from codegen.diagnostics.model import Finding
 from codegen.files.source import Source
 from codegen.files.yaml_nodes import Node
 from codegen.spec.clause_reader import read_body, report_problem, report_syntax
-from codegen.spec.model import Op, Spec, Wrap
+from codegen.spec.model import SHIM_KEYS, Op, Shim, Spec, Wrap
 from codegen.spec.problem import Problem
 from codegen.spec.schema import Schema
 from codegen.spec.schema_parser import parse_schema
 
-SPEC_KEYS = ("imports", "checked", "ops")
+SPEC_KEYS = ("imports", "checked", *SHIM_KEYS, "ops")
 OP_KEYS = (
     *("func", "flagged", "inferred", "probe", "wrap", "define", "dispatch"),
     *("requires", "domain", "let", "assume", "returns", "cases", "python", "cpp"),
 )
 WRAP_FLAGS = ("random", "autocast", "uniform")
-WRAP_KEYS = ("schema", "function", "differentiable", *WRAP_FLAGS)
+WRAP_KEYS = ("schema", "function", "attributes", "differentiable", *WRAP_FLAGS)
 _BACKENDS = ("CPU", "CUDA", "HIP", "MPS", "XPU", "XLA", "HPU", "MTIA", "PrivateUse1")
 DISPATCH_KEYS = (
     *(kind + backend for kind in ("", "Autograd", "Sparse", "Quantized") for backend in _BACKENDS),
@@ -51,6 +51,7 @@ def read_specs(
     ops: dict[str, Op] = {}
     imports: list[str] = []
     checked: list[tuple[str, str]] = []
+    shims: list[Shim] = []
     findings: list[Finding] = []
     for group in (libraries, sources):
         seen: dict[str, Op] = {}
@@ -61,6 +62,11 @@ def read_specs(
                 _python_name(document, n, "a module") for n in document.items(top.get("imports"))
             )
             imports += filter(None, modules)
+            for key in SHIM_KEYS:
+                names = (
+                    _python_name(document, n, "a name", 2) for n in document.items(top.get(key))
+                )
+                shims += (Shim(key, name) for name in names if name)
             versions = document.mapping(top.get("checked"), "`checked`")
             checked += [(k, document.text(v, "a version") or "") for k, v in versions.items()]
             for op in filter(None, (_op(document, n) for n in document.items(top.get("ops")))):
@@ -69,7 +75,15 @@ def read_specs(
                     document.report("duplicate-op", op.location, detail)
             findings += sorted(document.findings, key=_position)
         ops |= seen
-    return Spec(tuple(ops.values()), tuple(dict.fromkeys(imports)), tuple(checked)), findings
+    return (
+        Spec(
+            tuple(ops.values()),
+            tuple(dict.fromkeys(imports)),
+            tuple(checked),
+            tuple(sorted({*shims})),
+        ),
+        findings,
+    )
 
 
 def _position(finding: Finding) -> tuple[int, int]:
@@ -95,7 +109,7 @@ def _op(document: Document, node: Node) -> Op | None:
     cpp, define = _cpp_name(document, keys.get("cpp")), document.boolean(
         keys.get("define"), "`define`"
     )
-    document.mapping(keys.get("inferred"), "`inferred`", ("probes", "device"))
+    document.mapping(keys.get("inferred"), "`inferred`", ("probes", "device", "library", "calls"))
     schema = _schema(document, keys.get("func"))
     if schema is None:
         report_syntax(document, keys)
@@ -153,8 +167,20 @@ def _wrap(document: Document, node: Node, original: Schema) -> Wrap | None:
         replace(schema, namespace=original.namespace),
         _arguments(document, keys.get("differentiable"), schema, tensors=True),
         function=_python_name(document, keys.get("function"), "a function", least_parts=2),
+        attributes=_attributes(document, keys),
         **{key: document.boolean(keys.get(key), f"`{key}`") for key in WRAP_FLAGS},
     )
+
+
+def _attributes(document: Document, keys: Mapping[str, Node]) -> tuple[tuple[str, str], ...] | None:
+    kinds: dict[str, str] = {}
+    for path, node in document.mapping(keys.get("attributes"), "`attributes`").items():
+        kinds[path] = kind = document.text(node, "an attribute's kind") or ""
+        is_kind = re.fullmatch(rf"argument|array|=.+|{_NAME}(\.{_NAME})+", kind)
+        if not is_kind or "function" not in keys or path.rpartition(".")[0] not in ("", *kinds):
+            hint = "it needs `function`, a parent above it, and `argument`, `array`, a dotted name or `= LITERAL`"
+            document.report("wrong-type", node, f"`{path}` cannot be an attribute", hint)
+    return tuple(kinds.items()) if "attributes" in keys else None
 
 
 def _outline(schema: Schema) -> object:

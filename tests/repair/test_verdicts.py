@@ -259,7 +259,7 @@ def test_a_repair_that_breaks_another_way_to_run_the_model_fails(write, fix):
     rule = "x.new_empty(x.shape if x.ndim == 2 else (5,))"
     write(
         "ops.yaml",
-        f"version: 1\nops: [{{func: v::op(Tensor x) -> Tensor, probe: false, returns: '{rule}'}}]",
+        f"version: 1\nops:\n- {{func: v::op(Tensor x) -> Tensor, probe: false, returns: '{rule}'}}",
     )
     assert "error[repair-does-harm]: torch.compile worked without" in fix(status=1)
 

@@ -88,13 +88,7 @@ class _Search:
             found += [Formula(call("abs", v.node), np.abs(v.values))]
             found += [Formula(call("next_power_of_2", v.node), 1 << bits)]
         for operator in _ORDERED:
-            # A quotient that is only ever 0, 1 or its dividend is a case in disguise.
-            ordered = itertools.permutations(self.variables, 2)
-            found += [
-                combine(operator, a, b)
-                for a, b in ordered
-                if operator == "-" or ((a.values > b.values) & (b.values > 1)).any()
-            ]
+            found += [combine(operator, a, b) for a, b in itertools.permutations(self.variables, 2)]
         for exponent in (v for v in self.variables if 0 <= v.values.min() <= v.values.max() < 32):
             bases = [b for v in self.variables if v is not exponent for b in (v, v.plus(1))]
             found += [combine("**", base, exponent) for base in (exponent.number(2), *bases)]

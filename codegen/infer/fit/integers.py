@@ -36,10 +36,19 @@ class Integers:
             # Failures are the slow searches, and an op that has had many will have more.
             is_hopeless = sum(answer is None for answer in self._answers.values()) >= MAX_FAILURES
             formula = None if is_hopeless else self._search(rows, target)
+            formula = formula if formula and self._is_honest(formula.node, rows) else None
             self._answers[key] = formula.node if formula else None
             if formula and len(formula.node.variables) > 1:
                 self._found.append(formula.node)
         return self._answers[key]
+
+    def _is_honest(self, formula: Node, rows: Ints) -> bool:
+        """A quotient that is only ever 0, 1 or its dividend is a case in disguise."""
+        quotients = (
+            n for n in formula.walk() if n.label == "//" or n.calls("ceil_div", "round_up")
+        )
+        sides = ([self._table.ints(side)[rows] for side in n.parts[-2:]] for n in quotients)
+        return all(((a > b) & (b > 1)).any() for a, b in sides)
 
     def settle(self, shapes: Iterable[Node]) -> None:
         """Lets later results build on the formulas in `shapes`. A case may not build on another."""

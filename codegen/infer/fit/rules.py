@@ -113,7 +113,13 @@ class RuleFitter:
         names = self._table.optionals
         tests = (test for name in names for test in (name.is_none, ~name.is_none))
         known = [test for test in tests if self._table.mask(test)[fit.live].all()]
-        rule = render(self._table, known, results, dynamic, Printer(self._schema.rule_names))
+        rule = render(
+            self._table,
+            known,
+            [*map(fit.pruned, results)],
+            dynamic,
+            Printer(self._schema.rule_names),
+        )
         if len(set(fit.limits) - given) + len(rule.cases) > tuning.MAX_CONDITIONS:
             raise Unexplained("the rule that fits has too many conditions to believe")
         self._limits = fit.limits
@@ -195,9 +201,14 @@ class RuleFitter:
                 tests += [name.ndim.among(ranks), name.numel > 0, call("is_row_major", name)]
                 tests.append(dtype_among(name.dtype, *(FLOATS if dtype in FLOATS else [dtype])))
             elif kind in ("bool", "str", "int"):
-                tests += {"bool": [name, ~name], "str": [name.eq(values[0])], "int": [name > 0]}[
-                    kind
-                ]
+                tests += {
+                    "bool": [name, ~name],
+                    "str": [name.eq(values[0])],
+                    "int": [name > 0, name.eq(values[0])],
+                }[kind]
+            if kind == "Tensor":
+                others = (t for t in table.of_type("Tensor") if t.label < name.label)
+                tests += (name.shape.eq(t.shape) for t in others if t not in table.optionals)
             if name in table.optionals:
                 tests = [name.is_none, ~name.is_none, *(name.is_none | test for test in tests)]
             yield from (t for t in tests if table.mask(t)[observed].all() > table.mask(t).all())

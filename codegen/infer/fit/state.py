@@ -81,6 +81,15 @@ class Fit:
         self.gaps += decision.gaps
         return Choice(decision.cases)
 
+    def pruned(self, rule: Any) -> Any:
+        """Without the cases whose calls a later part has left out of the domain."""
+        if isinstance(rule, TensorRule):
+            return TensorRule._make([*map(self.pruned, rule[:4]), *rule[4:]])
+        if not isinstance(rule, Choice):
+            return rule
+        kept = ((w, r) for w, r in rule.cases if not w or self.table.mask(w)[self.live].any())
+        return Choice([(when, self.pruned(result)) for when, result in kept])
+
     def among(
         self,
         part: str,

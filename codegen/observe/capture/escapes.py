@@ -10,6 +10,7 @@ import importlib.machinery
 import inspect
 import sys
 import threading
+import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import FrameType, ModuleType
@@ -18,6 +19,7 @@ from typing import Any
 import torch
 
 from codegen.observe import private, stacks, values
+from codegen.observe.capture.attributes import dotted
 from codegen.runtime._references import replaced
 
 _LEAVES = {"numpy": "NumPy", "data_ptr": "a raw pointer", "__dlpack__": "DLPack"}
@@ -26,7 +28,7 @@ _READS = ("item", "tolist", "__int__", "__float__", "__bool__", "__index__")
 
 @dataclass(eq=False)
 class Visit:
-    """One call of a Python or pybind function."""
+    """One call of a Python or pybind function. A method's `function` is bound to its class."""
 
     function: Any
     name: str
@@ -50,9 +52,15 @@ Report = Callable[[Visit, str, Any], str]
 
 class Escapes:
     def __init__(
-        self, report: Report, refuse: Callable[[str, str, Any], None], is_paused: Callable[[], bool]
+        self,
+        report: Report,
+        refuse: Callable[[str, str, Any], None],
+        is_paused: Callable[[], bool],
+        model: Any,
     ) -> None:
         self._report, self._refuse, self._is_paused = report, refuse, is_paused
+        #: Methods are followed only inside a model, whose own `forward` is no boundary.
+        self._model = model
         self._visits: list[Visit] = []
         self._names: dict[Any, tuple[Any, str]] = {}
         self._thread, self._busy = threading.get_ident(), False
@@ -173,7 +181,12 @@ class Escapes:
         args += given.get(names[count + keywords], ()) if code.co_flags & inspect.CO_VARARGS else ()
         kwargs = {name: given.get(name) for name in names[count : count + keywords]}
         if values.tensors_in([*args, *kwargs.values()]):
-            function, name = self._names.get(code) or self._names.setdefault(code, _named(frame))
+            key = (code, type(args[0]) if args else None)
+            if key not in self._names:
+                self._names[key] = named(frame, has_methods=self._model is not None)
+            function, name = self._names[key]
+            if args and args[0] is self._model and code.co_name == "forward":
+                function = None
             is_context = isinstance(args[0], torch.autograd.function.FunctionCtx) if args else False
             has_context = is_context and isinstance(function, type)
             self._visits.append(Visit(function, name, tuple(args[has_context:]), kwargs, frame))
@@ -182,7 +195,7 @@ class Escapes:
         outer = self._visits[-1] if self._visits else None
         if outer is not None and visit.has_read and not visit.op:
             outer.has_read = True
-        if not visit.escape and not visit.op:
+        if not visit.escape and (not visit.op or inspect.ismethod(visit.function)):
             return
         with self._working():
             fault = "not-an-op" if visit.escape else "wrapper-reads-data"
@@ -191,7 +204,7 @@ class Escapes:
                 return
             visit.refusals.append((visit.name, reason, visit.stack or stacks.capture()))
             is_method = visit.args and isinstance(visit.args[0], torch.nn.Module)
-            if is_method:
+            if is_method and (outer is None or self._model is None):
                 self._refuse(*visit.refusals[0])
             elif outer is not None:
                 # The caller may have a signature that a schema can hold.
@@ -221,8 +234,8 @@ def _comes_from_user_code() -> bool:
     return code.co_name in ("__array__", "from_dlpack") or not stacks.is_machinery(code.co_filename)
 
 
-def _named(frame: FrameType) -> tuple[Any, str]:
-    """The module-level function or autograd.Function that runs in `frame`, and its dotted name."""
+def named(frame: FrameType, has_methods: bool) -> tuple[Any, str]:
+    """The module-level function, autograd.Function or method that runs in `frame`, and its dotted name."""
     code, module = frame.f_code, frame.f_globals.get("__name__", "")
 
     def runs_here(function: Any) -> bool:
@@ -235,4 +248,13 @@ def _named(frame: FrameType) -> tuple[Any, str]:
         is_class = issubclass(type(value), type) and issubclass(value, torch.autograd.Function)
         if is_class and runs_here(value.forward):
             return value, f"{module}.{name}"
+    owner = type(frame.f_locals.get(code.co_varnames[0])) if code.co_argcount else object
+    method = inspect.getattr_static(owner, code.co_name, None)
+    if (
+        has_methods
+        and inspect.isfunction(method)
+        and runs_here(method)
+        and "<" not in dotted(owner)
+    ):
+        return types.MethodType(inspect.unwrap(method), owner), f"{dotted(owner)}.{code.co_name}"
     return None, getattr(code, "co_qualname", code.co_name)

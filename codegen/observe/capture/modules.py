@@ -3,6 +3,7 @@
 import contextlib
 import mmap
 import os
+import re
 import sys
 from collections.abc import Collection
 
@@ -28,6 +29,13 @@ def defining(capture: Capture, excluded: Collection[str] = ()) -> list[str]:
     is_test = last.startswith(("test_", "conftest")) or last.endswith("_test")
     is_program = is_test or name in ("", "__main__", *excluded)
     return [] if is_program or name.partition(".")[0] == "torch" else [name]
+
+
+def library(capture: Capture) -> str:
+    """The installed package that has the op, and its version, if it states one."""
+    module = next(iter(defining(capture)), capture.function or "").partition(".")[0]
+    version = getattr(sys.modules.get(module), "__version__", None)
+    return f"{module} {version}" if re.fullmatch(r"[\w.+-]+", str(version or "")) else ""
 
 
 def _native(capture: Capture, files: dict[str, str]) -> str:

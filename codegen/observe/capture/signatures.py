@@ -3,7 +3,7 @@
 import ast
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -25,8 +25,10 @@ class Unrepresentable(Exception):
     """The message names the argument or result that no schema can hold."""
 
 
-def parameters_of(function: Callable[..., Any], count: int) -> list[Parameter]:
-    """With `count` positional arguments in place of any `*args`."""
+def parameters_of(
+    function: Callable[..., Any], count: int, attributes: Iterable[str] = ()
+) -> list[Parameter]:
+    """With `count` positional arguments in place of any `*args`, after a method's `attributes`."""
     if isinstance(function, type):
         forward = list(inspect.signature(function.forward).parameters.values())  # type: ignore[attr-defined]
         has_context = function.setup_context is torch.autograd.Function.setup_context  # type: ignore[attr-defined]
@@ -42,7 +44,8 @@ def parameters_of(function: Callable[..., Any], count: int) -> list[Parameter]:
             result += [Parameter(f"arg{i}", Parameter.POSITIONAL_OR_KEYWORD) for i in extra]
         elif parameter.kind is not Parameter.VAR_KEYWORD:
             result.append(parameter)
-    return result
+    names = (f"self_{path.replace('.', '_')}" for path in attributes)
+    return [*(Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in names), *result]
 
 
 def _from_docstring(text: str) -> list[Parameter]:
@@ -106,6 +109,17 @@ def derive(
     return Schema(namespace, base, overload, tuple(arguments), tuple(returns))
 
 
+def is_representable(value: Any) -> bool:
+    items = value if isinstance(value, (list, tuple)) else [value]
+    return any(all(isinstance(item, kind) for item in items) for kind in _KINDS)
+
+
+def _class_name(value: Any) -> str:
+    """With its package, because another library may have a class called Tensor too."""
+    package = type(value).__module__.partition(".")[0]
+    return f"a {package}.{type(value).__name__}".replace("builtins.", "")
+
+
 def _type_of(seen: Sequence[Any], what: str, annotation: str) -> SchemaType:
     present = [value for value in seen if value is not None]
     if len(present) < len(seen):
@@ -118,8 +132,7 @@ def _type_of(seen: Sequence[Any], what: str, annotation: str) -> SchemaType:
         )
     hinted = next((kind for word, kind in _ANNOTATED.items() if word in annotation), "Tensor")
     kinds = {
-        next((k for t, k in _KINDS.items() if isinstance(v, t)), f"a {type(v).__name__}")
-        for v in present
+        next((k for t, k in _KINDS.items() if isinstance(v, t)), _class_name(v)) for v in present
     }
     if "float" in (*kinds, hinted) and kinds <= {"SymInt", "float"}:
         return SchemaType("float")

@@ -1,6 +1,7 @@
 """Watches an eager run, backward included, and keeps a few unlike calls of each custom op."""
 
 import contextlib
+import inspect
 import os
 import re
 import sys
@@ -17,7 +18,9 @@ from codegen.evidence.capture import MAX_CALLS, Call, Capture, Site, Stack
 from codegen.evidence.probes import Arguments
 from codegen.observe import private, stacks, values
 from codegen.observe.capture import hazards, signatures
+from codegen.observe.capture.attributes import attributes_of
 from codegen.observe.capture.escapes import Escapes, Visit
+from codegen.runtime._methods import Attributes
 from codegen.spec.problem import Problem
 from codegen.spec.schema import Schema
 from codegen.spec.schema_parser import parse_schema
@@ -33,6 +36,7 @@ class Watcher:
         self,
         on_call: Callable[[Capture], None] = lambda capture: None,
         on_enter: Callable[[str, Stack], None] = lambda name, stack: None,
+        model: Any = None,
     ) -> None:
         #: Functions that leave torch and cannot become ops: (name, why, stack).
         self.refusals: list[tuple[str, str, Stack]] = []
@@ -40,7 +44,7 @@ class Watcher:
         self._sites: dict[str, Counter[Site]] = defaultdict(Counter)
         self._on_call, self._on_enter, self._thread = on_call, on_enter, threading.local()
         self._function_calls: dict[str, list[tuple[list[Any], Any]]] = {}
-        self._escapes = Escapes(self._note_function, self._note_refusal, self._is_busy)
+        self._escapes = Escapes(self._note_function, self._note_refusal, self._is_busy, model)
         #: A call was kept whose backward has not run yet.
         self._awaits_backward = False
 
@@ -179,7 +183,9 @@ class Watcher:
 
     def _note_function(self, visit: Visit, fault: str, returned: Any) -> str:
         if visit.function is None:
-            return "it is a method or a nested function, which a spec cannot name"
+            return (
+                "it is a nested function, or a method with no smaller part of the model around it"
+            )
         if not all(
             map(private.has_data, values.tensors_in([visit.args, [*visit.kwargs.values()]]))
         ):
@@ -192,11 +198,25 @@ class Watcher:
 
     def _add_function_call(self, visit: Visit, fault: str, returned: Any) -> str:
         function, name, count = _importable(visit.name), _op_name(visit.name), len(visit.args)
-        parameters = signatures.parameters_of(visit.function, count)
-        given = signatures.bound(parameters, visit.args, visit.kwargs)
         copies = visit.before or values.copy_of([*visit.args, *visit.kwargs.values()])
+        skipped, kinds, read = int(inspect.ismethod(visit.function)), None, dict[str, Any]()
+        if skipped:
+            found = attributes_of(visit.args[0], visit.function.__name__)
+            kinds = tuple((path, _importable(kind)) for path, kind in found.items())
+            paths = (path for path, kind in kinds if kind in ("argument", "array"))
+            read = dict(
+                zip(paths, Attributes(type(visit.args[0]), found).read(visit.args[0]) or ())
+            )
+        if name in self._captures and self._captures[name].attributes != kinds:
+            raise signatures.Unrepresentable(
+                "its instances differ in more than tensors and numbers"
+            )
+        parameters = signatures.parameters_of(visit.function, count - skipped, read)
+        given = signatures.bound(parameters, [*read.values(), *visit.args[skipped:]], visit.kwargs)
         before = signatures.bound(
-            parameters, copies[:count], dict(zip(visit.kwargs, copies[count:]))
+            parameters,
+            [*read.values(), *copies[skipped:count]],
+            dict(zip(visit.kwargs, copies[count:])),
         )
         earlier = self._function_calls.get(name, [])
         schema = signatures.derive(name, parameters, [*earlier, (given, returned)])
@@ -206,7 +226,10 @@ class Watcher:
             return "it returns no tensor"
         if isinstance(visit.function, type):  # its `forward` runs with gradients off
             call = replace(call, needs_grad=_requiring_grad(given))
-        first = Capture(schema, function, fault, visit.escape or visit.op)
+        inner = "; ".join(
+            dict.fromkeys(f"{name} cannot be one: {why}" for name, why, _ in visit.refusals)
+        )
+        first = Capture(schema, function, fault, visit.escape or visit.op, kinds, inner)
         capture = self._captures[name] = replace(self._captures.get(name, first), schema=schema)
         self._count(name, self._site(skipped=visit.frame is not None))
         if _is_new(capture, call.arguments, given):

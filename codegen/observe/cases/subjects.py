@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from codegen.files.errors import FakegenError
@@ -31,9 +32,9 @@ def loader(
 ) -> Callable[[], Subject]:
     """A case file is not run until the result is called, which can be in a child process."""
     if isinstance(model, (str, os.PathLike)):
-        return lambda: load_subject(os.fspath(model))
+        return lambda: replace(load_subject(os.fspath(model)), strict=strict)
     if isinstance(model, ExportCase):
-        return lambda: subject_of(model)
+        return lambda: replace(subject_of(model), strict=strict)
     if not callable(model):
         raise FakegenError(f"expected a torch.nn.Module or a case, not {type(model).__name__}")
     if not isinstance(args, tuple):

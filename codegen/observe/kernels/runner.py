@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import pkgutil
-import sys
 from collections.abc import Collection, Sequence
 from types import NoneType
 from typing import Any, NamedTuple
@@ -18,6 +17,8 @@ from codegen.observe import private, values
 from codegen.observe.kernels import fakes, reproduction
 from codegen.observe.kernels.filling import CANARY, CANARY_BYTE, Filler
 from codegen.process import accelerators
+from codegen.runtime._methods import Attributes
+from codegen.runtime._names import find_function
 from codegen.spec.metadata import TensorMeta
 
 
@@ -33,10 +34,10 @@ class Question(NamedTuple):
 def resolve(capture: Capture) -> Any:
     if not capture.function:
         return private.find_op(capture.name)
-    # A script's function is named for the script's file, but lives in `__main__`.
-    module, _, rest = capture.function.partition(".")
-    is_script = module not in sys.modules and hasattr(sys.modules["__main__"], rest)
-    found = pkgutil.resolve_name(f"__main__:{rest}" if is_script else capture.function)
+    found = find_function(capture.function)
+    if capture.attributes is not None:
+        owner = find_function(capture.function.rpartition(".")[0])
+        return Attributes(owner, dict(capture.attributes)).as_function(found)
     return getattr(found, "apply", found)
 
 

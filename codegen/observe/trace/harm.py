@@ -12,6 +12,7 @@ from codegen.diagnostics.model import Finding
 from codegen.diagnostics.stacks import first_line
 from codegen.observe.cases.loading import Subject
 from codegen.observe.trace.proof import Reference
+from codegen.observe.trace.tracing import Traced
 from codegen.process import isolation, processes
 
 Package = Callable[[], AbstractContextManager[object]]
@@ -58,6 +59,20 @@ def attempt(subject: Subject, names: list[str], package: Package = nullcontext) 
             torch.compiler.reset()
 
     return {step.name: step for step in isolation.in_parallel(run, names, Step)}
+
+
+def with_other_mode(subject: Subject, found: list[Traced]) -> list[Traced]:
+    """Where export is stuck for good, says so if its other mode is not."""
+    stuck = [t for t in found if t.finding.rule.name == "export-failed"]
+    other = "non-strict export" if subject.strict else "strict export"
+    if (
+        not stuck
+        or any(t.shim or t.symbolic for t in found)
+        or attempt(subject, [other])[other].failure
+    ):
+        return found
+    hint = f"The model does go through {other}. If that will do, run {'without' if subject.strict else 'with'} --strict."
+    return [t._replace(finding=replace(t.finding, hint=hint)) if t in stuck else t for t in found]
 
 
 def harm(subject: Subject, package: Package) -> Iterator[Finding | str]:

@@ -1,12 +1,11 @@
 """What only tracing shows: branches on data, guards on sizes, and sizes passed as `int`."""
 
 import contextlib
-import functools
 import linecache
 import re
 import sys
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -19,12 +18,12 @@ from codegen.evidence.capture import Capture, Stack
 from codegen.observe import private, stacks
 from codegen.observe.capture import eager
 from codegen.observe.cases.loading import Subject
-from codegen.observe.kernels.runner import resolve
-from codegen.observe.trace import dynamic_shapes
+from codegen.observe.trace import dynamic_shapes, shims
 from codegen.observe.trace.conditions import python_text, shown_locals, stated, symbol_names
 from codegen.observe.trace.stand_ins import StandIns
 from codegen.process import processes
-from codegen.runtime._routing import intercept
+from codegen.runtime._routing import intercept, route_function
+from codegen.spec.model import Shim
 
 _CORRECTIONS = 4
 
@@ -39,6 +38,7 @@ class Traced(NamedTuple):
     assumption: str | None = None
     #: The op's own fake branched on a data-dependent size.
     is_undecided: bool = False
+    shim: Shim | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,14 @@ def trace(
     subject: Subject, captures: Mapping[str, Capture], faulty: Sequence[str]
 ) -> Iterator[Traced]:
     """`faulty` names the captures that must be stood in for."""
+    if needed := list(shims.for_arguments(captures.values())):
+        for capture, shim in needed:
+            where, detail = (
+                stacks.blamed(capture.sites[0][0].stack),
+                f"the class {shim.name} has no fake class",
+            )
+            yield Traced(rule("export-failed").finding(where, detail=detail), shim=shim)
+        return
     tracer = _Tracer(subject, captures, faulty)
     with processes.quiet(), tracer.hooks():
         plain = None if faulty else tracer.attempt(drafting=False)
@@ -77,7 +85,9 @@ def trace(
             violations = tracer.violations(str(error))
             tracer.found += violations
         elif error and not (tracer.found and private.is_data_dependent(error)):
-            tracer.found.append(Traced(_failure(subject, error)))
+            tracer.found.append(
+                Traced(_failure(subject, error), shim=shims.for_error(subject.model, error))
+            )
     yield from tracer.found
     for op in sorted((private.undecided() | tracer.undecided) & captures.keys()):
         where = stacks.blamed(captures[op].sites[0][0].stack)
@@ -135,20 +145,20 @@ class _Tracer:
                 c for name, c in self.captures.items() if c.function and name in self.faulty
             )
             for capture in functions:
-                target, make = resolve(capture), functools.partial(self.standing_in, capture)
-                owner = getattr(target, "__self__", None)
-                stack.callback(intercept(owner if isinstance(owner, type) else target, make)[1])
+                stack.callback(self.stand_in_for(capture))
             yield
 
-    def standing_in(self, capture: Capture, original: Any) -> Any:
+    def stand_in_for(self, capture: Capture) -> Callable[[], object]:
+        """Returns the way back."""
+
         def stand_in(*args: Any, **kwargs: Any) -> Any:
-            if self.op:
-                return original(*args, **kwargs)
             with self.inside(capture.name):
                 return self.stand_ins.call(capture, original, args, kwargs)
 
         private.allow_in_graph(stand_in)
-        return stand_in
+        kinds = None if capture.attributes is None else dict(capture.attributes)
+        original, undo = route_function(capture.key, kinds, stand_in, lambda: not self.op)
+        return undo
 
     @contextlib.contextmanager
     def inside(self, op: str) -> Iterator[None]:
@@ -226,17 +236,23 @@ class _Tracer:
         at = next((f for f, s in zip(frames, stack) if s.location == where), None)
         condition, names = stated(expression, value), symbol_names(at) if at else {}
         origins = [self.origins[symbol] for symbol in symbols]
+        check = f"torch._check({python_text(condition, names)})"
         if expression.free_symbols <= names.keys():
-            hint = f"If it always holds, add above this line: torch._check({python_text(condition, names)})"
+            hint = f"If it always holds, add above this line: {check}"
         else:
-            hint = f"Give the value a name, and if it always holds add: torch._check({python_text(condition, names)})"
+            hint = f"Give the value a name, and if it always holds add: {check}"
+        hint, shim = f"{hint}\nIf not, keep both branches with torch.cond.", None
+        if not expression.is_Boolean and not expression.is_Relational:
+            # A check here would pin what the data decides.
+            hint = "Keep the number symbolic: take it with `.item()`, not `int()`, and use it only as a size or in arithmetic."
+            shim = shims.for_int(frames[0]) if frames else None
         ops = {origin.op for origin in origins}
         op = ops.pop() if len(ops) == 1 else ""
         lets = {symbol: origin.let for symbol, origin in zip(symbols, origins) if origin.let}
         assumption = python_text(condition, lets) if expression.free_symbols <= lets.keys() else ""
         finding = rule("data-dependent-expression").finding(
             where,
-            hint=f"{hint}\nIf not, keep both branches with torch.cond.",
+            hint=hint,
             op=op,
             expression=python_text(expression, {}),
             value=value,
@@ -247,7 +263,12 @@ class _Tracer:
             if (made := stacks.blamed(origin.stack, in_forward=False))
         )
         self.found.append(
-            Traced(replace(finding, stack=stack, related=related), (), assumption if op else None)
+            Traced(
+                replace(finding, stack=stack, related=related),
+                (),
+                assumption if op else None,
+                shim=shim,
+            )
         )
 
     def corrected_shapes(self, message: str) -> str:

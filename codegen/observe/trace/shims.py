@@ -1,0 +1,39 @@
+"""Which of the generated package's shims would let a trace go on."""
+
+import linecache
+import re
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+
+from codegen.evidence.capture import Capture
+from codegen.observe import private, stacks
+from codegen.observe.capture.attributes import dotted
+from codegen.observe.capture.escapes import named
+from codegen.spec.model import Shim
+
+
+def for_int(frame: FrameType) -> Shim | None:
+    """For a frame that has just made a data-dependent number concrete."""
+    path = frame.f_code.co_filename
+    is_cast = re.search(r"(?<![\w.])int\(", linecache.getline(path, frame.f_lineno))
+    function, name = named(frame, has_methods=True)
+    return (
+        Shim("symbolic_ints", name) if is_cast and function and not stacks.is_users(path) else None
+    )
+
+
+def for_error(model: Any, error: BaseException) -> Shim | None:
+    missing = re.search(r"object has no attribute '(\w+)'", str(error))
+    tensors = (*model.parameters(), *model.buffers()) if missing else ()
+    kinds = (type(t) for t in tensors if missing and missing[1] in vars(t))
+    return next((Shim("keep_attributes", dotted(k)) for k in kinds if k is not torch.Tensor), None)
+
+
+def for_arguments(captures: Iterable[Capture]) -> Iterator[tuple[Capture, Shim]]:
+    for capture in captures:
+        for name in re.findall(r"__torch__\.torch\.classes\.(\w+\.\w+)", str(capture.schema)):
+            if not private.has_fake_class(name):
+                yield capture, Shim("script_classes", name)

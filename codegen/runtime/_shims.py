@@ -1,0 +1,70 @@
+"""What a trace needs of a library besides fakes. Each takes one name from its key of the spec."""
+
+import builtins
+import types
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from . import _routing, _torch
+from ._names import find_function
+from ._state import on_removal
+
+
+class _Symbolic(type):
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, int)
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if args and isinstance(args[0], torch.Tensor) and _torch.is_fake(args[0]):
+            return args[0].long().item()
+        return (
+            args[0] if args and type(args[0]) is torch.SymInt else int(*args, **kwargs)
+        )
+
+
+def symbolic_ints(name: str) -> None:
+    """In a trace of this function, `int(tensor)` is `tensor.item()`, as Dynamo has it."""
+    names = {"__builtins__": vars(builtins) | {"int": _Symbolic("int", (int,), {})}}
+
+    def make(original: Any) -> Callable[..., Any]:
+        def route(*args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_dynamo_compiling() or not _torch.is_tracing():
+                return original(*args, **kwargs)
+            parts = (None, original.__defaults__, original.__closure__)
+            copy = types.FunctionType(
+                original.__code__, original.__globals__ | names, *parts
+            )
+            copy.__kwdefaults__ = original.__kwdefaults__
+            return copy(*args, **kwargs)
+
+        return route
+
+    if (target := find_function(name)) is not None:
+        while hasattr(target, "__wrapped__"):
+            target = target.__wrapped__
+        on_removal(_routing.intercept(target, make)[1])
+
+
+def keep_attributes(name: str) -> None:
+    """Export's stand-in for a tensor of this class gets the attributes of the real one."""
+
+    def make(original: Any) -> Callable[..., Any]:
+        def from_tensor(mode: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+            fake = original(mode, tensor, *args, **kwargs)
+            if isinstance(tensor, kind):
+                vars(fake).update(vars(tensor) | vars(fake))
+            return fake
+
+        return from_tensor
+
+    if (kind := find_function(name)) is not None:
+        on_removal(_routing.intercept(_torch.fake_tensor_maker(), make)[1])
+
+
+SHIMS: Mapping[str, Callable[[str], None]] = {
+    "symbolic_ints": symbolic_ints,
+    "keep_attributes": keep_attributes,
+    "script_classes": _torch.register_opaque_class,
+}
