@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from codegen.files.namespaces import NamespaceHelper
     from codegen.observe.cases.export_case import ExportCase, export_case, export_rewrite_case
     from codegen.observe.cases.support import SupportLevel
+    from codegen.repair.audit import audit
     from codegen.repair.fix import fix
     from codegen.repair.record import record
     from codegen.repair.scan import scan
@@ -32,6 +33,7 @@ __all__ = [
     "NamespaceHelper",
     "Rule",
     "SupportLevel",
+    "audit",
     "export_case",
     "export_rewrite_case",
     "fix",
@@ -54,7 +56,7 @@ _HOMES = {
         ("ExportCase", "export_case", "export_rewrite_case"), "observe.cases.export_case"
     ),
     "SupportLevel": "observe.cases.support",
-    **{name: f"repair.{name}" for name in ("fix", "record", "scan", "verify")},
+    **{name: f"repair.{name}" for name in ("audit", "fix", "record", "scan", "verify")},
     "stable_hash": "files.hashing",
 }
 

@@ -248,6 +248,18 @@ rules:
       return x[:, columns] if columns.numel() else x.new_empty(0)    # `columns` is from nonzero()
 
   # What the model assumes
+  - id: FG214
+    name: no-visible-effect
+    level: warning
+    summary: An op that was not called returns nothing and declares no write.
+    message: "{op} returns nothing and declares no write, so tracing would drop it"
+    next_step: Declare its writes with `Tensor(a!)`, or keep it out of traced code.
+    help: >-
+      `fakegen audit` could not call the op, so it cannot tell a hidden write from an effect outside
+      torch. A compiler removes the call in either case.
+    example: |
+      release(int handle) -> ()
+
   - id: FG301
     name: data-dependent-expression
     level: error

@@ -4,6 +4,7 @@ import argparse
 import functools
 import os
 from pathlib import Path
+from typing import Any
 
 from codegen.files.disk import check_writable
 from codegen.files.errors import FakegenError
@@ -13,6 +14,7 @@ from codegen.repair import defaults
 #: Each is the module of this name, with a `run(arguments) -> int`.
 COMMANDS = {
     "generate": "write C++ and Python fakes from a spec (the default)",
+    "audit": "examine every op of a library, with no example call",
     "scan": "report everything that stops or endangers a model's export",
     "record": "run a program, and infer a rule for each op whose fake is missing or wrong",
     "verify": "hold fakes to their real kernels on varied inputs",
@@ -49,7 +51,7 @@ def add_rules_option(parser: argparse.ArgumentParser, many: str | None = None) -
 
 def add_case(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("case", metavar="CASE", help="a Python file, a module or a bundled example")
-    add_verbose(parser)
+    add_run_options(parser)
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
@@ -57,7 +59,36 @@ def add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-grad", action="store_true", help="the model is only served")
 
 
-def add_verbose(parser: argparse.ArgumentParser) -> None:
+def add_standalone(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--standalone", action="store_true", help="write only DIR/NAME.py, a plain module of fakes"
+    )
+
+
+def add_baseline(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--baseline",
+        type=Path,
+        metavar="FILE",
+        help="a JSON report whose findings do not fail this run",
+    )
+
+
+class _Jobs(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, _: object, count: Any, *__: Any) -> None:
+        if count < 1:
+            parser.error("--jobs must be 1 or more")
+        os.environ["FAKEGEN_JOBS"] = str(count)
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--jobs",
+        type=int,
+        action=_Jobs,
+        metavar="N",
+        help="ops to examine at once (default: the cores, up to 8)",
+    )
     parser.add_argument(
         "-v", "--verbose", action="store_true", help="show each op's probes and times"
     )

@@ -7,11 +7,12 @@ from codegen.cli.commands import (
     add_budget,
     add_case,
     add_rules_option,
+    add_standalone,
     add_target,
     add_timeout,
     parser_for,
 )
-from codegen.cli.terminal import print_findings, print_unchecked, status_line
+from codegen.cli.terminal import print_findings, print_left_out, print_unchecked, status_line
 from codegen.diagnostics.model import Level
 from codegen.files.escaping import printable
 
@@ -29,6 +30,7 @@ def run(arguments: list[str]) -> int:
         help="accept the example's side of a branch on an op's data-dependent size",
     )
     add_target(parser)
+    add_standalone(parser)
     add_budget(parser)
     add_rules_option(parser)
     add_timeout(parser)
@@ -51,7 +53,8 @@ def run(arguments: list[str]) -> int:
         lines.append(f"The op {capture.name} is {capture.function}, because {why}.")
     written = f"It generates {job.install_dir}, where {result.files_changed} files changed."
     is_changed = result.spec_changed or result.files_changed
-    use = f"Put {job.install_dir / 'python'} on the Python path, and once the ops are defined"
+    folder = job.install_dir if job.standalone else job.install_dir / "python"
+    use = f"Put {folder} on the Python path, and once the ops are defined"
     if lines:
         lines.append(f"Commit {job.out}. {written}" if is_changed else "Nothing changed.")
         lines.append(f"{use}: import {job.name}")
@@ -73,5 +76,6 @@ def run(arguments: list[str]) -> int:
         branches = (f.op for f in result.remaining if f.rule.name == "data-dependent-expression")
         if any(branches) and not job.assume:
             print("With --assume, a condition on an op's size goes into the spec.")
+    print_left_out(result.left_out)
     print_unchecked(result.survey.unchecked)
     return int(result.failed)

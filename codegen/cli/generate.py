@@ -6,7 +6,7 @@ from pathlib import Path
 
 from codegen import __version__
 from codegen.cli import commands
-from codegen.cli.terminal import emit_report, say
+from codegen.cli.terminal import emit_report, print_left_out, say
 from codegen.diagnostics.errors import SpecError
 from codegen.emit.generate import DEFAULT_SHARDS, generate
 from codegen.files.resources import PACKAGE, resource
@@ -61,7 +61,9 @@ def _generate(options: argparse.Namespace) -> int:
         format=not options.no_format,
         dry_run=options.dry_run,
         check=options.check,
+        standalone=options.standalone,
     )
+    print_left_out(result.left_out)
     if options.dry_run or options.check:
         for path in result.outputs if options.dry_run else result.changed:
             print(path)
@@ -84,6 +86,7 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_report_options(parser)
     add("--name", default="fakes", help="the Python package's name (default: fakes)")
     add("--shards", type=int, default=DEFAULT_SHARDS, metavar="N", help="default: %(default)s")
+    commands.add_standalone(parser)
     add("--no-format", action="store_true", help="do not run black")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--dry-run", action="store_true", help="list the outputs and write nothing")

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from codegen.cli.commands import add_budget, add_verbose, parser_for
+from codegen.cli.commands import add_budget, add_run_options, parser_for
 from codegen.cli.terminal import print_findings, print_table, print_unchecked, say, status_line
 
 
@@ -12,7 +12,7 @@ def run(arguments: list[str]) -> int:
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="SPEC", help="the spec to write or merge into")
     add_budget(parser)
-    add_verbose(parser)
+    add_run_options(parser)
     add("-m", dest="module", nargs=argparse.REMAINDER, help="a module and its arguments")
     parser.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS]")
     options = parser.parse_args(arguments)

@@ -11,6 +11,7 @@ def run(arguments: list[str]) -> int:
     add = parser.add_argument
     add("--no-probe", action="store_true", help="call kernels only with the case's own inputs")
     add("--spec", action="append", default=[], metavar="FILE", help="obey its `probe` keys")
+    commands.add_baseline(parser)
     commands.add_target(parser)
     commands.add_rules_option(parser)
     commands.add_timeout(parser)
@@ -19,9 +20,11 @@ def run(arguments: list[str]) -> int:
 
     import torch
 
+    from codegen.diagnostics.baseline import Baseline
     from codegen.diagnostics.errors import SpecError
     from codegen.repair.scan import scan
 
+    baseline = Baseline(options.baseline)
     torch.set_grad_enabled(not options.no_grad)
     try:
         with status_line(f"scanning {options.case}", options.verbose) as progress:
@@ -33,6 +36,7 @@ def run(arguments: list[str]) -> int:
         if options.format or options.out:
             emit_report(error.findings, options.case, options.format, options.out)
         raise
-    emit_report(report.findings, options.case, options.format, options.out)
+    findings = baseline.apply(report.findings)
+    emit_report(findings, options.case, options.format, options.out)
     print_unchecked(report.unchecked)
-    return int(not report.successful())
+    return int(any(finding.fails for finding in findings))

@@ -81,6 +81,11 @@ def print_unchecked(lines: Sequence[str]) -> None:
     say("\n  ".join(["Not checked:", *lines]))
 
 
+def print_left_out(lines: Sequence[str]) -> None:
+    if lines:
+        say("\n  ".join(["Left out, until the library changes:", *lines]))
+
+
 def print_findings(findings: Iterable[Finding]) -> None:
     from codegen.diagnostics.text import render_text
 

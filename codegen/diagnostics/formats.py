@@ -21,7 +21,7 @@ def _text(findings: Sequence[Finding], title: str) -> str:
 
 
 def _sarif(findings: Sequence[Finding], title: str) -> str:
-    return render_runs([("fakegen", __version__, findings)])
+    return render_runs([("fakegen", __version__, findings)], title)
 
 
 def _json(findings: Sequence[Finding], title: str) -> str:

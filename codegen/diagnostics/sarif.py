@@ -19,15 +19,19 @@ _SCHEMA = (
 )
 
 
-def render_runs(runs: Sequence[tuple[str, str, Sequence[Finding]]]) -> str:
-    """Each run is (tool name, version, findings)."""
+def render_runs(runs: Sequence[tuple[str, str, Sequence[Finding]]], category: str = "") -> str:
+    """Each run is (tool name, version, findings). An upload replaces the last of its `category`."""
     here = Path.cwd()
     root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
-    log = {"$schema": _SCHEMA, "version": "2.1.0", "runs": [_run(*run, root) for run in runs]}
+    log = {
+        "$schema": _SCHEMA,
+        "version": "2.1.0",
+        "runs": [_run(*run, root, category) for run in runs],
+    }
     return json.dumps(log, indent=2) + "\n"
 
 
-def _run(name: str, version: str, findings: Sequence[Finding], root: Path) -> Json:
+def _run(name: str, version: str, findings: Sequence[Finding], root: Path, category: str) -> Json:
     rules = list({finding.rule.id: finding.rule for finding in findings}.values())
     indices = {rule.id: index for index, rule in enumerate(rules)}
     repeats: Counter[str] = Counter()
@@ -39,9 +43,16 @@ def _run(name: str, version: str, findings: Sequence[Finding], root: Path) -> Js
         line = finding.location.text.strip() if finding.location else finding.message
         key = digest(json.dumps([finding.rule.id, finding.op, uri, line]))[:32]
         repeats[key] += 1
-        results.append(result | {"partialFingerprints": {"fakegen/v1": f"{key}:{repeats[key]}"}})
+        # Code scanning reads only the second.
+        prints = dict.fromkeys(("fakegen/v1", "primaryLocationLineHash"), f"{key}:{repeats[key]}")
+        results.append(result | {"partialFingerprints": prints})
     driver = {"name": name, "version": version, "rules": [_rule(rule) for rule in rules]}
-    return {"tool": {"driver": driver}, "columnKind": "unicodeCodePoints", "results": results}
+    return {
+        "tool": {"driver": driver},
+        "automationDetails": {"id": f"{name}/{category}/".replace("//", "/")},
+        "columnKind": "unicodeCodePoints",
+        "results": results,
+    }
 
 
 def _rule(rule: Rule) -> Json:
@@ -67,7 +78,8 @@ def _result(finding: Finding, root: Path) -> Json:
     ]
     result: Json = {
         "ruleId": finding.rule.id,
-        "level": finding.level.value,
+        # Code scanning ignores `suppressions`.
+        "level": finding.level.value if finding.suppressed is None else "note",
         "message": _message("\n".join(lines)),
         "occurrenceCount": finding.count,
     }
@@ -90,8 +102,8 @@ def _result(finding: Finding, root: Path) -> Json:
 
 
 def _message(text: str) -> Json:
-    """In a SARIF message, `[text](target)` would be a link."""
-    return {"text": text.replace("](", "] (")}
+    """In a SARIF message, `[text](target)` would be a link, and `{0}` a placeholder."""
+    return {"text": text.replace("](", "] (").replace("{", "{{").replace("}", "}}")}
 
 
 def _frame(frame: Frame, root: Path) -> Json:

@@ -22,6 +22,8 @@ class Generated:
 
     outputs: tuple[Path, ...]
     changed: tuple[Path, ...]
+    #: What a standalone module cannot repair, each with the change that would let it.
+    left_out: tuple[str, ...] = ()
 
     @property
     def cpp_sources(self) -> list[str]:
@@ -47,10 +49,11 @@ def generate(
     format: bool = True,
     dry_run: bool = False,
     check: bool = False,
+    standalone: bool = False,
 ) -> Generated:
     """Write the C++ and Python for spec files and packaged libraries into `install_dir`.
 
-    `dry_run` only names the outputs, and `check` only finds those that would change.
+    `standalone` writes only a plain module of fakes. `dry_run` only names the outputs, and `check` only finds those that would change.
     Raises FakegenError on bad input, and then changes nothing.
     """
     folder = Path(install_dir)
@@ -62,8 +65,8 @@ def generate(
     if not groups[0] and not groups[1]:
         raise FakegenError("give a spec or a library to generate from")
     texts = [f"{role}{source.text}" for role, group in enumerate(groups) for source in group]
-    cache, inputs = Cache(folder), fingerprint([*texts, repr((name, shards, format))])
-    if (current := cache.current_outputs(inputs)) is not None:
+    cache, inputs = Cache(folder), fingerprint([*texts, repr((name, shards, format, standalone))])
+    if not standalone and (current := cache.current_outputs(inputs)) is not None:
         return Generated(tuple(folder / output for output in current), ())
 
     # A run that changes nothing ends above, before the cost of these imports.
@@ -82,10 +85,10 @@ def generate(
     formatter = Formatter(cache.formatted_blocks(), runtime_files().values())
     formatters = {".py": formatter} if format else {}
     with FileManager(folder, resource("templates"), dry_run, formatters=formatters) as files:
-        write_all(files, model, policy, name, shards)
+        left_out = write_all(files, model, policy, name, None if standalone else shards)
         changed, digests = [] if dry_run else files.stale(), files._digests()
         if check:
             files.discard()
     if not (dry_run or check):
         cache.save(inputs, digests, formatter.used)
-    return Generated(tuple(files.outputs), tuple(changed))
+    return Generated(tuple(files.outputs), tuple(changed), tuple(left_out))

@@ -19,9 +19,9 @@ from codegen.spec.reader import WRAP_FLAGS
 from codegen.spec.schema import Argument, Default
 
 _WRITER = PythonWriter()
-_HELPERS = [builtin for builtin in DERIVED if spelling(builtin).isidentifier()]
+HELPERS = [builtin for builtin in DERIVED if spelling(builtin).isidentifier()]
 _MODULES = {
-    "._derived": [spelling(builtin) for builtin in _HELPERS],
+    "._derived": [spelling(builtin) for builtin in HELPERS],
     "._entry": ["Guard", "Twin", "kernel"],
     "._errors": ["assume", "in_domain", "no_case", "no_rule", "require"],
     "._primitives": """all_of any_of bit_length both broadcast_shapes call_own choose dim_order
@@ -61,7 +61,7 @@ def write_package(
         f"{folder}/_derived.py",
         "python/module.py.jinja",
         lambda: {
-            "functions": [_helper(builtin) for builtin in _HELPERS],
+            "functions": [Function(helper(builtin, _WRITER, builtin.doc)) for builtin in HELPERS],
             "imports": _imports,
             "title": "Built-ins of the rule language. None pins a symbolic size.",
             "module": "._derived",
@@ -99,11 +99,15 @@ def _has_entry(plan: Plan) -> bool:
 
 
 def kernel(plan: Plan) -> Function:
+    return Function(f"@kernel({', '.join(_options(plan))})\n{function(plan, _WRITER)}")
+
+
+def function(plan: Plan, writer: PythonWriter) -> str:
     op, schema = plan.op, plan.op.fake_schema
     names = [_WRITER.name(name) for name in schema.rule_names]
     results = [annotation(types.from_schema(result.type), "list") for result in schema.returns]
     returns = f"tuple[{', '.join(results)}]" if len(results) > 1 else (results or ["None"])[0]
-    body = list(_WRITER.statements(op.checks if op.python else op.body, are_results=True))
+    body = list(writer.statements(op.checks if op.python else op.body, are_results=True))
     if op.python:
         given = (n for n, a in zip(names, schema.arguments) if not a.keyword_only)
         named = [
@@ -118,11 +122,10 @@ def kernel(plan: Plan) -> Function:
     elif not op.has_rule:
         body.append("return" if schema.needs_no_fake else "raise no_rule()")
     lines = [
-        f"@kernel({', '.join(_options(plan))})",
         f"def {plan.identifier}({', '.join(_parameters(names, schema.arguments))}) -> {returns}:",
         *(f"    {line}" for line in body),
     ]
-    return Function("\n".join(lines))
+    return "\n".join(lines)
 
 
 def _options(plan: Plan) -> Iterator[str]:
@@ -189,17 +192,17 @@ def _default(value: Default, base: str) -> str:
     return repr(value)
 
 
-def _helper(builtin: Builtin) -> Function:
+def helper(builtin: Builtin, writer: PythonWriter, doc: str) -> str:
     parameters = (
         f"{_WRITER.name(p.name)}: {annotation(p.type)}" + f" = {p.default!r}" * (not p.required)
         for p in builtin.parameters
     )
     lines = [
         f"def {spelling(builtin)}({', '.join(parameters)}) -> {annotation(builtin.result)}:",
-        f'    """{builtin.doc}"""',
-        *(f"    {line}" for line in _WRITER.statements(derived_body(builtin), are_results=False)),
+        *[f'    """{doc}"""'] * bool(doc),
+        *(f"    {line}" for line in writer.statements(derived_body(builtin), are_results=False)),
     ]
-    return Function("\n".join(lines))
+    return "\n".join(lines)
 
 
 def _imports(functions: Sequence[Function], module: str) -> str:

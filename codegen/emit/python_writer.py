@@ -114,9 +114,8 @@ class PythonWriter(Writer):
             match statement:
                 case tree.Let(name, value):
                     yield f"{self.name(name)} = {self.text(value)}"
-                case tree.Check(key, condition, text, present):
-                    function = {"requires": "require", "domain": "in_domain"}.get(key, key)
-                    yield f"{function}({self.text(condition)}, {python_string(text)})"
+                case tree.Check(present=present):
+                    yield self.check(statement)
                     yield from (f"assert {self.name(name)} is not None" for name in present)
                 case tree.Branch(test, inner):
                     yield f"if {self.text(test)}:"
@@ -125,7 +124,14 @@ class PythonWriter(Writer):
                     texts = map(self.result if are_results else self.text, values)
                     yield f"return {', '.join(texts)}".rstrip()
                 case tree.NoCase():
-                    yield "raise no_case()"
+                    yield self.no_case()
+
+    def check(self, statement: tree.Check) -> str:
+        function = {"requires": "require", "domain": "in_domain"}.get(statement.key, statement.key)
+        return f"{function}({self.text(statement.condition)}, {python_string(statement.text)})"
+
+    def no_case(self) -> str:
+        return "raise no_case()"
 
     def result(self, node: tree.Expression) -> str:
         """torch wants a list where a schema has one."""

@@ -69,7 +69,9 @@ class OpReport:
     @property
     def summary(self) -> str:
         clean = "ok" if self.is_probed else f"not probed: {self.why_stopped}"
-        return ", ".join(flags(self.faults)) or clean
+        return ", ".join(flags(self.faults)) or (
+            "traceable" if self.stop is Stop.TRACEABLE else clean
+        )
 
     @property
     def unchecked(self) -> list[str]:

@@ -51,12 +51,18 @@ def write_users_file(path: Path, content: bytes) -> None:
 
 
 def check_writable(path: Path, is_folder: bool = False) -> None:
-    """Before long work, finds a file in a folder's place, or the reverse."""
+    """Before long work, finds a file in a folder's place, the reverse, or a folder that is locked."""
     if not is_folder and os.path.isdir(path):
         raise GenerationError(f"cannot write {path}: it is a folder")
     for folder in (path, *path.parents) if is_folder else path.parents:
         if os.path.exists(folder) and not os.path.isdir(folder):
             raise GenerationError(f"cannot write {path}: {folder} is not a folder")
+    # A file is replaced, so it is its folder that must be writable.
+    real = Path(os.path.realpath(path))
+    nearest = next(p for p in (real, *real.parents)[not is_folder :] if os.path.isdir(p))
+    is_special = os.path.exists(path) and not os.path.isfile(path) and not is_folder
+    if not is_special and not os.access(nearest, os.W_OK | os.X_OK):
+        raise GenerationError(f"cannot write {path}: no permission to write in {nearest}")
 
 
 def partials(folder: Path) -> list[Path]:

@@ -13,12 +13,11 @@ from codegen.files.errors import FakegenError
 from codegen.runtime import _state
 
 
-def import_package(install_dir: Path, name: str) -> ModuleType:
+def import_package(install_dir: Path, name: str, standalone: bool = False) -> ModuleType:
     """From this folder, and afresh, whatever had the name before."""
     _forget(name)
-    spec = importlib.util.spec_from_file_location(
-        name, install_dir / "python" / name / "__init__.py"
-    )
+    path = install_dir / (f"{name}.py" if standalone else f"python/{name}/__init__.py")
+    spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     importlib.invalidate_caches()
@@ -37,7 +36,7 @@ def import_package(install_dir: Path, name: str) -> ModuleType:
 
 
 @contextlib.contextmanager
-def trying_package(install_dir: Path, name: str) -> Iterator[None]:
+def trying_package(install_dir: Path, name: str, standalone: bool = False) -> Iterator[None]:
     """Takes back all that the package registers, for a process that could not fork to try it."""
     had, before = _state.NAME in sys.modules, _state.shared()
     state = sys.modules[_state.NAME] = cast(Any, _state.State())
@@ -45,7 +44,7 @@ def trying_package(install_dir: Path, name: str) -> Iterator[None]:
         getattr(state, table).update(getattr(before, table))
     state.running = before.running
     try:
-        import_package(install_dir, name)
+        import_package(install_dir, name, standalone)
         yield
     finally:
         for undo in reversed(state.undo):

@@ -142,12 +142,8 @@ def is_catch_all(name: str) -> bool:
 
 
 def has_fake(name: str) -> bool:
-    kernels = _registry.find(name).fake_impl.kernels
-    custom_op = _custom_ops.get(name)
-    # Every `custom_op` has a fake, if only one that raises.
-    if custom_op is not None and len(kernels) == 1:
-        return custom_op._abstract_fn is not None
-    return bool(kernels or _has_kernel(name, "Meta"))
+    """Every `custom_op` has a Meta kernel, if only one that raises."""
+    return bool(python_fake(name)) or (name not in _custom_ops and _has_kernel(name, "Meta"))
 
 
 def _state() -> State:
@@ -216,12 +212,40 @@ def replaced_fake(name: str, fake: Callable[..., Any]) -> Iterator[None]:
         library._destroy()
 
 
-def defining_file(name: str) -> str:
-    custom_op = _custom_ops.get(name)
-    if custom_op is not None:
-        return str(getattr(getattr(custom_op._init_fn, "__code__", None), "co_filename", ""))
-    found = re.search(r"debug: registered at (.*):\d+", _C._dispatch_dump(name))
-    return found[1] if found else ""
+def definition(name: str) -> tuple[str, int]:
+    """The file and the line that define an op."""
+    if (
+        code := getattr(getattr(_custom_ops.get(name), "_init_fn", None), "__code__", None)
+    ) is not None:
+        return code.co_filename, code.co_firstlineno
+    found = re.search(r"debug: registered at (.*):(\d+)", _C._dispatch_dump(name))
+    return (found[1], int(found[2])) if found else ("", 0)
+
+
+def op_names() -> set[str]:
+    return set(_find("torch._C", "_dispatch_get_all_op_names")._dispatch_get_all_op_names())
+
+
+def runs_on(backend: str, name: str) -> bool:
+    keys = (
+        backend,
+        "CompositeExplicitAutograd",
+        "CompositeImplicitAutograd",
+        f"Autograd{backend}",
+        "Autograd",
+        "BackendSelect",
+    )
+    return any(
+        _has_kernel(name, key)
+        for key in keys[: 3 if _has_kernel(name, "CUDA") and backend == "CPU" else None]
+    )
+
+
+def python_fake(name: str) -> Any:
+    kernels = _registry.find(name).fake_impl.kernels
+    if name in _custom_ops and len(kernels) == 1:
+        return _custom_ops[name]._abstract_fn
+    return kernels[-1].func if kernels else None
 
 
 Handler = Callable[[Any, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]

@@ -44,7 +44,8 @@ def is_machinery(filename: str) -> bool:
 def is_users(filename: str) -> bool:
     is_example = any(part in filename for part in _EXAMPLES)
     # A library that generates code names the file for its own module, as in `package.layer_x.py`.
-    is_libraries = filename.startswith(_INSTALLED) or os.path.basename(filename).count(".") > 2
+    is_libraries = filename.startswith(_INSTALLED) or f"{os.sep}site-packages{os.sep}" in filename
+    is_libraries |= os.path.basename(filename).count(".") > 2
     return not is_machinery(filename) and (is_example or not is_libraries)
 
 

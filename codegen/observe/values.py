@@ -2,6 +2,7 @@
 
 import ctypes
 import operator
+import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -114,18 +115,46 @@ def constant(value: Any, argument: Argument, observed: Any) -> Any:
     return value
 
 
-def frozen(value: Any) -> Any:
-    """`value` with Data for each tensor. Many operations fail on fp8 and int4; none on bytes."""
+def _memory(tensor: torch.Tensor) -> Any:
+    """The bytes that a tensor spans, not copied if they are the CPU's."""
+    size, steps = tensor.element_size(), zip(tensor.shape, tensor.stride())
+    span = 1 + sum((n - 1) * step for n, step in steps) if tensor.numel() else 0
+    storage = tensor.untyped_storage().cpu()  # type: ignore[no-untyped-call]
+    view = (ctypes.c_char * (span * size)).from_address(
+        storage.data_ptr() + int(tensor.storage_offset()) * size
+    )
+    vars(view)["storage"] = storage
+    return view
+
+
+def frozen(value: Any, known: Sequence[Any] = ()) -> Any:
+    """`value` with Data for each tensor. Many operations fail on fp8 and int4; none on bytes.
+
+    Data among `known` is used again, so a weight that many calls share is kept once.
+    """
     if isinstance(value, (list, tuple)):
-        return [frozen(item) for item in value]
+        return [frozen(item, known) for item in value]
     if not isinstance(value, torch.Tensor):
         return value
     if not is_plain(value):
         return value.detach().clone()
-    meta, size, start = describe(value), value.element_size(), int(value.storage_offset())
-    span = 1 + sum((n - 1) * step for n, step in zip(meta.shape, meta.strides)) if meta.numel else 0
-    storage = value.untyped_storage().cpu()  # type: ignore[no-untyped-call]
-    return Data(meta, ctypes.string_at(storage.data_ptr() + start * size, span * size))
+    meta, memory = describe(value), _memory(value)
+    same = (data for data in known if data.meta == meta and data.raw.startswith(memory))
+    return next(same, None) or Data(meta, bytes(memory))
+
+
+def checksums(arguments: Sequence[Any]) -> list[list[tuple[TensorMeta, int]]]:
+    """Of each argument's tensors, frozen or not. They show a write, and take no memory."""
+
+    def of(value: Any) -> list[tuple[TensorMeta, int]]:
+        if isinstance(value, Data):
+            return [(value.meta, zlib.crc32(value.raw))]
+        if isinstance(value, (list, tuple)):
+            return [each for item in value for each in of(item)]
+        is_tensor = isinstance(value, torch.Tensor) and is_plain(value)
+        return [(describe(value), zlib.crc32(_memory(value)))] if is_tensor else []
+
+    return list(map(of, arguments))
 
 
 def thawed(value: Any, device: str = "") -> Any:
@@ -187,16 +216,8 @@ def shifted(results: Sequence[Any]) -> tuple[int, ...]:
 def outcome_of(
     before: Sequence[Any], after: Sequence[Any], results: list[Any], writable: Collection[int]
 ) -> Outcome:
-    """`before` are the arguments as they were frozen. `writable` are known to be written."""
-
-    def data(value: Any) -> list[Data]:
-        return [
-            item for item in (value if isinstance(value, list) else [value]) if type(item) is Data
-        ]
-
-    written = tuple(
-        i for i, pair in enumerate(zip(before, after)) if data(pair[0]) != data(frozen(pair[1]))
-    )
+    """`before` are the arguments' checksums. `writable` are known to be written."""
+    written = tuple(at for at, (old, new) in enumerate(zip(before, checksums(after))) if old != new)
     outcome = Outcome(Status.ACCEPTED, describe(results), written=written)
     outcome = outcome._replace(aliases=aliases(after, results), shifted=shifted(results))
     if not outcome.aliases and not outcome.shifted:

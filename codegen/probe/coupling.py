@@ -24,7 +24,11 @@ def mend(start: Sequence[Arguments], propose: Proposals, run: Run, limit: int) -
         fresh = (arguments for arguments in queue[0] if arguments not in tried)
         batch = list(dict.fromkeys(itertools.islice(fresh, tuning.MENDING_BATCH)))
         tried.update(batch)
-        queue.rotate(-1) if batch else queue.popleft()
+        # The newest complaint gets most of the tries, but not all.
+        if not batch:
+            queue.popleft()
+        elif len(tried) // tuning.MENDING_BATCH % 4 == 0:
+            queue.rotate(-1)
         for arguments, outcome in run(batch):
             if outcome.ok:
                 return arguments

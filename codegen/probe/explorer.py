@@ -20,7 +20,7 @@ from codegen.spec.schema import Schema
 
 NONSENSE = "fakegen"
 
-_COMMON_MODES = ("none", "sum", "mean", "max", "min")
+COMMON_MODES = ("none", "sum", "mean", "max", "min")
 
 
 class Explorer:
@@ -266,7 +266,7 @@ class Explorer:
         for _, outcome in self.run(nonsense):
             # A kernel that takes any string gives no sign of which ones it knows.
             listed = re.findall(r"[A-Za-z_][\w-]*", outcome.message)[:40]
-            self._try_words(() if outcome.ok else (*self._words, *_COMMON_MODES, *listed))
+            self._try_words(() if outcome.ok else (*self._words, *COMMON_MODES, *listed))
         batch = list(dict.fromkeys(sweeps.each_value(draft, self._defaults)))[:count]
         self.run(Probe(arguments, seed.origin) for arguments in batch)
         # A sentinel may mean something only under one flag.

@@ -18,7 +18,7 @@ _WORDS = {"scalar": 0, "one": 1, "vector": 1, "two": 2, "matrix": 2, "three": 3,
 
 def wording(message: str) -> str:
     """The same for two messages of one check."""
-    return re.sub(r"[\[(][\d, -]*[\])]|-?\d+(?![\dD])", "#", message)
+    return re.sub(r"(?<!\w)[\[(][\d, -]*[\])]|(?<![\w(\[])-?\d+(?![\dD])", "#", message)
 
 
 def hints(draft: Draft, message: str) -> Iterator[Arguments]:

@@ -8,6 +8,8 @@ CHECK_BUDGET = 600
 BATCH = 60
 #: Tries to make a rejected call valid, and how many go in one message.
 MENDING, MENDING_BATCH = 60, 6
+#: Tries to find a first call of an op that no program has called.
+FIRST_CALL = 1500
 #: Elements in the arguments of an ordinary probe, and of one that looks for a block or a cap.
 SMALL, LARGE = 6000, 600_000
 #: A size whose results have more elements than this is taken no higher.

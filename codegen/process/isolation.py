@@ -98,6 +98,8 @@ def in_parallel(
     which items are being worked on.
     """
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    jobs = os.environ.get("FAKEGEN_JOBS", "")
+    limit = max(int(jobs), 1) if jobs.isdecimal() else min(cores, 8)
     if not can_fork():
         for item in items:
             on_start([item])
@@ -106,7 +108,7 @@ def in_parallel(
     waiting, running = list(items)[::-1], dict[Any, tuple[Item, Child]]()
     try:
         while waiting or running:
-            while waiting and len(running) < min(cores, 8):
+            while waiting and len(running) < limit:
                 item = waiting.pop()
                 child = start(lambda: [function(item)])
                 running[child.connection] = (item, child)

@@ -40,6 +40,7 @@ class Job:
     assume: bool = False
     budget: int = defaults.BUDGET
     timeout: float = defaults.TIMEOUT
+    standalone: bool = False
 
 
 @dataclass
@@ -56,6 +57,7 @@ class Repair:
     graph: str = ""
     #: On the other ways to run the model that do not work, with the repair or without.
     notes: Sequence[str] = ()
+    left_out: Sequence[str] = ()
     program: Any = field(default=None, repr=False)
 
     @property
@@ -87,7 +89,9 @@ def repair(load: Callable[[], Subject], job: Job, progress: Progress, here: bool
     result = survey(load_alone, settings.surveyed, job.timeout, progress)
     changes = [change for change in result.changes if change.flagged]
     spec_changed = apply(changes, job.out, result.imports, result.shims)
-    generated = generate(job.install_dir, job.out, rules=job.rules, name=job.name)
+    generated = generate(
+        job.install_dir, job.out, rules=job.rules, name=job.name, standalone=job.standalone
+    )
     # An op that got no rule has a finding that says so, in place of its faults.
     handled = {
         (c.op, name) for c in changes for name in c.flagged if name != "data-dependent-expression"
@@ -98,7 +102,9 @@ def repair(load: Callable[[], Subject], job: Job, progress: Progress, here: bool
     ]
     remaining += [change.finding for change in changes if change.finding]
     found = policy.apply(reporting.tidy(result.findings))
-    outcome = Repair(found, changes, result, spec_changed, len(generated.changed))
+    outcome = Repair(
+        found, changes, result, spec_changed, len(generated.changed), left_out=generated.left_out
+    )
     if all(f.rule.level is not Level.ERROR or f.rule.name == "baked-address" for f in remaining):
         progress("proving the repair")
         remaining += _proof(load_alone, job, outcome, here)
@@ -112,9 +118,13 @@ def _proof(load: Callable[[], Subject], job: Job, outcome: Repair, here: bool) -
     def work() -> Iterator[tuple[Any, str, list[Finding | str]]]:
         if not here:
             os.dup2(2, 1)
-        subject, trial = load(), functools.partial(trying_package, job.install_dir, job.name)
+        subject, trial = load(), functools.partial(
+            trying_package, job.install_dir, job.name, job.standalone
+        )
         found = list(harm(subject, trial)) if outcome.changes or outcome.survey.shims else []
-        program, finding = prove(subject, lambda: import_package(job.install_dir, job.name))
+        program, finding = prove(
+            subject, lambda: import_package(job.install_dir, job.name, job.standalone)
+        )
         graph = program.graph_module.print_readable(print_output=False) if program else ""
         yield program if here else None, graph, [finding] if finding else found
 

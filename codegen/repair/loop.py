@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -78,12 +78,15 @@ def merging(path: Path, budget: int, **options: Any) -> Settings:
 
 
 def examine_all(
-    tasks: Mapping[str, Task], profile: Profile, opaque: set[str]
+    tasks: Mapping[str, Task],
+    profile: Profile,
+    opaque: set[str],
+    how: Callable[[Task, Profile], OpReport] = examine,
 ) -> Iterator[OpReport]:
     """Callers come first: what is called only inside a twin needs nothing. `opaque` gains those."""
 
     def look(task: Task) -> OpReport:
-        return examine(task, profile)
+        return how(task, profile)
 
     def announce(running: list[Task]) -> None:
         isolation.tell_parent(f"examining {', '.join(task.capture.name for task in running)}")

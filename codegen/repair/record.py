@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+import itertools
 import logging
 import os
 import signal
@@ -22,21 +23,21 @@ from codegen.examine.task import Task
 from codegen.files.errors import FakegenError
 from codegen.files.paths import PathLike
 from codegen.observe import private
-from codegen.observe.capture import modules
+from codegen.observe.capture import children, modules
 from codegen.observe.capture.watcher import Watcher
 from codegen.observe.cases import programs
 from codegen.process import isolation
 from codegen.process.processes import Died
 from codegen.repair import defaults, reporting
 from codegen.repair.loop import examine_all, merging
-from codegen.repair.reconcile import Change, apply, reconcile
+from codegen.repair.reconcile import apply, reconcile
+from codegen.repair.saving import Result, Saver
 from codegen.repair.supervisor import Progress
 
 _LOG = logging.getLogger(__name__)
 
 NO_CALLS = (
-    "the program called no custom op. Ops that run in child processes are not seen, as under "
-    "pytest -n, torchrun or a DataLoader's workers; nor are ATen's own, or calls on fake tensors"
+    "the program called no custom op. ATen's own are not watched, nor are calls on fake tensors"
 )
 
 
@@ -53,12 +54,6 @@ class Recording:
     def successful(self) -> bool:
         """Whether the program ran to its end and every op that needs a rule has one."""
         return not self.failure and not any(finding.fails for finding in self.findings)
-
-
-class _Result(NamedTuple):
-    report: OpReport
-    change: Change
-    imports: Sequence[str] = ()
 
 
 class _Ended(NamedTuple):
@@ -87,7 +82,8 @@ def record(
     private.preload()
     program = programs.Program(None if script is None else os.fspath(script), module, tuple(args))
     child = isolation.start(functools.partial(_watch, program, Path(out), budget))
-    seen, results, ended = dict[str, Capture](), dict[str, _Result](), _Ended()
+    seen, results, ended = dict[str, Capture](), dict[str, Result](), _Ended()
+    saver = Saver(Path(out))
     try:
         with contextlib.ExitStack() as running:
             running.enter_context(_forwarding_interrupts(child.pid))
@@ -104,6 +100,7 @@ def record(
                     # One test may define an op with a fake, and another without.
                     if event.change.flagged or event.change.op not in results:
                         results[event.change.op] = event
+                        saver.save(event, list(seen))
                     tell(f"[{len(results)}/{len(seen)}] {event.change.op}: {event.change.outcome}")
         failure = ended.failure
     except Died as death:
@@ -111,19 +108,20 @@ def record(
         for name, task in settings.tasks(
             {n: c for n, c in seen.items() if n not in results}
         ).items():
-            results[name] = _Result(report := examine_remains(task), reconcile(report, task))
+            results[name] = Result(report := examine_remains(task), reconcile(report, task))
+            saver.save(results[name], list(seen))
     except KeyboardInterrupt:
         failure = "it was interrupted before every op was examined"
     if not seen:
         return Recording({}, tuple(ended.findings), "; ".join(filter(None, [failure, NO_CALLS])))
     ordered = [results[name] for name in (seen | results) if name in results]
     changes, reports = [r.change for r in ordered], [r.report for r in ordered]
-    apply(changes, Path(out), [*dict.fromkeys(name for r in ordered for name in r.imports)])
+    apply([], Path(out), [])
     findings = [f for report in reports for f in reporting.findings(report) if not f.rule.generate]
     findings = reporting.tidy(
         [*findings, *filter(None, (c.finding for c in changes)), *ended.findings]
     )
-    unchecked = (*reporting.unchecked(reports), "ops that only a child process calls")
+    unchecked = tuple(reporting.unchecked(reports))
     return Recording({c.op: c.summary for c in changes}, tuple(findings), failure, unchecked)
 
 
@@ -155,17 +153,19 @@ def _is_evidence(capture: Capture) -> bool:
     return not capture.is_catch_all or any(tensors)
 
 
-def _watch(program: programs.Program, out: Path, budget: int) -> Iterator[_Result | _Ended]:
+def _watch(program: programs.Program, out: Path, budget: int) -> Iterator[Result | _Ended]:
     settings, context, lock = merging(out, budget), contextvars.copy_context(), threading.RLock()
 
-    def tell(item: Capture | _Result) -> None:
+    def tell(item: Capture | Result) -> None:
         """From any of the program's threads, which do not inherit the way to the parent."""
         with lock:
             context.copy().run(isolation.tell_parent, item)
 
-    watcher = Watcher(
-        lambda capture: tell(capture.without_data()) if _is_evidence(capture) else None
-    )
+    def on_call(capture: Capture) -> None:
+        if _is_evidence(capture):
+            tell(capture.without_data()) if os.getpid() == own else children.leave(capture)
+
+    watcher = Watcher(on_call)
     own, opaque = os.getpid(), set[str]()
     #: For ops that tests define again and again: the report on the last definition.
     earlier: dict[str, OpReport] = {}
@@ -182,14 +182,18 @@ def _watch(program: programs.Program, out: Path, budget: int) -> Iterator[_Resul
             else replace(task, earlier=[(p._replace(origin=0), o) for p, o in report.calls])
         )
 
-    def results(captures: dict[str, Capture]) -> Iterator[_Result]:
+    def results(captures: dict[str, Capture]) -> Iterator[Result]:
         tasks = {n: new for n, task in settings.tasks(captures).items() if (new := renewed(task))}
-        for report in examine_all(tasks, settings.profile, opaque):
+        # Of an op that only a child had, the calls are all that is left.
+        gone = [n for n, t in tasks.items() if not (t.capture.function or private.find_op(n))]
+        live = {name: task for name, task in tasks.items() if name not in gone}
+        remains = (examine_remains(tasks[name]) for name in gone)
+        for report in itertools.chain(remains, examine_all(live, settings.profile, opaque)):
             earlier[name := report.capture.name] = report
             imports = (
                 modules.defining(report.capture, [program.module or ""]) if report.entry else []
             )
-            yield _Result(report, reconcile(report, tasks[name]), imports)
+            yield Result(report, reconcile(report, tasks[name]), imports)
 
     def before_undefined(names: set[str]) -> None:
         """An op that a test defines for itself must be probed while it still exists."""
@@ -200,9 +204,13 @@ def _watch(program: programs.Program, out: Path, budget: int) -> Iterator[_Resul
 
     # The program's exit handlers come last, as they may take away what its kernels need.
     with programs.own_exit_handlers():
-        with private.before_undefining(before_undefined), watcher.watching():
-            failure = program.run()
-        if os.getpid() != own:  # the program forked, and this is its child
-            os._exit(0)
+        with children.inheriting() as folder:
+            with private.before_undefining(before_undefined), watcher.watching():
+                failure = program.run()
+            if os.getpid() != own:  # the program forked, and this is its child
+                os._exit(0)
+            captures = children.joined(watcher.take(), folder)
+        for capture in filter(_is_evidence, (c for c in captures.values() if c.calls)):
+            tell(capture.without_data())
         yield _Ended(failure, reporting.refused(watcher.refusals))
-        yield from results(watcher.take())
+        yield from results(captures)

@@ -18,14 +18,17 @@ from codegen.probe import tuning
 _TRACED = ("size-passed-as-int", "data-dependent-expression")
 
 
-def findings(report: OpReport, opaque: Collection[str] = ()) -> Iterator[Finding]:
+def findings(
+    report: OpReport, opaque: Collection[str] = (), shows_calls: bool = False
+) -> Iterator[Finding]:
     """Each fault at each line where tracing meets the op. One with a program stands once."""
     capture, observed = report.capture, [probe for probe, _ in report.capture.observed]
     faults = [Fault("op-not-examined", report.cause)] if report.stop is Stop.DIED else report.faults
     for index, fault in enumerate(f for f in faults if f.rule not in _TRACED):
         details, program = [], "" if index else report.program
-        if fault.probe and (program or fault.probe not in observed):
-            details.append(("call", capture.call_text(fault.probe.arguments)))
+        probe = fault.probe or (observed[0] if observed and shows_calls else None)
+        if probe and (program or shows_calls or probe not in observed):
+            details.append(("call", capture.call_text(probe.arguments)))
         details += [("to reproduce", f"\n{program}")] if program else []
         fields = {"op": capture.name, "function": capture.function, "called": capture.called}
         for (stack, _), count in capture.traced_sites(opaque)[: 1 if program else None]:

@@ -1,7 +1,7 @@
 """Puts entries into a spec's text, and leaves every other character where it was."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from codegen.diagnostics.errors import SpecError
@@ -34,12 +34,16 @@ def open_spec(path: Path) -> tuple[Source, Spec]:
 
 
 def merge_into(
-    path: Path, entries: Sequence[Entry], imports: Sequence[str], shims: Sequence[Shim] = ()
+    path: Path,
+    entries: Sequence[Entry],
+    imports: Sequence[str],
+    shims: Sequence[Shim] = (),
+    above: Collection[str] = (),
 ) -> bool:
     """Whether the file changed. It is read again under a lock, so no other run's entry is lost."""
     with disk.locked(path.resolve().parent):
         source, spec = open_spec(path)
-        text = merged(source, spec, entries, imports, shims)
+        text = merged(source, spec, entries, imports, shims, above)
         disk.remove_partials(path.resolve().parent)
         if text != source.text:
             disk.write_users_file(path, source.encode(text))
@@ -52,8 +56,12 @@ def merged(
     entries: Sequence[Entry],
     imports: Sequence[str],
     shims: Sequence[Shim] = (),
+    above: Collection[str] = (),
 ) -> str:
-    """An entry replaces one that has `inferred`, and never one that lacks it."""
+    """An entry replaces one that has `inferred`, and never one that lacks it.
+
+    New ones go at the end, or before the first of the ops in `above`.
+    """
     text = source.text if source.text.endswith("\n") or not source.text else source.text + "\n"
     names = {"imports": [name for name in imports if name not in spec.imports]}
     names |= {
@@ -75,7 +83,11 @@ def merged(
         for e in entries
         if e.schema.op not in nodes
     ]
-    edits += _addition(text, root, "\n".join(blocks)) if blocks else []
+    if blocks and (later := [node for name, node in nodes.items() if name in above]):
+        start = _line_start(text, _dash(text, later[0]))
+        edits.append((start, start, "\n".join([*blocks, ""])))
+    elif blocks:
+        edits += _addition(text, root, "\n".join(blocks))
     edits += (edit for key, new in names.items() for edit in _names(text, root, key, new))
     for start, end, new in sorted(edits, reverse=True):
         text = text[:start] + new + text[end:]

@@ -22,7 +22,7 @@ def defining(capture: Capture, excluded: Collection[str] = ()) -> list[str]:
         for name, module in list(sys.modules.items())
         if isinstance(path := getattr(module, "__dict__", {}).get("__file__"), str)
     }
-    name = files.get(os.path.realpath(private.defining_file(capture.name))) or _native(
+    name = files.get(os.path.realpath(private.definition(capture.name)[0])) or _native(
         capture, files
     )
     last = name.rpartition(".")[2]

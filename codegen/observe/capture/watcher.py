@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from codegen.evidence import probes
-from codegen.evidence.capture import MAX_CALLS, Call, Capture, Site, Stack
+from codegen.evidence.capture import MAX_CALLS, Call, Capture, Data, Site, Stack
 from codegen.evidence.probes import Arguments
 from codegen.observe import private, stacks, values
 from codegen.observe.capture import hazards, signatures
@@ -27,6 +27,8 @@ from codegen.spec.schema_parser import parse_schema
 
 _ALIKE_CALLS = 4
 _MAX_SITES = 50
+#: Bytes of a tensor that is worth keeping only once.
+_LARGE = 2**16
 
 
 class Watcher:
@@ -41,6 +43,7 @@ class Watcher:
         #: Functions that leave torch and cannot become ops: (name, why, stack).
         self.refusals: list[tuple[str, str, Stack]] = []
         self._captures: dict[str, Capture] = {}
+        self._large: list[Data] = []
         self._sites: dict[str, Counter[Site]] = defaultdict(Counter)
         self._on_call, self._on_enter, self._thread = on_call, on_enter, threading.local()
         self._function_calls: dict[str, list[tuple[list[Any], Any]]] = {}
@@ -132,7 +135,14 @@ class Watcher:
                     else None
                 )
             if capture and given is not None and _is_new(capture, values.describe(given), given):
-                before = values.frozen(given)
+                before = values.frozen(given, self._large)
+                self._large += (
+                    d
+                    for d in before
+                    if isinstance(d, Data)
+                    and len(d.raw) > _LARGE
+                    and not any(d is k for k in self._large)
+                )
         if given is None:  # a tensor subclass may yet call the op on plain tensors
             return call(*args, **kwargs)
         self._on_enter(name, site.stack)
@@ -257,7 +267,9 @@ def _bound(schema: Schema, args: Any, kwargs: Any) -> tuple[Any, ...] | None:
 
 def _call(schema: Schema, before: Sequence[Any], after: Sequence[Any], returned: Any) -> Call:
     declared = [at for at, argument in enumerate(schema.arguments) if argument.is_written]
-    outcome = values.outcome_of(before, after, values.results_of(schema, returned), declared)
+    outcome = values.outcome_of(
+        values.checksums(before), after, values.results_of(schema, returned), declared
+    )
     devices = filter(
         torch.amp.is_autocast_available, {t.device.type for t in values.tensors_in(after)}
     )

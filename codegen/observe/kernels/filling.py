@@ -11,6 +11,7 @@ import torch
 
 from codegen.evidence import probes
 from codegen.evidence.capture import Call
+from codegen.evidence.names import meaning_of
 from codegen.evidence.probes import Arguments, Fill, Probe, Slot
 from codegen.observe import values
 from codegen.spec.dtypes import DTYPES, FLOATING, INTEGRAL
@@ -22,6 +23,8 @@ Array = np.ndarray[Any, Any]
 CANARY, CANARY_BYTE = 4096, 0xA5
 
 _SOURCE_ELEMENTS = 1 << 16
+#: A tensor with more elements than this repeats its first rows, which takes no other memory.
+_TILED = 1 << 21
 _NUMERIC = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128", "bool")
 
 
@@ -45,14 +48,16 @@ class Role:
 
 
 class Filler:
-    def __init__(self, calls: Sequence[Call]) -> None:
-        self._calls = calls
+    def __init__(self, calls: Sequence[Call], names: Sequence[str]) -> None:
+        self._calls, self._meanings = calls, list(map(meaning_of, names))
         self._sources: dict[tuple[int, int, int], Array] = {}
         self._roles: dict[int, Role] = {}
         for origin, call in enumerate(calls):
             for position, item in probes.tensors(call.arguments) if call.values else ():
                 data = call.values[position] if item < 0 else call.values[position][item]
                 array = _array_of(values.thawed(data, "cpu"))
+                # Only integers have a role that takes all of their values to see.
+                array = array if array.dtype == np.int64 else _cropped(array)
                 self._sources[origin, position, item] = _cropped(array)
                 if array.size:
                     role = _role(array, position, item, call.arguments)
@@ -63,8 +68,15 @@ class Filler:
         self, probe: Probe, position: int, item: int, meta: TensorMeta, padded: bool
     ) -> torch.Tensor:
         compact = tuple(n if step else min(n, 1) for n, step in zip(meta.shape, meta.strides))
-        array = self._values(probe, position, item, compact, meta.dtype)
         dtype = getattr(torch, meta.dtype)
+        if meta.numel > _TILED and meta.is_contiguous() and dtype.is_floating_point and not padded:
+            rows = max(_TILED * meta.shape[0] // meta.numel // 4, 1)
+            if rows < meta.shape[0]:
+                part = self.tensor(
+                    probe, position, item, probes.reshaped(meta, (rows, *meta.shape[1:])), False
+                )
+                return part[torch.arange(meta.shape[0], device=meta.device) % rows]
+        array = self._values(probe, position, item, compact, meta.dtype)
         is_numeric = meta.dtype in (*_NUMERIC, "uint8", "int8", "int16", "int32", "int64")
         if np.iscomplexobj(array) and not dtype.is_complex:
             array = array.real
@@ -98,7 +110,11 @@ class Filler:
         if source is None:
             assert rng is not None
             is_float = DTYPES[dtype].category >= FLOATING
-            return rng.uniform(0.1, 1, shape) if is_float else np.zeros(shape, dtype=np.int64)
+            return (
+                rng.uniform(0.1, 1, shape)
+                if is_float
+                else self._guessed(probe, position, item, shape, dtype, rng)
+            )
         role, array = self._roles[position], _tiled(source, shape)
         if source.dtype == np.int64:
             return self._integers(array, role, probe, rng, (position, item))
@@ -106,6 +122,41 @@ class Filler:
             is_mask, share = source.dtype == bool, probe.fill / 7
             array = rng.random(shape) < share if is_mask else _refilled(array, probe.fill, rng)
         return np.sort(array, axis=-1) if role.is_sorted and shape else array
+
+    def _guessed(
+        self,
+        probe: Probe,
+        position: int,
+        item: int,
+        shape: tuple[int, ...],
+        dtype: str,
+        rng: np.random.Generator,
+    ) -> Array:
+        """Integers that nobody has shown, as the argument's name suggests."""
+        meaning, sizes = self._meanings[position], probes.slots(probe.arguments)
+        others = [s for s in sizes if s.dim >= 0 and s.argument != position]
+        data = [s for s in others if not s.dim and self._meanings[s.argument] in ("", "indices")]
+        data.sort(key=lambda slot: self._meanings[slot.argument] != "indices")
+        if meaning in ("offsets", "lengths") and data and shape:
+            role = (
+                Role(ends_at=frozenset(data[:1]))
+                if meaning == "offsets"
+                else Role(adds_to=frozenset(data[:1]))
+            )
+            return self._integers(
+                np.zeros(shape, np.int64),
+                role,
+                probe,
+                rng if probe.fill else None,
+                (position, item),
+            )
+        count = int(np.prod(shape))
+        bound = (
+            count
+            if meaning == "order"
+            else min((sizes[s] for s in others), default=3) - (meaning == "")
+        )
+        return (np.arange(count)[::-1] % (2 if dtype == "bool" else max(bound, 1))).reshape(shape)
 
     def _integers(
         self,

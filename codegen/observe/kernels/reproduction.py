@@ -23,7 +23,7 @@ def homes(capture: Capture, also: str = "") -> dict[str, str]:
         module = capture.function.rpartition(".")[0]
         names = [module if module in sys.modules else "__main__"]
     elif not (names := modules.defining(capture)):
-        source = private.defining_file(capture.name)
+        source = private.definition(capture.name)[0]
         is_cell = source.startswith("<") or "ipykernel" in source
         found = (n for n in list(sys.modules) if _file(n) == os.path.realpath(source))
         name = "__main__" if is_cell else next(found, "torch")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from codegen.diagnostics.stacks import first_line
-from codegen.evidence.capture import Capture
+from codegen.evidence.capture import Call, Capture
 from codegen.evidence.comparison import Fault
 from codegen.evidence.probes import Fill, Outcome, Probe, Status, is_list
 from codegen.observe import private, values
@@ -46,6 +46,7 @@ class Runner:
 
     def __init__(self, capture: Capture, frozen: Collection[int], inner: Sequence[Capture]) -> None:
         self._capture, self._schema = capture, capture.schema
+        self._calls = capture.calls or (Call((), (), Outcome(Status.UNUSABLE)),)
         self._frozen, self._inner = frozen, inner
         self._function, self._devices = resolve(capture), capture.devices
         declared = (i for i, argument in enumerate(self._schema.arguments) if argument.is_written)
@@ -53,11 +54,11 @@ class Runner:
 
     @functools.cached_property
     def _filler(self) -> Filler:
-        return Filler(self._capture.calls)
+        return Filler(self._calls, self._schema.rule_names)
 
     def _values(self, probe: Probe, blank: bool = False) -> list[Any]:
         """With `blank`, tensors stay metadata: a fake needs no data."""
-        call = self._capture.calls[probe.origin]
+        call = self._calls[probe.origin]
         is_replay = probe.fill is Fill.OBSERVED and probe.arguments == call.arguments
 
         def make(position: int, item: int, value: Any, observed: Any) -> Any:
@@ -84,7 +85,7 @@ class Runner:
     def run(self, probe: Probe) -> Outcome:
         try:
             arguments = self._values(probe)
-            before = values.frozen(arguments)
+            before = values.checksums(arguments)
         except Exception as error:
             return Outcome(Status.UNUSABLE, message=f"it was not built: {first_line(error)}")
         # A size that chance decides then shows as one that the data decides.
@@ -94,7 +95,7 @@ class Runner:
             accelerators.synchronize(self._devices)
         except (Exception, SystemExit) as error:
             return Outcome(Status.REJECTED, message=first_line(error))
-        if probe.arguments != self._capture.calls[probe.origin].arguments:
+        if probe.arguments != self._calls[probe.origin].arguments:
             padded = self._written.difference(self._frozen)
             if not all(_is_intact(arguments[at], probe.arguments[at]) for at in padded):
                 return Outcome(Status.REJECTED, message="it resized or overran a buffer")
@@ -107,6 +108,11 @@ class Runner:
             return Outcome(Status.UNUSABLE, message="its results are not those of its schema")
         random = not all(map(torch.equal, states, accelerators.generator_states(self._devices)))
         return values.outcome_of(before, arguments, results, self._written)._replace(random=random)
+
+    def call(self, probe: Probe) -> Call | None:
+        """A probe as if a program had made it."""
+        outcome, given = self.run(probe), values.frozen(self._values(probe))
+        return Call(tuple(given), probe.arguments, outcome) if outcome.ok else None
 
     def judge(self, question: Question) -> Fault | None:
         call = functools.partial(
@@ -130,7 +136,7 @@ class Runner:
     def differentiable(self, probe: Probe) -> tuple[int, ...]:
         """The arguments that the real kernel gives a gradient."""
         # Some kernels refuse to differentiate one argument, but do the others.
-        for among in (range(len(probe.arguments)), self._capture.calls[probe.origin].needs_grad):
+        for among in (range(len(probe.arguments)), self._calls[probe.origin].needs_grad):
             with contextlib.suppress(Exception):
                 return self._gradients(self._values(probe), among)
         return ()

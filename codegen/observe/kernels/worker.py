@@ -43,7 +43,9 @@ class Worker(Server[Runner]):
     ) -> None:
         self._capture, self._runner = capture, functools.partial(Runner, capture, frozen, inner)
         self._seconds = ACCELERATOR_SECONDS if capture.devices else PROBE_SECONDS
-        largest = max(probes.elements(c.arguments + c.outcome.results) for c in capture.calls)
+        largest = max(
+            (probes.elements(c.arguments + c.outcome.results) for c in capture.calls), default=0
+        )
         needs_driver = trains or bool(capture.devices)
         super().__init__(
             self._runner, self._remade, capture.devices, needs_driver, SPARE_BYTES + 64 * largest

@@ -43,7 +43,8 @@ def prove(subject: Subject, load: Callable[[], ModuleType]) -> tuple[Any, Findin
     name, program = "export-failed", None
     try:
         with processes.quiet():
-            program = package.insert_guards(subject.export())
+            # A standalone module has no guards.
+            program = getattr(package, "insert_guards", lambda p: p)(subject.export())
             name = "program-differs"
             # Only after decomposition is a write that the schema hides dropped.
             modules = (program.module(), program.run_decompositions().module())

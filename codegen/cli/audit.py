@@ -1,0 +1,42 @@
+"""`fakegen audit MODULE...`"""
+
+from pathlib import Path
+
+from codegen.cli import commands
+from codegen.cli.terminal import emit_report, print_table, print_unchecked, status_line
+
+
+def run(arguments: list[str]) -> int:
+    parser = commands.parser_for("audit")
+    add = parser.add_argument
+    add("modules", nargs="+", metavar="MODULE", help="a module that registers ops")
+    add("--ops", action="append", metavar="GLOB", help="only these ops, as in 'my_library::*'")
+    add("--write", type=Path, metavar="SPEC", help="merge a rule for each faulty op into this spec")
+    add("--no-probe", action="store_true", help="call no kernel")
+    for option in (commands.add_report_options, commands.add_baseline, commands.add_rules_option):
+        option(parser)
+    commands.add_budget(parser)
+    commands.add_run_options(parser)
+    options = parser.parse_args(arguments)
+    options.spec = [options.write] if options.write else []
+    commands.check_report_file(options)
+
+    from codegen.diagnostics.baseline import Baseline
+    from codegen.repair.audit import audit
+
+    baseline, title = Baseline(options.baseline), ", ".join(options.modules)
+    given = {name: getattr(options, name) for name in ("write", "budget", "rules")}
+    with status_line(f"importing {title}", options.verbose) as progress:
+        result = audit(
+            options.modules,
+            ops=options.ops or "*",
+            probe=not options.no_probe,
+            progress=progress,
+            **given,
+        )
+    findings = baseline.apply(result.findings)
+    emit_report(findings, title, options.format, options.out)
+    print_unchecked(result.unchecked)
+    if options.format in (None, "text") or options.out:
+        print_table([*result.counts], [[*map(str, result.counts.values())]])
+    return int(any(finding.fails for finding in findings))

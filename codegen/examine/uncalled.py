@@ -1,0 +1,47 @@
+"""Examines an op that no program has called."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from codegen.evidence.capture import Call
+from codegen.evidence.comparison import Fault
+from codegen.evidence.probes import Arguments, Outcome, Probe
+from codegen.examine.driver import examine
+from codegen.examine.report import OpReport, Stop
+from codegen.examine.task import Profile, Task
+from codegen.observe.capture import registered
+from codegen.observe.kernels.runner import Runner
+from codegen.observe.kernels.worker import Worker
+from codegen.probe.first_call import FirstCalls
+
+
+def examine_uncalled(task: Task, profile: Profile) -> OpReport:
+    """What shows without a call is reported whether or not one is found."""
+    capture, static = task.capture, list(registered.static_faults(task.capture))
+    cause = "no probes were asked for" if not profile.check_budget else registered.obstacle(capture)
+    if task.known and task.known.probe is False:
+        cause = Stop.FORBIDDEN.value
+    calls, cause = ([], cause) if cause else _first_calls(task)
+    if not calls:
+        return OpReport(capture, Stop.UNSEEN, cause, static)
+    report = examine(replace(task, capture=replace(capture, calls=tuple(calls))), profile)
+    # The kernel is the better witness of whether an op needs a fake, and of what it writes.
+    misfits = (f for f in static if f.rule == "fake-kernel-raises")
+    return replace(report, faults=[*report.faults] or list[Fault](misfits))
+
+
+def _first_calls(task: Task) -> tuple[list[Call], str]:
+    """Calls with their values; and if there is none, why."""
+    worker = Worker(task.capture)
+
+    def run(calls: Sequence[Arguments]) -> list[tuple[Arguments, Outcome]]:
+        return list(zip(calls, worker.run([Probe(arguments) for arguments in calls])))
+
+    try:
+        search = FirstCalls(task.capture.schema, run)
+        found = [Probe(arguments) for arguments in search.find()]
+        worker.renew()  # a call that went before may have corrupted it
+        calls = [call for call in worker.ask(Runner.call, found) if isinstance(call, Call)]
+        return calls, f"no call was accepted; the last answer was: {search.complaint}"
+    finally:
+        worker.renew()

@@ -1,0 +1,149 @@
+"""Finds calls that an op accepts, from its schema, its arguments' names and its complaints."""
+
+import itertools
+import random
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from codegen.evidence import probes
+from codegen.evidence.names import meaning_of
+from codegen.evidence.probes import Arguments, Opaque, Outcome, Status, reshaped, with_leaves
+from codegen.probe import coupling, tuning
+from codegen.probe.draft import Draft
+from codegen.probe.explorer import COMMON_MODES
+from codegen.probe.hints import hints
+from codegen.probe.mutations import MUTATIONS
+from codegen.spec import types
+from codegen.spec.dtypes import DTYPES
+from codegen.spec.metadata import TensorMeta, dense_strides
+from codegen.spec.schema import Argument, Schema
+
+#: With every size the same, most ties between sizes hold. Blocks often need a multiple of 8.
+_SIZES, _RANKS = (4, 8), (2, 1, 3, 4, 5)
+_CALLS = 3
+
+
+class FirstCalls:
+    """`complaint` is the kernel's last word on a call that it did not accept."""
+
+    def __init__(self, schema: Schema, run: coupling.Run) -> None:
+        self._schema, self._run, self._rng = schema, run, random.Random(0)
+        self._types = [types.from_schema(argument.type) for argument in schema.arguments]
+        self._outcomes: dict[Arguments, Outcome] = {}
+        self._deaths, self.complaint = 0, ""
+
+    def find(self) -> list[Arguments]:
+        """A few accepted calls of different ranks, or none."""
+        found: dict[object, Arguments] = {}
+        guesses = list(dict.fromkeys(self._guesses()))
+        for arguments, outcome in self._ask(guesses[: 4 * len(_RANKS)]):
+            if outcome.ok:
+                found.setdefault(
+                    tuple(t.ndim for t in probes.tensors(arguments).values()), arguments
+                )
+        if not found and (
+            call := coupling.mend(guesses, self._proposals, self._ask, tuning.FIRST_CALL)
+        ):
+            found[None] = call
+        return list(found.values())[:_CALLS]
+
+    def _ask(self, calls: Sequence[Arguments]) -> list[tuple[Arguments, Outcome]]:
+        fresh = [c for c in calls if c not in self._outcomes and probes.elements(c) < tuning.LARGE]
+        while fresh and self._deaths < tuning.WARY_CRASHES // 2:
+            answers = list(self._run(fresh))
+            for arguments, outcome in answers:
+                self._deaths += {Status.CRASHED: 1, Status.HUNG: 10}.get(outcome.status, 0)
+                self.complaint = outcome.message or self.complaint
+                # A call with nothing to compute proves little, and shows no sizes.
+                if outcome.ok and not all(t.numel for t in probes.tensors(arguments).values()):
+                    outcome = Outcome(Status.UNUSABLE)
+                self._outcomes[arguments] = outcome
+            fresh = fresh[len(answers) or len(fresh) :]
+        return [(call, self._outcomes[call]) for call in calls if call in self._outcomes]
+
+    def _guesses(self) -> Iterator[Arguments]:
+        for size, dtype, style, rank in itertools.product(
+            _SIZES, ("float32", "int64"), range(4), _RANKS
+        ):
+            yield tuple(
+                _guess(a, t, size, rank, dtype, style)
+                for a, t in zip(self._schema.arguments, self._types)
+            )
+
+    def _proposals(self, arguments: Arguments, message: str) -> Iterator[Arguments]:
+        words = [*COMMON_MODES, *re.findall(r"[A-Za-z_][\w-]*", message)]
+        draft = Draft(
+            arguments, self._rng, self._types, frozenset(), {}, words, self._schema.rule_names
+        )
+        yield from hints(draft, message)
+        yield from (draft.set(at, word) for at in draft.of_type("str") for word in words[:30])
+        yield from _one_change(draft)
+        for mutate in self._rng.choices(list(MUTATIONS), list(MUTATIONS.values()), k=60):
+            try:
+                yield mutate(draft)
+            except (IndexError, ValueError, ZeroDivisionError, KeyError):
+                continue
+
+
+def _one_change(draft: Draft) -> Iterator[Arguments]:
+    """For a complaint that names nothing."""
+    tensors = draft.tensors
+    for dtype in ("int64", "int32", "uint8", "float32", "bool"):
+        integers = {at: t._replace(dtype=dtype) for at, t in tensors.items() if "int" in t.dtype}
+        yield with_leaves(draft.arguments, integers)
+        yield from (
+            with_leaves(draft.arguments, {at: t._replace(dtype=dtype)}) for at, t in tensors.items()
+        )
+    for at, t in tensors.items():
+        n = t.shape[0] if t.shape else 4
+        shapes = (
+            t.shape[1:],
+            (n, *t.shape),
+            (),
+            (n + 1, *t.shape[1:]),
+            (n - 1, *t.shape[1:]),
+            (*t.shape[:-1], 4 * n),
+        )
+        yield from (with_leaves(draft.arguments, {at: reshaped(t, s)}) for s in shapes)
+    yield from (draft.set(at, n) for n in (1, 2, 4, 8, 0, -1, 16) for at in draft.of_type("int"))
+
+
+def _guess(
+    argument: Argument, type: types.Type, size: int, rank: int, dtype: str, style: int
+) -> Any:
+    """In `style`, bit 0 is for small numbers, and bit 1 for short lists and indices of full rank."""
+    meaning, default = meaning_of(argument.name), argument.default
+    if (
+        argument.has_default
+        and default not in (None, ())
+        and type.base in ("int", "float", "bool", "str")
+    ):
+        is_single = type.kind == "list" and not isinstance(default, tuple)
+        return (default,) * (argument.length or 1) if is_single else default
+    if type.kind == "optional":
+        return None
+    if type.kind == "list":
+        count = argument.length or (1 if style & 2 or meaning in ("dim", "offsets") else 2)
+        item = _guess(Argument(argument.name, argument.type), type.inner, size, rank, dtype, style)
+        return () if default == () else (item,) * count
+    if type.kind == "optional" or type.kind == "Tensor":
+        is_index = meaning in ("offsets", "lengths", "order", "indices")
+        shape = (
+            (size + (meaning == "offsets"),)
+            if is_index and not (style & 2 and meaning == "indices")
+            else (size,) * rank
+        )
+        kind = "int64" if is_index else "bool" if meaning == "mask" else dtype
+        return TensorMeta(shape, dense_strides(shape), kind)
+    if type.kind == "int":
+        return {"dim": 0, "padding": 0, "step": 1}.get(meaning, 2 if style & 1 else size)
+    plain = {
+        "float": 1.0 if style & 1 else 0.5,
+        "bool": False,
+        "str": COMMON_MODES[1],
+        "device": "cpu",
+    }
+    if type.kind == "dtype":
+        return next((name for name, each in DTYPES.items() if each.code == default), "float32")
+    return (plain | {"memory_format": "contiguous_format"}).get(type.kind, Opaque("default"))
