@@ -25,6 +25,9 @@ def dynamic(min: int = 0, max: int | None = None) -> int:
     torch._check(max is None or size <= max)
     return size
 
+def ceil_div(a: int, b: int) -> int:
+    return (a + b - 1) // b if b > 0 else -(-a // b)
+
 def require(condition: bool, text: str) -> None:
     torch._check(condition, lambda: text)
 
@@ -85,8 +88,9 @@ def write_module(files: FileManager, spec: Spec, plans: Sequence[Plan], name: st
     writer = _Writer()
     plain = (p for p in plans if p.fake and not p.wrap and (p.op.has_rule or p.op.python))
     fakes = [_fake(plan, writer) for plan in plain]
-    library = _definitions(python.runtime_files()["_primitives.py"]) | _definitions(_PLAIN)
+    library = _definitions(python.runtime_files()["_primitives.py"])
     library |= {spelling(builtin): python.helper(builtin, writer, "") for builtin in python.HELPERS}
+    library |= _definitions(_PLAIN)
     used, pending = set[str](), list(fakes)
     while pending:
         new = {n.id for n in ast.walk(ast.parse(pending.pop())) if isinstance(n, ast.Name)} - used

@@ -180,6 +180,11 @@ def has_python_kernel(name: str) -> bool:
     return bool(re.search(kernels, _C._dispatch_dump(name), re.MULTILINE))
 
 
+def script_class(value: Any) -> str:
+    name = value._type().qualified_name() if isinstance(value, torch.ScriptObject) else ""
+    return str(name.partition("__torch__.torch.classes.")[2])
+
+
 def has_fake_class(name: str) -> bool:
     registry = _find("torch._library.fake_class_registry", "has_fake_class")
     return bool(registry.has_fake_class(f"__torch__.torch.classes.{name}"))

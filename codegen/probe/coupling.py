@@ -10,7 +10,7 @@ from codegen.evidence import probes
 from codegen.evidence.probes import Arguments, Outcome, Status, reshaped, with_leaves, with_slots
 from codegen.probe import tuning
 from codegen.probe.draft import Draft, Family
-from codegen.probe.hints import hints, wording
+from codegen.probe.hints import hints, named_in, wording
 
 #: Runs calls, and gives those that have an outcome.
 Run = Callable[[Sequence[Arguments]], Iterable[tuple[Arguments, Outcome]]]
@@ -44,7 +44,7 @@ def completed(seed: Draft, changed: Arguments, run: Run) -> Arguments | None:
 
     def propose(arguments: Arguments, message: str) -> Iterator[Arguments]:
         draft = seed.at(arguments)
-        kinds = (_following(seed, draft), hints(draft, message), _beside(seed, draft))
+        kinds = (_following(seed, draft, message), hints(draft, message), _beside(seed, draft))
         found = filter(None, itertools.chain(*itertools.zip_longest(*kinds)))
         return (a for a in found if all(a[at] != seed.arguments[at] for at in moved))
 
@@ -73,13 +73,17 @@ def families(seed: Draft, run: Run) -> Iterator[Family]:
             completed(seed, with_slots(seed.arguments, {slot: value + 1}), run)
 
 
-def _following(seed: Draft, draft: Draft) -> Iterator[Arguments]:
+def _following(seed: Draft, draft: Draft, message: str) -> Iterator[Arguments]:
     """One more size or int, or a group of equal ones, moves as the first did."""
     still = {slot: n for slot, n in draft.slots.items() if seed.slots.get(slot) == n}
     moved = ((seed.slots.get(slot, n), n) for slot, n in draft.slots.items())
     old, new = next(((a, b) for a, b in moved if 0 != a != b), (0, 0))
+    named = named_in(draft, message)
     ties = (tuple(s for s in still if still[s] == n) for n in dict.fromkeys(still.values()))
-    groups = sorted({*((s,) for s in still), *ties}, key=lambda g: (still[g[0]] != old, len(g), g))
+    groups = sorted(
+        {*((s,) for s in still), *ties},
+        key=lambda g: (g[-1].argument not in named, still[g[0]] != old, len(g), g),
+    )
     # Offsets have one item more than there are segments.
     for own, first in ((0, 0), (1, 0), (1, 1), (0, 1)):
         for group in groups if old > first else ():
@@ -104,6 +108,8 @@ def _beside(seed: Draft, draft: Draft) -> Iterator[Arguments]:
         for at, t in draft.tensors.items():
             grown: Any = reshaped(t, (*t.shape[:2], *t.shape[1:]) if t.ndim > 1 else (*t.shape, 2))
             yield with_leaves(draft.arguments, {at: grown})
+    if any(draft.slots.get(slot, n) != n for slot, n in seed.slots.items() if slot.dim >= 0 and n):
+        return
     # A total that is too small makes a kernel write past its result, so large ones come first.
     sizes = sorted({draft.slots[slot] for slot in draft.sizes}, reverse=True)
     yield from (

@@ -21,10 +21,15 @@ def wording(message: str) -> str:
     return re.sub(r"(?<!\w)[\[(][\d, -]*[\])]|(?<![\w(\[])-?\d+(?![\dD])", "#", message)
 
 
+def named_in(draft: Draft, message: str) -> set[int]:
+    words = re.findall(r"\w+", message)
+    return {at for at, name in enumerate(draft.names) if name in words}
+
+
 def hints(draft: Draft, message: str) -> Iterator[Arguments]:
     """The arguments that the message names come first."""
     words = re.findall(r"[A-Za-z]\w*", message)
-    named = {at for at, name in enumerate(draft.names) if name in words}
+    named = named_in(draft, message)
     lowered = [re.sub(r"^k(?=[A-Z])|_t$", "", word).lower() for word in words]
     numbers = [int(n) for n in re.findall(r"(?<![\w.:])(\d{1,6})(?![\d.])", message)]
     numbers = [*dict.fromkeys((*numbers, *(_WORDS[w] for w in lowered if w in _WORDS)))][:6]

@@ -4,6 +4,7 @@ import torch
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
 from torchrec.inference.modules import quantize_inference_model
 from torchrec.models.dlrm import DLRM
+from torchrec.pt2.utils import register_fake_classes
 
 DYNAMIC = torch.export.Dim.DYNAMIC
 
@@ -22,6 +23,8 @@ def inputs(n):
     return torch.randn(n, 4), torch.randint(50, (4 * n,)), torch.full((2 * n,), 2)
 
 
+# The tables call methods of a queue, so its fake class has to be the library's own.
+register_fake_classes()
 torch.manual_seed(0)
 model, example_args, extra_args = Model().eval(), inputs(4), inputs(7)
 dynamic_shapes = ({0: DYNAMIC},) * 3

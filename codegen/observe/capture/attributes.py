@@ -1,7 +1,6 @@
 """What a method reads from its instance, as far as its code says."""
 
 import dis
-import enum
 import inspect
 import types
 from collections.abc import Iterator
@@ -49,7 +48,7 @@ def _kind(value: Any, path: str) -> str:
     is_listed = type(value) in (list, tuple) and all(type(v) in (bool, int, float) for v in value)
     if (is_plain or is_listed) and ("." in path or value is None or value in ((), [])):
         return f"= {value!r}"
-    if isinstance(value, enum.Enum):
+    if hasattr(type(value), "__members__"):  # an enum, of Python or of pybind
         return f"{dotted(type(value))}.{value.name}"
     if is_representable(value):
         return "argument"

@@ -1,5 +1,6 @@
 """Calls that a recorded program's child processes make. Each leaves its captures in a folder."""
 
+import atexit
 import contextlib
 import importlib
 import os
@@ -20,8 +21,6 @@ from codegen.observe.capture.watcher import Watcher
 from codegen.process import launcher
 
 _FOLDER = "FAKEGEN_CALLS"
-#: A child is watched until it ends.
-_WATCHING = contextlib.ExitStack()
 
 
 @contextlib.contextmanager
@@ -35,7 +34,9 @@ def inheriting() -> Iterator[Path]:
 
 def watch() -> None:
     if _FOLDER in os.environ and not any(launcher.__name__ in word for word in sys.orig_argv):
-        _WATCHING.enter_context(Watcher(leave).watching())
+        stack = contextlib.ExitStack()
+        stack.enter_context(Watcher(leave).watching())
+        atexit.register(stack.close)
 
 
 def leave(capture: Capture) -> None:

@@ -65,11 +65,7 @@ def with_other_mode(subject: Subject, found: list[Traced]) -> list[Traced]:
     """Where export is stuck for good, says so if its other mode is not."""
     stuck = [t for t in found if t.finding.rule.name == "export-failed"]
     other = "non-strict export" if subject.strict else "strict export"
-    if (
-        not stuck
-        or any(t.shim or t.symbolic for t in found)
-        or attempt(subject, [other])[other].failure
-    ):
+    if not stuck or any(t.symbolic for t in found) or attempt(subject, [other])[other].failure:
         return found
     hint = f"The model does go through {other}. If that will do, run {'without' if subject.strict else 'with'} --strict."
     return [t._replace(finding=replace(t.finding, hint=hint)) if t in stuck else t for t in found]

@@ -45,9 +45,9 @@ def prove(subject: Subject, load: Callable[[], ModuleType]) -> tuple[Any, Findin
         with processes.quiet():
             # A standalone module has no guards.
             program = getattr(package, "insert_guards", lambda p: p)(subject.export())
-            name = "program-differs"
             # Only after decomposition is a write that the schema hides dropped.
             modules = (program.module(), program.run_decompositions().module())
+            name = "program-differs"
             for module, trains in zip(modules, (True, False)):
                 if detail := reference.difference(module, trains):
                     return program, rule(name).finding(subject.location, detail=detail)

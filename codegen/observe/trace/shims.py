@@ -25,11 +25,19 @@ def for_int(frame: FrameType) -> Shim | None:
     )
 
 
-def for_error(model: Any, error: BaseException) -> Shim | None:
-    missing = re.search(r"object has no attribute '(\w+)'", str(error))
-    tensors = (*model.parameters(), *model.buffers()) if missing else ()
-    kinds = (type(t) for t in tensors if missing and missing[1] in vars(t))
-    return next((Shim("keep_attributes", dotted(k)) for k in kinds if k is not torch.Tensor), None)
+def for_failure(model: Any) -> Shim | None:
+    """Export reads every script object of a model, and drops what a tensor subclass carries."""
+    for value in (value for module in model.modules() for value in vars(module).values()):
+        if (name := private.script_class(value)) and not private.has_fake_class(name):
+            return Shim("script_classes", name)
+    tensors = (*model.parameters(), *model.buffers())
+    kinds = (type(t) for t in tensors if vars(t) and not hasattr(t, "__tensor_flatten__"))
+    names = (
+        dotted(kind)
+        for kind in kinds
+        if not kind.__module__.startswith("torch.") and kind is not torch.Tensor
+    )
+    return next((Shim("keep_attributes", name) for name in names if "<" not in name), None)
 
 
 def for_arguments(captures: Iterable[Capture]) -> Iterator[tuple[Capture, Shim]]:

@@ -86,7 +86,7 @@ def trace(
             tracer.found += violations
         elif error and not (tracer.found and private.is_data_dependent(error)):
             tracer.found.append(
-                Traced(_failure(subject, error), shim=shims.for_error(subject.model, error))
+                Traced(_failure(subject, error), shim=shims.for_failure(subject.model))
             )
     yield from tracer.found
     for op in sorted((private.undecided() | tracer.undecided) & captures.keys()):
@@ -117,7 +117,13 @@ def _failure(subject: Subject, error: BaseException) -> Finding:
             where, expression=expression[1], value="one outcome"
         )
     else:
-        finding = rule("export-failed").finding(where, detail=first_line(error))
+        method = re.search(r"attr '(\w+)' on a FakeScriptObject", str(error))
+        hint = (
+            f"Register a fake class that has `{method[1]}`, with torch._library.register_fake_class."
+            if method
+            else ""
+        )
+        finding = rule("export-failed").finding(where, hint=hint, detail=first_line(error))
     return replace(finding, stack=stack)
 
 
