@@ -174,7 +174,7 @@ function(fakegen_add_library target)
   # Two libraries made from different specs have kernels of the same name.
   set_target_properties(${target} PROPERTIES
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden CXX_SCAN_FOR_MODULES OFF)
-  if(kind STREQUAL SHARED AND CMAKE_SYSTEM_NAME STREQUAL Linux)
+  if(kind STREQUAL "SHARED" AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
     # Nothing refers to the library by a symbol, so the linker would drop it from an executable.
     target_link_options(${target} INTERFACE "LINKER:--no-as-needed")
   endif()

@@ -1,14 +1,22 @@
-"""black, applied to one top-level block at a time so that unchanged blocks cost nothing."""
+"""What black would make of generated code. It sees only the statements that need it."""
 
+import re
 from collections.abc import Collection, Mapping
 
 from codegen.files.hashing import digest
 
-_SEPARATOR = "\n\n\n"
+_SEPARATOR, _WIDTH, _INDENT = "\n\n\n", 88, "    "
+_STRING = r'"(?:[^"\\]|\\.)*"'
+#: Outside strings, what black may respell: powers, slices, numbers, quotes and brackets.
+_RESPELLED = re.compile(
+    r"\*\*|'|\de|(?:^return|^if|^\w+ =) \(|\[(?!-?\w*:-?\w*\])[^\[\]]*:|\].*:.*\]"
+)
+#: A line that ends in its one list of arguments, which black breaks in a way that is easy to say.
+_CALL = re.compile(r"((?:@|def |\w+=)?\w+\()(.+)(\)(?:,| -> [\w\[\], |]+:)?)")
 
 
 class Formatter:
-    """`known` maps a block's digest to its formatted text; `used` is the same for this run.
+    """`known` maps a piece's digest to its formatted text; `used` is the same for this run.
 
     Files whose whole text is in `formatted` are left as they are.
     """
@@ -24,11 +32,63 @@ class Formatter:
         return _SEPARATOR.join(self._block(block) for block in blocks if block.strip()) + "\n"
 
     def _block(self, block: str) -> str:
-        key = digest(block)[:24]
+        if not block.startswith("@kernel("):
+            return self._black(block, _WIDTH)
+        return "\n".join(part for line in block.splitlines() for part in self._statement(line))
+
+    def _statement(self, line: str) -> list[str]:
+        text = line.lstrip()
+        indent, bare = line[: len(line) - len(text)], re.sub(_STRING, "s", text)
+        # In a signature, brackets and colons belong to annotations.
+        is_plain = text.isascii() and "\\" not in text
+        is_plain &= not (
+            re.search(r"'|\de|,\)", bare) if text.startswith("def ") else _RESPELLED.search(bare)
+        )
+        lines = _broken(text, _WIDTH - len(indent)) if is_plain else None
+        if lines is None:
+            ending = "\ndef f():\n    pass" if text[0] == "@" else "\n    pass" * text.endswith(":")
+            lines = (
+                self._black(text + ending, _WIDTH - len(indent)).removesuffix(ending).splitlines()
+            )
+        return [indent + each for each in lines]
+
+    def _black(self, text: str, width: int) -> str:
+        key = digest(f"{width} {text}")[:24]
         if key in self._known:
             self.used[key] = self._known[key]
         elif key not in self.used:
             import black
 
-            self.used[key] = black.format_str(block, mode=black.Mode()).rstrip("\n")
+            self.used[key] = black.format_str(text, mode=black.Mode(line_length=width)).rstrip("\n")
         return self.used[key]
+
+
+def _broken(text: str, width: int) -> list[str] | None:
+    """None where only black can say."""
+    if len(text) <= width or re.fullmatch(rf"(\w+=)?{_STRING},?", text):
+        return [text]
+    found = _CALL.fullmatch(text)
+    items = found and _items(found[2])
+    if not (found and items) or "*" in items or max(len(found[1]), len(found[3])) > width:
+        return None
+    is_one = len(items) == 1
+    if len(found[2]) <= width - len(_INDENT) or is_one:
+        items = [found[2] + "," * (is_one and text.startswith("def "))]
+    else:
+        items = [f"{item}," for item in items]
+    parts = [_broken(item, width - len(_INDENT)) for item in items]
+    inner = [_INDENT + line for part in parts for line in part or ()]
+    return [found[1], *inner, found[3]] if all(parts) else None
+
+
+def _items(text: str) -> list[str]:
+    """Split at the commas outside any bracket. Nothing, if the brackets do not pair."""
+    depth, start, items = 0, 0, []
+    for token in re.finditer(rf"{_STRING}|[()\[\]{{}},]", text):
+        depth += (token[0] in "([{") - (token[0] in ")]}")
+        if depth < 0:
+            return []
+        if token[0] == "," and not depth:
+            items.append(text[start : token.start()])
+            start = token.end() + 1
+    return [*items, text[start:]]

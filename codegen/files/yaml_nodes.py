@@ -12,6 +12,8 @@ from codegen.files.source import Location, Source
 
 MAX_DEPTH = 32
 MAX_ALIAS_CHARACTERS = 4_000_000
+#: Each takes a few hundred bytes. A spec of 20,000 ops has about a third of this.
+MAX_NODES = 1_000_000
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _KNOWN_TAGS = re.compile(r"!|tag:yaml\.org,2002:(str|int|bool|seq|map|null)")
@@ -94,7 +96,7 @@ def _compose(source: Source, loader: Any) -> Node:
     root = Node("sequence", 0, 0)
     open_nodes: list[tuple[Node, str | None]] = [(root, None)]
     anchors: dict[str, Node] = {}
-    expanded = 0
+    expanded = count = 0
     while (event := loader.get_event()) is not None:
         kind, start, end = type(event), event.start_mark.index, event.end_mark.index
         tag = getattr(event, "tag", None)
@@ -125,6 +127,8 @@ def _compose(source: Source, loader: Any) -> Node:
                 raise YamlError(message, source.locate(start, end - start))
         else:
             continue
+        if (count := count + 1) > MAX_NODES:
+            raise YamlError(f"a file holds at most {MAX_NODES:,} values", source.locate(start))
         if anchor:
             anchors[anchor] = node
         parent = open_nodes[-1][0]

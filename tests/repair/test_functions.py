@@ -173,3 +173,98 @@ def test_an_argument_that_no_schema_can_hold_is_named(extension, write, fakegen)
 def test_without_probes_a_saved_apply_is_one_finding(fakegen):
     text = fakegen("scan", "numpy_autograd_function", "--no-probe", status=1).stdout
     assert "error[not-an-op]" in text and text.endswith(": 1 error\n")
+
+
+METHODS = """
+    import numpy as np, torch
+    from library import Tagged, groups
+
+    class Stretch(torch.nn.Module):
+        def __init__(self, times):
+            super().__init__()
+            self.times, self.taps, self.inner = times, np.arange(3.0), torch.nn.Identity()
+            self.gain = torch.nn.Parameter(torch.tensor(2.0))
+
+        def stretched(self, x):
+            rows = self.inner(x).detach().numpy().repeat(self.times, 0)
+            return torch.from_numpy((rows + self.taps.sum()).astype(np.float32))
+
+        def forward(self, x):
+            return self.stretched(x) * self.gain
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.twice, self.thrice, self.weight = Stretch(2), Stretch(3), Tagged(torch.ones(3))
+            self.weight.power = 2
+
+        def forward(self, x, index):
+            return self.twice(x), self.thrice(x) * self.weight**self.weight.power, groups(x, index)
+
+    model, example_args = Model(), (torch.rand(4, 3), torch.tensor([0, 1, 1, 2]))
+    new_args = (torch.rand(6, 3), torch.tensor([0, 0, 4, 2, 1, 4]))
+    dynamic_shapes = ({0: torch.export.Dim.DYNAMIC},) * 2
+"""
+LIBRARY = """
+    import torch
+
+    __version__ = "3.1"
+
+    class Tagged(torch.nn.Parameter):
+        pass
+
+    def groups(x, index):
+        count = int(index.max()) + 1
+        assert isinstance(count, (int, torch.SymInt))
+        return x.new_zeros(count, 3).index_add(0, index, x)
+"""
+
+
+def test_methods_a_librarys_ints_and_a_parameters_attributes(write, fakegen, python, tmp_path):
+    write("case.py", METHODS + "    extra_args = new_args\n")
+    write("site-packages/library.py", LIBRARY)
+    command = ("fix", "case.py", "--out", "ops.yaml", "--install-dir", "gen", "--budget", 600)
+    report = fakegen(*command, path=["site-packages"]).stdout
+    assert "is case.Stretch.stretched, because it computes through NumPy" in report
+    spec = (tmp_path / "ops.yaml").read_text()
+    for line in (
+        "symbolic_ints: [library.groups]",
+        "keep_attributes: [library.Tagged]",
+        "taps: array",
+    ):
+        assert line in spec
+    assert "self_times" in spec and "gain" not in spec
+    assert "Nothing changed." in fakegen(*command, path=["site-packages"]).stdout
+
+
+def test_a_number_that_the_data_decides_is_never_pinned(write, fakegen):
+    write(
+        "case.py",
+        "import torch\nmodel, example_args = lambda i: torch.ones(int(i.max())), (torch.arange(4),)",
+    )
+    report = fakegen("scan", "case.py", status=1).stdout
+    assert "take it with `.item()`" in report and "_check" not in report
+
+
+def test_a_script_object_gets_a_fake_class(write, fix, tmp_path):
+    pytest.importorskip("fbgemm_gpu")
+    case = """
+        import fbgemm_gpu, torch
+
+        library = torch.library.Library("counted", "DEF")
+        library.define("step(__torch__.torch.classes.fbgemm.AtomicCounter counter, Tensor x) -> Tensor")
+        library.impl("step", lambda counter, x: x.clone(), "CPU")
+
+        class Model(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.counter = torch.classes.fbgemm.AtomicCounter()
+
+            def forward(self, x):
+                return torch.ops.counted.step(self.counter, x) + 1
+
+        model, example_args = Model(), (torch.ones(3),)
+    """
+    write("case.py", case)
+    assert "the program agrees with the eager model" in fix("--no-grad")
+    assert "script_classes: [fbgemm.AtomicCounter]" in (tmp_path / "ops.yaml").read_text()
