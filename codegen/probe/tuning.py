@@ -22,6 +22,8 @@ WARY_CRASHES, MAX_CRASHES, MAX_HANGS = 60, 180, 8
 ROUNDS = 5
 #: Per part of a result. A person would not believe more, nor this many in a whole rule.
 MAX_CASES, MAX_EXCLUSIONS, MAX_CONDITIONS = 4, 4, 7
+#: Characters of a conditional inside a conditional, past which nobody would believe it.
+MAX_TANGLE = 200
 #: A case that fewer probes need is more likely an accident than a branch of the kernel.
 MIN_SUPPORT = 3
 #: Searches for one op's shapes, and failed ones for a size. Work is counted and not timed, so

@@ -84,7 +84,11 @@ def test_a_change_to_the_tool(write, tmp_path, request):
         ("templates/cpp/Kernels.h.jinja", "#pragma once", "#pragma  once"),
         ("codegen/runtime/_errors.py", "How a rule", "When a rule"),
         ("yaml/rules.yaml", "name: no-rule", "name: no-rule "),
-        ("codegen/emit/formatting.py", "black.Mode()", "black.Mode(line_length=60)"),
+        (
+            "codegen/emit/formatting.py",
+            "black.Mode(line_length=width)",
+            "black.Mode(line_length=60)",
+        ),
     ]:
         edit(tmp_path / name, old, new)
         assert not run("gen"), name

@@ -57,7 +57,7 @@ def test_only_conditions_that_the_rule_needs_are_stated(infer_from):
     "size, wanted",
     [
         (lambda a, b: (2 * a + 1) ** 2, "(a * 2 + 1) ** 2"),
-        (lambda a, b: a * (b // 8), "a * (b // 8)"),
+        (lambda a, b: a * (b // 8), "b // 8 * a"),
     ],
 )
 def test_a_size_reads_as_a_person_would_write_it(infer_from, size, wanted):

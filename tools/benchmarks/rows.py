@@ -77,6 +77,7 @@ def formatted(bench: Bench) -> Iterator[Ratio]:
     return _against_torchgen(
         bench,
         "cold run with formatting",
+        1 / 2,
         None,
         lambda: bench.fakegen("ops.yaml", _fresh(bench, "ours")),
         lambda: _torchgen(bench, _fresh(bench, "theirs")),

@@ -112,15 +112,18 @@ class RuleFitter:
         dynamic = {name: self._dynamic(sizes) for name, sizes in fit.dynamic.items()}
         names = self._table.optionals
         tests = (test for name in names for test in (name.is_none, ~name.is_none))
+        printer = Printer(self._schema.rule_names)
         known = [test for test in tests if self._table.mask(test)[fit.live].all()]
         rule = render(
             self._table,
             known,
             [*map(fit.pruned, results)],
             dynamic,
-            Printer(self._schema.rule_names),
+            printer,
         )
-        if len(set(fit.limits) - given) + len(rule.cases) > tuning.MAX_CONDITIONS:
+        choices = (n for n in rule.let.values() if sum(p.form is Form.IF for p in n.walk()) > 1)
+        is_tangled = any(len(printer.text(node)) > tuning.MAX_TANGLE for node in choices)
+        if is_tangled or len(set(fit.limits) - given) + len(rule.cases) > tuning.MAX_CONDITIONS:
             raise Unexplained("the rule that fits has too many conditions to believe")
         self._limits = fit.limits
         if doubted and not self._is_late:
