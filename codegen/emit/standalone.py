@@ -28,6 +28,14 @@ def dynamic(min: int = 0, max: int | None = None) -> int:
 def ceil_div(a: int, b: int) -> int:
     return (a + b - 1) // b if b > 0 else -(-a // b)
 
+@contextlib.contextmanager
+def naming(op: str) -> Any:
+    try:
+        yield
+    except (RuntimeError, IndexError) as error:
+        error.args = (f"{op}: {error}",)
+        raise
+
 def require(condition: bool, text: str) -> None:
     torch._check(condition, lambda: text)
 
@@ -36,7 +44,7 @@ def call_own(function: str, /, *args: object, **kwargs: object) -> Any:
 """
 _IMPORTS = (
     {
-        **{module: f"import {module}" for module in ("functools", "math", "pkgutil")},
+        **{module: f"import {module}" for module in ("contextlib", "functools", "math", "pkgutil")},
         **dict.fromkeys(("Callable", "Sequence"), "from collections.abc import "),
         **dict.fromkeys(("Any", "TypeVar"), "from typing import "),
     },
@@ -63,11 +71,15 @@ _CHANGES = {
 
 
 class _Writer(PythonWriter):
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
+
     def check(self, statement: tree.Check) -> str:
-        return f"torch._check({self.text(statement.condition)})"
+        message = python_string(f"{self._prefix}needs {statement.text}")
+        return f"torch._check({self.text(statement.condition)}, lambda: {message})"
 
     def no_case(self) -> str:
-        return 'raise NotImplementedError("no case matches")'
+        return f"raise NotImplementedError({python_string(f'{self._prefix}no case matches')})"
 
 
 def left_out(spec: Spec, plans: Sequence[Plan]) -> Iterator[str]:
@@ -85,17 +97,14 @@ def left_out(spec: Spec, plans: Sequence[Plan]) -> Iterator[str]:
 
 
 def write_module(files: FileManager, spec: Spec, plans: Sequence[Plan], name: str) -> None:
-    writer = _Writer()
-    plain = (p for p in plans if p.fake and not p.wrap and (p.op.has_rule or p.op.python))
-    fakes = [_fake(plan, writer) for plan in plain]
     library = _definitions(python.runtime_files()["_primitives.py"])
-    library |= {spelling(builtin): python.helper(builtin, writer, "") for builtin in python.HELPERS}
+    library |= {
+        spelling(builtin): python.helper(builtin, _Writer(), "") for builtin in python.HELPERS
+    }
     library |= _definitions(_PLAIN)
-    used, pending = set[str](), list(fakes)
-    while pending:
-        new = {n.id for n in ast.walk(ast.parse(pending.pop())) if isinstance(n, ast.Name)} - used
-        used |= new
-        pending += (library[each] for each in new if each in library)
+    plain = (p for p in plans if p.fake and not p.wrap and (p.op.has_rule or p.op.python))
+    fakes = [_fake(plan, library) for plan in plain]
+    used = _names(fakes, library)
     groups = [
         *(_imports(group, used) for group in _IMPORTS),
         [f"import {m}  # noqa: F401" for m in spec.imports],
@@ -105,27 +114,39 @@ def write_module(files: FileManager, spec: Spec, plans: Sequence[Plan], name: st
     files.write(f"{name}.py", lambda: "\n\n\n".join([head, *helpers, *fakes]) + "\n")
 
 
-def _fake(plan: Plan, writer: PythonWriter) -> str:
+def _names(codes: Sequence[str], library: dict[str, str]) -> set[str]:
+    """Those that `codes` use, themselves or through the `library`."""
+    used, pending = set[str](), list(codes)
+    while pending:
+        new = {n.id for n in ast.walk(ast.parse(pending.pop())) if isinstance(n, ast.Name)} - used
+        used |= new
+        pending += (library[each] for each in new if each in library)
+    return used
+
+
+def _fake(plan: Plan, library: dict[str, str]) -> str:
     schema, name = plan.op.schema, python_string(plan.op.name)
     signature = python_string(schema.definition.removeprefix(schema.op))
     defined = [f"torch.library.define({name}, {signature})\n\n"] * (
         plan.op.define and not plan.op.dispatch
     )
-    return "\n".join(
-        [*defined, f"@torch.library.register_fake({name})", python.function(plan, writer)]
-    )
+    function = python.function(plan, _Writer(f"{plan.op.name}: "))
+    helpers = (library.get(each, "") for each in _names([function], library) - {"dynamic"})
+    if any(re.search("_check|raise |broadcast_shapes", helper) for helper in helpers):
+        function = f"@naming({name})\n{python.function(plan, _Writer())}"
+    return "\n".join([*defined, f"@torch.library.register_fake({name})", function])
 
 
 def _definitions(source: str) -> dict[str, str]:
     for private, public in _PUBLIC.items():
         source = source.replace(private, public)
-    found = (
-        node
-        for node in ast.parse(source).body
-        if not isinstance(node, (ast.Import, ast.ImportFrom, ast.Expr))
-    )
-    texts = (ast.get_source_segment(source, node) or "" for node in found)
-    return {re.findall(r"\w+", text.removeprefix("def "))[0]: text for text in texts}
+    found, lines = {}, source.splitlines()
+    for node in ast.parse(source).body:
+        if not isinstance(node, (ast.Import, ast.ImportFrom, ast.Expr)):
+            first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+            name = getattr(node, "name", None) or re.findall(r"\w+", lines[first - 1])[0]
+            found[name] = "\n".join(lines[first - 1 : node.end_lineno])
+    return found
 
 
 def _imports(group: dict[str, str], used: set[str]) -> list[str]:
