@@ -299,7 +299,7 @@ class Explorer:
         )
         self.run([probe for probe in batch if self._is_worth_running(probe, self._limit)][:count])
 
-    def _bases(self) -> list[Probe]:
+    def _bases(self, count: int = 4) -> list[Probe]:
         """Small calls with distinct sizes above 1: one per observed outline, then other flags."""
 
         def quality(probe: Probe) -> tuple[int, int]:
@@ -310,13 +310,16 @@ class Explorer:
         ranks = _ranks(self._seeds[0].arguments)
         pool = self._pools[0]
         others = [o for o, members in pool.items() if _ranks(members[0].arguments) == ranks]
+        # First one outline for each setting of the flags.
+        firsts = {o[: len(self._types)]: o for o in reversed([*seeded, *others])}
+        others.sort(key=lambda outline: outline not in firsts.values())
         outlines = [o for o in dict.fromkeys([*seeded, *others]) if o in pool]
-        return [min(pool[outline], key=quality) for outline in outlines[:4]] or self._seeds[:1]
+        return [min(pool[outline], key=quality) for outline in outlines[:count]] or self._seeds[:1]
 
     def _climb(self, count: int) -> None:
         """Takes each size and int, alone, far past its observed values: blocks and caps hide there."""
         end, top = len(self.log.outcomes) + count, math.inf
-        first, *others = bases = self._bases()
+        first, *others = self._bases()
         coarse, fine = tuning.LADDERS
         for base, ladder in ((first, coarse), (first, fine), *((b, fine[1:-1:2]) for b in others)):
             draft, groups = self._draft(base.arguments), self._groups(base.arguments)
@@ -335,7 +338,8 @@ class Explorer:
                     too_large = probes.elements(outcome.results) > tuning.LARGE_RESULT
                     misses[batch[probe]] += 2 if too_large else not outcome.ok
                     top = rung // 4 if outcome.status is Status.HUNG else top
-        self.refill(bases)
+        # The data may decide a size only under some flags.
+        self.refill(self._bases(12))
 
 
 def _ranks(arguments: Arguments) -> list[int]:

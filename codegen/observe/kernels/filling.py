@@ -253,14 +253,15 @@ def _role(array: Array, position: int, item: int, arguments: Arguments) -> Role:
         for s, n in others.items()
         if item < 0 or s.item in (-1, item)
     )
-    counts = {slot: n for slot, n in beside if slot.dim <= 0 and n > 1}
+    counts = {slot: n for slot, n in beside if n > 1}
     is_permutation = array.size > 2 and np.array_equal(np.sort(array), np.arange(array.size))
     is_offsets, is_lengths = (
         is_sorted and starts and array.ndim == 1,
         array.min() >= 0 < array.size - 1,
     )
     below = frozenset(slot for slot, n in others.items() if n > top)
-    ends_at = frozenset(s for s, n in counts.items() if is_offsets and n == top)
+    ends = [s for s, n in counts.items() if is_offsets and n == top]
+    ends_at = frozenset([s for s in ends if s.dim <= 0] or ends)
     adds_to = frozenset(s for s, n in counts.items() if is_lengths and n == total and s.dim == 0)
     return Role(is_sorted, is_sorted and starts, is_permutation, below, ends_at, adds_to)
 
