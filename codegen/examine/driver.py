@@ -247,6 +247,9 @@ class _Examination:
         assumed, entry = entry.assume, replace(entry, assume=())
         try:
             with self.stage("inference"):
+                if verdict.agreed and not self.task.earlier:
+                    # These stand in for the calls of the saved rule, which the new one must cover.
+                    self.explorer.walk(self.profile.budget // 3, near=verdict.agreed)
                 inferred = infer(entry, self.explorer, self.profile.budget)
             op, problems = inferred.check()
             if op is None or problems:

@@ -91,6 +91,29 @@ def eager():
     return _per_call([lambda: ops.twinned(x), lambda: ops.plain(x)], 2000)
 
 
+def watching():
+    """A training step of a small transformer layer with one custom op, whose call was seen before."""
+    import torch
+
+    from codegen.observe.capture.watcher import Watcher
+
+    torch.set_num_threads(1)
+    library = torch.library.Library("lib", "DEF")
+    library.define("negated(Tensor x) -> Tensor")
+    library.impl("negated", torch.neg, "CPU")
+    layer, x = torch.nn.TransformerEncoderLayer(64, 4, 128), torch.randn(32, 8, 64)
+
+    def step():
+        layer(torch.ops.lib.negated(x)).sum().backward()
+
+    plain, watched = [], []
+    for _ in range(3):
+        plain += _per_call([step], 2)
+        with Watcher().watching():
+            watched += _per_call([step], 2)
+    return min(watched), min(plain)
+
+
 def imports(count):
     started = time.process_time()
     import torch
@@ -106,5 +129,5 @@ def imports(count):
 
 
 if __name__ == "__main__":
-    measures = {measure.__name__: measure for measure in (fake, guard, eager, imports)}
+    measures = {measure.__name__: measure for measure in (fake, guard, eager, watching, imports)}
     print(json.dumps(measures[sys.argv[1]](*sys.argv[2:])))

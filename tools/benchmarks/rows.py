@@ -192,6 +192,11 @@ def eager(bench: Bench) -> Iterator[Ratio]:
     )
 
 
+def watching(bench: Bench) -> Iterator[Ratio]:
+    ours, peer = _in_torch(bench, "watching")
+    yield Ratio("a watched training step against a plain one", ours * 1e3, peer * 1e3, 1.5, "ms")
+
+
 def import_fakes(bench: Bench) -> Iterator[Ratio]:
     bench.fakegen("ops.yaml", "ours")
     # The first run compiles the bytecode.
@@ -203,5 +208,5 @@ def import_fakes(bench: Bench) -> Iterator[Ratio]:
 ROWS = {
     row.__name__.replace("_", "-"): row
     for row in (cold, formatted, unchanged, edited, dry_run, scaling)
-    + (recompile, fake, guard, eager, import_fakes)
+    + (recompile, fake, guard, eager, watching, import_fakes)
 }

@@ -48,7 +48,7 @@ class Integers:
             n for n in formula.walk() if n.label == "//" or n.calls("ceil_div", "round_up")
         )
         sides = ([self._table.ints(side)[rows] for side in n.parts[-2:]] for n in quotients)
-        return all(((a > b) & (b > 1)).any() for a, b in sides)
+        return all(MISSING in (a[0], b[0]) or ((a > b) & (b > 1)).any() for a, b in sides)
 
     def settle(self, shapes: Iterable[Node]) -> None:
         """Lets later results build on the formulas in `shapes`. A case may not build on another."""
