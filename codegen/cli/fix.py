@@ -12,7 +12,7 @@ from codegen.cli.commands import (
     add_timeout,
     parser_for,
 )
-from codegen.cli.terminal import print_findings, print_left_out, print_unchecked, status_line
+from codegen.cli.terminal import print_findings, print_unchecked, status_line
 from codegen.diagnostics.model import Level
 from codegen.files.escaping import printable
 
@@ -71,11 +71,11 @@ def run(arguments: list[str]) -> int:
             printable(f"These still need Python at run time: {', '.join(result.survey.python_ops)}")
         )
     if result.failed:
-        rest = "; the rest is repaired" * any(change.is_repaired for change in result.changes)
+        is_repaired = not job.standalone and any(change.is_repaired for change in result.changes)
+        rest = "; the rest is repaired" * is_repaired
         print(f"What is reported above is yours to decide{rest}.")
         branches = (f.op for f in result.remaining if f.rule.name == "data-dependent-expression")
         if any(branches) and not job.assume:
             print("With --assume, a condition on an op's size goes into the spec.")
-    print_left_out(result.left_out)
     print_unchecked(result.survey.unchecked)
     return int(result.failed)

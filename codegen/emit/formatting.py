@@ -7,12 +7,11 @@ from codegen.files.hashing import digest
 
 _SEPARATOR, _WIDTH, _INDENT = "\n\n\n", 88, "    "
 _STRING = r'"(?:[^"\\]|\\.)*"'
-#: Outside strings, what black may respell: powers, slices, numbers, quotes and brackets.
-_RESPELLED = re.compile(
-    r"\*\*|'|\de|(?:^return|^if|^\w+ =) \(|\[(?!-?\w*:-?\w*\])[^\[\]]*:|\].*:.*\]"
-)
+#: Outside strings, what black may respell: powers, quotes, numbers, and slices that are not simple.
+_RESPELLED = re.compile(r"\*\*|'|\de|:(?!$)")
+_SIMPLE = re.compile(r"\[-?\w*:-?\w*\]|lambda: ")
 #: A line that ends in its one list of arguments, which black breaks in a way that is easy to say.
-_CALL = re.compile(r"((?:@|def |\w+=)?\w+\()(.+)(\)(?:,| -> [\w\[\], |]+:)?)")
+_CALL = re.compile(r"((?:@|def |\w+=|return (?:\w+\.)?)?\w*\()(.+)(\)(?:,| -> [\w\[\], |]+:)?)")
 
 
 class Formatter:
@@ -42,7 +41,9 @@ class Formatter:
         # In a signature, brackets and colons belong to annotations.
         is_plain = text.isascii() and "\\" not in text
         is_plain &= not (
-            re.search(r"'|\de|,\)", bare) if text.startswith("def ") else _RESPELLED.search(bare)
+            re.search(r"'|\de|,\)", bare)
+            if text.startswith("def ")
+            else _RESPELLED.search(_SIMPLE.sub("", bare))
         )
         lines = _broken(text, _WIDTH - len(indent)) if is_plain else None
         if lines is None:
@@ -67,12 +68,14 @@ def _broken(text: str, width: int) -> list[str] | None:
     """None where only black can say."""
     if len(text) <= width or re.fullmatch(rf"(\w+=)?{_STRING},?", text):
         return [text]
-    found = _CALL.fullmatch(text)
+    # With a comma after each item, black keeps a tuple as it finds it.
+    is_tuple = text.startswith("return ") and len(_items(text)) > 1
+    found = _CALL.fullmatch(f"return ({text.removeprefix('return ')})" if is_tuple else text)
     items = found and _items(found[2])
-    if not (found and items) or "*" in items or max(len(found[1]), len(found[3])) > width:
+    if not (found and items) or max(len(found[1]), len(found[3])) > width:
         return None
     is_one = len(items) == 1
-    if len(found[2]) <= width - len(_INDENT) or is_one:
+    if is_one or (len(found[2]) <= width - len(_INDENT) and found[1][-2:] not in (" (", "=(", "(")):
         items = [found[2] + "," * (is_one and text.startswith("def "))]
     else:
         items = [f"{item}," for item in items]

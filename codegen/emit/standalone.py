@@ -75,7 +75,8 @@ class _Writer(PythonWriter):
         self._prefix = prefix
 
     def check(self, statement: tree.Check) -> str:
-        message = python_string(f"{self._prefix}needs {statement.text}")
+        verb = "was inferred only where" if statement.key == "domain" else "needs"
+        message = python_string(f"{self._prefix}{verb} {statement.text}")
         return f"torch._check({self.text(statement.condition)}, lambda: {message})"
 
     def no_case(self) -> str:

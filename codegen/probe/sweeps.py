@@ -55,8 +55,10 @@ def each_change(draft: Draft) -> Iterator[Arguments]:
             arguments, {(at, -1): (*arguments[at], arguments[at][-1]) for at in chosen}
         )
         if str(draft.types[chosen[0]]) == "Tensor[]":
-            for group in (chosen, chosen[:1]):
-                yield with_leaves(arguments, {(at, -1): (arguments[at] * 5)[:5] for at in group})
+            for group, count in itertools.product((chosen, chosen[:1]), (1, 5)):
+                yield with_leaves(
+                    arguments, {(at, -1): (arguments[at] * 5)[:count] for at in group}
+                )
     for position in sorted({slot.argument for slot in draft.sizes if not draft.slots[slot]}):
         empty = [s for s in draft.sizes if s.argument == position and not draft.slots[s]]
         for other in {slot.argument for slot in draft.sizes}:

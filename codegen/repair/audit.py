@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
 from codegen.diagnostics.policy import load_policy
 from codegen.examine.report import OpReport, Stop
@@ -91,6 +92,9 @@ def audit(
     reports = [result.report for result in ordered]
     findings = [f for report in reports for f in reporting.findings(report, shows_calls=True)]
     findings += filter(None, (result.change.finding for result in ordered if write))
+    if probe and budget and all(report.stop is Stop.UNSEEN for report in reports):
+        detail = "no op of this audit could be called"
+        findings.append(rule("op-not-examined").finding(op=order[0], detail=detail))
     unchecked = [
         *reporting.unchecked(reports)[:-1],
         "whether any program makes the calls that were made up",

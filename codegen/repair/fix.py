@@ -57,7 +57,6 @@ class Repair:
     graph: str = ""
     #: On the other ways to run the model that do not work, with the repair or without.
     notes: Sequence[str] = ()
-    left_out: Sequence[str] = ()
     program: Any = field(default=None, repr=False)
 
     @property
@@ -102,9 +101,12 @@ def repair(load: Callable[[], Subject], job: Job, progress: Progress, here: bool
     ]
     remaining += [change.finding for change in changes if change.finding]
     found = policy.apply(reporting.tidy(result.findings))
-    outcome = Repair(
-        found, changes, result, spec_changed, len(generated.changed), left_out=generated.left_out
-    )
+    outcome = Repair(found, changes, result, spec_changed, len(generated.changed))
+    for line in generated.left_out:
+        hint = "Make that change, or run without --standalone."
+        remaining.append(
+            rule("export-failed").finding(hint=hint, detail=f"a plain module cannot repair {line}")
+        )
     if all(f.rule.level is not Level.ERROR or f.rule.name == "baked-address" for f in remaining):
         progress("proving the repair")
         remaining += _proof(load_alone, job, outcome, here)

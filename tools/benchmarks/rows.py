@@ -78,7 +78,6 @@ def formatted(bench: Bench) -> Iterator[Ratio]:
         bench,
         "cold run with formatting",
         1 / 2,
-        None,
         lambda: bench.fakegen("ops.yaml", _fresh(bench, "ours")),
         lambda: _torchgen(bench, _fresh(bench, "theirs")),
     )
