@@ -8,10 +8,10 @@ from codegen.files.hashing import digest
 _SEPARATOR, _WIDTH, _INDENT = "\n\n\n", 88, "    "
 _STRING = r'"(?:[^"\\]|\\.)*"'
 #: Outside strings, what black may respell: powers, quotes, numbers, and slices that are not simple.
-_RESPELLED = re.compile(r"\*\*|'|\de|:(?!$)")
+_RESPELLED = re.compile(r"\*\*|'|\b[\d.]+e|:(?!$)")
 _SIMPLE = re.compile(r"\[-?\w*:-?\w*\]|lambda: ")
 #: A line that ends in its one list of arguments, which black breaks in a way that is easy to say.
-_CALL = re.compile(r"((?:@|def |\w+=|return (?:\w+\.)?)?\w*\()(.+)(\)(?:,| -> [\w\[\], |]+:)?)")
+_CALL = re.compile(r"((?:@|def |\w+=|return )?(?:\w+\.)?\w*\()(.+)(\)(?:,| -> [\w\[\], |]+:)?)")
 
 
 class Formatter:
@@ -41,7 +41,7 @@ class Formatter:
         # In a signature, brackets and colons belong to annotations.
         is_plain = text.isascii() and "\\" not in text
         is_plain &= not (
-            re.search(r"'|\de|,\)", bare)
+            re.search(r"'|\b[\d.]+e|,\)", bare)
             if text.startswith("def ")
             else _RESPELLED.search(_SIMPLE.sub("", bare))
         )
@@ -60,7 +60,9 @@ class Formatter:
         elif key not in self.used:
             import black
 
-            self.used[key] = black.format_str(text, mode=black.Mode(line_length=width)).rstrip("\n")
+            self.used[key] = black.format_str(
+                text, mode=black.Mode({black.mode.TargetVersion.PY310}, width)
+            ).rstrip("\n")
         return self.used[key]
 
 

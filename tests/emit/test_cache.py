@@ -86,8 +86,8 @@ def test_a_change_to_the_tool(write, tmp_path, request):
         ("yaml/rules.yaml", "name: no-rule", "name: no-rule "),
         (
             "codegen/emit/formatting.py",
-            "black.Mode(line_length=width)",
-            "black.Mode(line_length=60)",
+            "PY310}, width)",
+            "PY310}, width - 20)",
         ),
     ]:
         edit(tmp_path / name, old, new)

@@ -43,7 +43,10 @@ class Integers:
         return self._answers[key]
 
     def _is_honest(self, formula: Node, rows: Ints) -> bool:
-        """A quotient that is only ever 0, 1 or its dividend is a case in disguise."""
+        """A factor of only 0 or 1, or a quotient of only those or its dividend, is a case in disguise."""
+        factors = (side for node in formula.walk() if node.label == "*" for side in node.parts)
+        if any(set(np.unique(self._table.ints(side)[rows]).tolist()) <= {0, 1} for side in factors):
+            return False
         quotients = (
             n for n in formula.walk() if n.label == "//" or n.calls("ceil_div", "round_up")
         )

@@ -43,6 +43,8 @@ def _rearranged(table: Table, tensor: Node) -> Iterator[Node]:
     yield from (shape[::-1], _ONES * tensor.ndim)
     for dim in (*dims, *(name[-1] for name in lists)):
         yield from (call(f"{how}_dim", shape, dim, HOLES[0]) for how in ("replace", "insert"))
+    for other in (t for t in table.tensors()[:3] if t is not tensor):
+        yield call("replace_dim", shape, other.ndim - 1, HOLES[0])
     yield from (call("insert_dims", shape[:-1], pair, HOLES[0]) for pair in pairs)
 
 
