@@ -18,7 +18,7 @@ SPEC = "version: 1\nops:\n" + "".join(
 SHARDS_ONLY = """
 cmake_minimum_required(VERSION 3.20)
 project(consumer CXX)
-find_package(TorchFakegen REQUIRED)
+find_package(TorchFakegen 0.1 REQUIRED)
 fakegen_add_library(ops OBJECT SPEC "my ops.yaml" RULES rules.yaml SHARDS 2 NAME mine)
 list(FILTER ops_SOURCES INCLUDE REGEX "Runtime|Derived")
 set_source_files_properties(${ops_SOURCES} PROPERTIES HEADER_FILE_ONLY ON)

@@ -87,3 +87,10 @@ def test_explain_knows_every_rule(capsys):
         assert rule.name in text and rule.example.splitlines()[0] in text
     assert main(["explain", "missing-fake-kernal"]) == 2
     assert "missing-fake-kernel" in capsys.readouterr().err
+
+
+def test_code_is_code_in_html_and_braces_are_text_in_sarif(findings):
+    odd = [replace(findings[0], message="`a<b` has {0} and one `")]
+    assert "<code>a&lt;b</code> has {0} and one `" in FORMATS["html"](odd, "model.py")
+    result = json.loads(FORMATS["sarif"](odd, "model.py"))["runs"][0]["results"][0]
+    assert result["message"]["text"].startswith("`a<b` has {{0}} and one `")

@@ -1,5 +1,6 @@
 """Files that were saved with a released format open whole."""
 
+import json
 from pathlib import Path
 
 from codegen.diagnostics.policy import load_policy
@@ -52,3 +53,13 @@ assert "check_results" in str(program.graph)
 torch.testing.assert_close(observed(program.module()), observed(saved_model.model))
 """
     python("-c", script, FOLDER / "program.pt2", path=[FOLDER, "gen/python"])
+
+
+def test_a_program_for_version_1_finds_all_that_it_uses(python):
+    """What is new is optional, and comes after what is passed by position."""
+    now = json.loads(python(FOLDER / "interface.py").stdout)
+    for name, released in json.loads((FOLDER / "interface.json").read_text()).items():
+        assert set(released) <= set(now[name]), name
+        assert not [item for item in now[name] if "required" in item and item not in released]
+        positional = [item for item in released if "POSITIONAL" in item]
+        assert now[name][: len(positional)] == positional, name
