@@ -260,6 +260,18 @@ rules:
     example: |
       release(int handle) -> ()
 
+  - id: FG215
+    name: odd-call-differs
+    level: warning
+    summary: A fake differs from its kernel only on a call that may not be valid.
+    message: "the fake kernel of {op} disagrees with the real one on an odd call: {detail}"
+    next_step: If the call is valid, correct the fake. If not, make the kernel reject it.
+    help: >-
+      `fakegen audit` makes up its calls, and a kernel that checks little accepts some that nobody
+      makes. This fake is right for other ranks, or for other signs of its ints.
+    example: |
+      unpack(Tensor codes, int bits) -> Tensor    # the kernel accepts bits=-6
+
   - id: FG301
     name: data-dependent-expression
     level: error

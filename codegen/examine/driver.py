@@ -160,7 +160,9 @@ class _Examination:
             return [Fault("catch-all-reads-data", detail) for detail in details][:1]
         if any(fault.is_refusal for fault in faults) and not has_fake(capture):
             return [Fault("missing-fake-kernel")]
-        if all(fault.rule in ("fake-pins-size", "unaligned-result") for fault in faults):
+        if self.task.is_made_up:
+            faults = fakes.believable(self.challenged(claim), self.explorer)
+        elif all(fault.rule in ("fake-pins-size", "unaligned-result") for fault in faults):
             faults = fakes.plainest(self.challenged(claim), self.explorer)
         if faults and self.profile.reproduction is not None:
             faults[0] = fakes.shrunk(faults[0], claim, self.explorer)

@@ -1,16 +1,18 @@
 """Holds an op's existing fake to its kernel."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from codegen.evidence import probes
 from codegen.evidence.claims import Claim
 from codegen.evidence.comparison import Fault
-from codegen.evidence.probes import Trial
+from codegen.evidence.probes import Probe, Trial
 from codegen.observe.kernels.runner import Question, Runner
 from codegen.observe.kernels.worker import Worker
 from codegen.probe.challenge import Verdict
 from codegen.probe.explorer import Explorer
 from codegen.process.processes import Died
+from codegen.spec.metadata import TensorMeta
 from codegen.spec.model import Wrap
 
 #: Symbolic sizes are slow, so beside the observed calls only about this many probes get them.
@@ -63,6 +65,31 @@ def plainest(verdict: Verdict, explorer: Explorer) -> list[Fault]:
     ):
         found.setdefault(fault.rule, fault)
     return sorted(found.values(), key=lambda fault: fault.rule == "fake-pins-size")
+
+
+def believable(verdict: Verdict, explorer: Explorer) -> list[Fault]:
+    """The faults of a fake that no program has called.
+
+    A kernel that checks little accepts calls that nobody makes. If the fake is right for some ranks
+    and signs, a wrong size for others is only a warning, and a refusal is no fault.
+    """
+
+    def kind(probe: Probe | None) -> tuple[object, ...]:
+        leaves = [value for _, _, value in probes.leaves(probe.arguments if probe else ())]
+        ranks = (t.ndim for t in leaves if isinstance(t, TensorMeta))
+        return (*ranks, any(type(value) is int and value < -1 for value in leaves))
+
+    agreed, wrong = Counter(map(kind, verdict.agreed)), Counter(
+        kind(f.probe) for f in verdict.wrong
+    )
+    intended = {each for each, count in agreed.items() if count >= max(10, 9 * wrong[each])}
+    resized = (f for f in verdict.wrong if f.rows and f.rows[0].what.endswith(("size", "rank")))
+    odd = [f for f in resized if intended and kind(f.probe) not in intended]
+    refused = [f for f in verdict.refused if not verdict.agreed or "TypeError" in f.detail]
+    sure = Verdict([], refused, [f for f in verdict.wrong if f not in odd])
+    return plainest(sure, explorer) or [
+        f._replace(rule="odd-call-differs") for f in plainest(Verdict(wrong=odd), explorer)
+    ]
 
 
 def shrunk(fault: Fault, claim: Claim, explorer: Explorer) -> Fault:

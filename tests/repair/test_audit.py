@@ -36,6 +36,7 @@ LIBRARY = """
 
     define("sound(Tensor x) -> Tensor", like, like)
     define("narrows(Tensor x) -> Tensor", lambda x: like(x).half(), like)
+    define("lax(Tensor x) -> Tensor", lambda x: like(x if x.ndim == 2 else x[None]), like)
     define("misfit(Tensor x, int k) -> Tensor", lambda x, k: like(x), like)
     define("tiles(Tensor codes, Tensor table, int width) -> Tensor", tiles)
     define("segments(Tensor values, Tensor offsets) -> Tensor", segments)
@@ -60,8 +61,8 @@ def audit(write, fakegen, tmp_path):
 
 def test_from_no_calls_to_a_plain_module(audit, fakegen, python, tmp_path):
     faults, done = audit("--write", "ops.yaml", "--budget", 800)
-    assert faults == STATIC | {"narrows": "mismatched-fake-kernel"}
-    assert done.stdout.split()[-6:] == ["8", "1", "2", "3", "4", "3"]
+    assert faults == STATIC | {"narrows": "mismatched-fake-kernel", "lax": "odd-call-differs"}
+    assert done.stdout.split()[-6:] == ["9", "2", "2", "3", "4", "3"]
     assert re.search(r"kit::never, anything: .*no licence", done.stderr)
     assert not (tmp_path / "called").exists()
     spec = (tmp_path / "ops.yaml").read_text()
