@@ -36,12 +36,10 @@ def run(arguments: list[str]) -> int:
     add_timeout(parser)
     options = parser.parse_args(arguments)
 
-    import torch
-
-    from codegen.observe.cases.subjects import loader
+    from codegen.observe.cases.subjects import loader, set_training
     from codegen.repair.fix import Job, repair
 
-    torch.set_grad_enabled(not options.no_grad)
+    set_training(not options.no_grad)
     job = Job(**{field.name: getattr(options, field.name) for field in dataclasses.fields(Job)})
     with status_line(f"fixing {options.case}", options.verbose) as progress:
         result = repair(loader(options.case, strict=options.strict), job, progress)

@@ -18,14 +18,13 @@ def run(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     commands.check_report_file(options)
 
-    import torch
-
     from codegen.diagnostics.baseline import Baseline
     from codegen.diagnostics.errors import SpecError
+    from codegen.observe.cases.subjects import set_training
     from codegen.repair.scan import scan
 
     baseline = Baseline(options.baseline)
-    torch.set_grad_enabled(not options.no_grad)
+    set_training(not options.no_grad)
     try:
         with status_line(f"scanning {options.case}", options.verbose) as progress:
             given = {

@@ -8,13 +8,12 @@ from typing import Any
 from codegen.infer.fit.state import Choice, ListRule, TensorRule, nested
 from codegen.infer.fit.strides import CONTIGUOUS, SHAPE, in_order
 from codegen.infer.grammar.nodes import Form, Node, call, choose, each, local, make, node_of, star
-from codegen.infer.grammar.printer import Printer
 from codegen.infer.grammar.table import NEUTRAL, Table
 from codegen.infer.rule import InferredRule
 from codegen.spec.scope import Scope
 
 _LONG = 28
-#: Characters of a tensor or a shape, past which its parts get names.
+#: Characters of a tensor or a shape, past which its parts get names. No real name counts.
 _WIDE = 90
 
 
@@ -23,13 +22,12 @@ def render(
     checks: Sequence[Node],
     results: Sequence[Any],
     dynamic: Mapping[Node, Node],
-    printer: Printer,
 ) -> InferredRule:
     """The rule for `results`, where `checks` are known to hold."""
     scope = table.scope
     for test in checks:
         scope = _assuming(scope, test)
-    writer, parts = _Writer(table, scope, dict(dynamic), printer), list(nested(results))
+    writer, parts = _Writer(table, scope, dict(dynamic)), list(nested(results))
     choices = (part for part in parts if isinstance(part, Choice) and len(part.cases) > 1)
     splits = {tuple(when for when, _ in choice.cases) for choice in choices}
     # With one list of conditions throughout, whole cases read better than conditionals.
@@ -93,8 +91,8 @@ def _pick(rule: Any, index: int) -> Any:
 
 
 class _Writer:
-    def __init__(self, table: Table, scope: Scope, let: dict[Node, Node], printer: Printer) -> None:
-        self.table, self.scope, self.let, self.text = table, scope, let, printer.text
+    def __init__(self, table: Table, scope: Scope, let: dict[Node, Node]) -> None:
+        self.table, self.scope, self.let = table, scope, let
 
     def unproven(self, rules: Sequence[Any], scope: Scope) -> list[Node]:
         """The optionals that `rules` look into with no test, and that may be None here."""
@@ -173,10 +171,12 @@ class _Writer:
             if owner
             else call("torch.empty", shape, dtype, device)
         )
-        if len(self.text(shape)) > _WIDE and shape.form is Form.TUPLE:
-            long = (p for p in shape.parts if len(self.text(p)) > _LONG and p.form is not Form.STAR)
+        if len(NEUTRAL.text(shape)) > _WIDE and shape.form is Form.TUPLE:
+            long = (
+                p for p in shape.parts if len(NEUTRAL.text(p)) > _LONG and p.form is not Form.STAR
+            )
             shape = shape.replaced({size: self.named("size", size) for size in long})
-        is_repeated |= len(self.text(whole)) > _WIDE + 10 and layouts != [as_like]
+        is_repeated |= len(NEUTRAL.text(whole)) > _WIDE + 10 and layouts != [as_like]
         if len(rule.shape.cases) > 1 or is_repeated:
             shape = self.named("shape", shape)
 

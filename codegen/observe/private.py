@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import os
 import pkgutil
 import re
@@ -250,7 +251,9 @@ def python_fake(name: str) -> Any:
     kernels = _registry.find(name).fake_impl.kernels
     if name in _custom_ops and len(kernels) == 1:
         return _custom_ops[name]._abstract_fn
-    return kernels[-1].func if kernels else None
+    fake: Any = kernels[-1].func if kernels else None
+    is_wrapped = getattr(fake, "__qualname__", "").startswith("_check_pystubs_once")
+    return inspect.getclosurevars(fake).nonlocals["func"] if is_wrapped else fake
 
 
 Handler = Callable[[Any, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]

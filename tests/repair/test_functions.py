@@ -167,7 +167,9 @@ def test_an_argument_that_no_schema_can_hold_is_named(extension, write, fakegen)
     """
     text = fakegen("scan", write("case.py", case).name, status=1).stdout
     assert text.startswith("case.py:5:13: error[unsupported-argument]: extension.configured")
-    assert "the argument `options` is a Options" in text and text.endswith(": 1 error\n")
+    assert "the argument `options` is of the class extension.Options" in text and text.endswith(
+        ": 1 error\n"
+    )
 
 
 def test_without_probes_a_saved_apply_is_one_finding(fakegen):

@@ -17,8 +17,7 @@ from codegen.infer.fit.state import Fit, mask_of
 from codegen.infer.grammar import terms
 from codegen.infer.grammar.conditions import dtype_among
 from codegen.infer.grammar.nodes import Form, Node, call, make, node_of
-from codegen.infer.grammar.printer import Printer
-from codegen.infer.grammar.table import Mask, Table
+from codegen.infer.grammar.table import NEUTRAL, Mask, Table
 from codegen.infer.rendering import render
 from codegen.infer.rule import InferredRule, Unexplained
 from codegen.probe import tuning
@@ -112,17 +111,10 @@ class RuleFitter:
         dynamic = {name: self._dynamic(sizes) for name, sizes in fit.dynamic.items()}
         names = self._table.optionals
         tests = (test for name in names for test in (name.is_none, ~name.is_none))
-        printer = Printer(self._schema.rule_names)
         known = [test for test in tests if self._table.mask(test)[fit.live].all()]
-        rule = render(
-            self._table,
-            known,
-            [*map(fit.pruned, results)],
-            dynamic,
-            printer,
-        )
+        rule = render(self._table, known, [*map(fit.pruned, results)], dynamic)
         choices = (n for n in rule.let.values() if sum(p.form is Form.IF for p in n.walk()) > 1)
-        is_tangled = any(len(printer.text(node)) > tuning.MAX_TANGLE for node in choices)
+        is_tangled = any(len(NEUTRAL.text(node)) > tuning.MAX_TANGLE for node in choices)
         if is_tangled or len(set(fit.limits) - given) + len(rule.cases) > tuning.MAX_CONDITIONS:
             raise Unexplained("the rule that fits has too many conditions to believe")
         self._limits = fit.limits

@@ -59,7 +59,7 @@ def _kind(value: Any, path: str) -> str:
     name = dotted(value if inspect.isroutine(value) else type(value))
     if "<" in name or not (is_object or inspect.isroutine(value)) or path.count(".") > _MAX_DEPTH:
         raise Unrepresentable(
-            f"it reads `self.{path}`, a {type(value).__name__}, which no schema can hold"
+            f"it reads `self.{path}`, of the class {type(value).__name__}, which no schema can hold"
         )
     return name
 

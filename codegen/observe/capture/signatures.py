@@ -117,7 +117,7 @@ def is_representable(value: Any) -> bool:
 def _class_name(value: Any) -> str:
     """With its package, because another library may have a class called Tensor too."""
     package = type(value).__module__.partition(".")[0]
-    return f"a {package}.{type(value).__name__}".replace("builtins.", "")
+    return f"of the class {package}.{type(value).__name__}".replace("builtins.", "")
 
 
 def _type_of(seen: Sequence[Any], what: str, annotation: str) -> SchemaType:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from codegen.files.errors import FakegenError
 from codegen.observe.cases.export_case import ExportCase, as_module
 from codegen.observe.cases.loading import Subject, load_subject, subject_of
@@ -20,6 +22,11 @@ def subject_from(program: Any) -> Subject:
     args, kwargs = program.example_inputs
     module = program.module(check_guards=False)
     return Subject(module, tuple(args), kwargs, dynamic_shapes.of_program(program, module))
+
+
+def set_training(is_wanted: bool) -> None:
+    """Without it, this process and its children load, run and trace with gradients off."""
+    torch.set_grad_enabled(is_wanted)
 
 
 def loader(
