@@ -12,6 +12,8 @@ from codegen.evidence.probes import Opaque, Outcome, Probe, Status, Trial, is_li
 from codegen.files import disk
 from codegen.files.errors import FakegenError
 from codegen.files.source import Source
+from codegen.spec.devices import is_device
+from codegen.spec.dtypes import DTYPES
 from codegen.spec.metadata import TensorMeta
 
 #: Trials by schema.
@@ -49,8 +51,16 @@ def _encoded(value: Any) -> Any:
     return [_encoded(item) for item in value] if is_list(value) else value
 
 
+def _is_sound(tensor: TensorMeta) -> bool:
+    are_sizes = all(type(n) is int and n >= 0 for n in (*tensor.shape, *tensor.strides))
+    return are_sizes and tensor.dtype in DTYPES and is_device(tensor.device)
+
+
 def _decoded(value: Any) -> Any:
     if isinstance(value, dict):
         kind: Any = Opaque if "kind" in value else TensorMeta
-        return kind(**{key: _decoded(item) for key, item in value.items()})
+        found = kind(**{key: _decoded(item) for key, item in value.items()})
+        if kind is TensorMeta and not _is_sound(found):
+            raise ValueError(f"{json.dumps(value)} is no tensor")
+        return found
     return tuple(map(_decoded, value)) if isinstance(value, list) else value
