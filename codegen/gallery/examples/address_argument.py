@@ -19,7 +19,7 @@ scale_at.register_fake(lambda x, address: torch.empty_like(x))
 
 @torch.library.custom_op("example::scale_by", mutates_args=())
 def scale_by(x: Tensor, scale: Tensor) -> Tensor:
-    return x * scale.item()
+    return torch.empty_like(x).copy_(x * scale.item())
 
 
 scale_by.register_fake(lambda x, scale: torch.empty_like(x))
