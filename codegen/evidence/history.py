@@ -21,21 +21,35 @@ History = Mapping[str, Sequence[Trial]]
 
 
 def read_history(spec: Path) -> History:
+    return _read(spec)[0]
+
+
+def read_seals(spec: Path) -> Mapping[str, str]:
+    """By op, a digest of what was last probed."""
+    return _read(spec)[1]
+
+
+def _read(spec: Path) -> tuple[History, Mapping[str, str]]:
     path = spec.with_suffix(".calls.json")
     try:
         ops = json.loads(Source.read(path).text) if path.exists() else {}
-        return {schema: [_trial(*_decoded(c)) for c in calls] for schema, calls in ops.items()}
+        seals = dict(ops.pop("seals", {}))
+        return {
+            schema: [_trial(*_decoded(c)) for c in calls] for schema, calls in ops.items()
+        }, seals
     except (ValueError, TypeError, AttributeError) as error:
         raise FakegenError(f"{path} is damaged ({error}); restore it or delete it") from None
 
 
-def update_history(spec: Path, new: History) -> None:
+def update_history(spec: Path, new: History, seals: Mapping[str, str] = {}) -> None:
     with disk.locked(spec.resolve().parent):
-        blocks = []
-        for schema, trials in sorted({**read_history(spec), **new}.items()):
+        blocks, (old, old_seals) = [], _read(spec)
+        for schema, trials in sorted({**old, **new}.items()):
             calls = ((p.arguments, o.results, o.copies) for p, o in trials)
             lines = ",\n  ".join(dict.fromkeys(json.dumps(_encoded(call)) for call in calls))
             blocks.append(f"{json.dumps(schema)}: [\n  {lines}\n]")
+        if seals := {**old_seals, **seals}:
+            blocks.append(f'"seals": {json.dumps(seals, indent=2, sort_keys=True)}')
         path, text = spec.with_suffix(".calls.json"), ("{" + ",\n".join(blocks) + "}\n").encode()
         if new and disk.read_if_present(path) != text:
             disk.write_users_file(path, text)

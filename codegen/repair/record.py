@@ -17,9 +17,10 @@ from codegen.diagnostics.model import Finding
 from codegen.evidence import probes
 from codegen.evidence.capture import Capture
 from codegen.evidence.claims import claim_of
+from codegen.evidence.history import read_seals
 from codegen.examine.driver import examine_remains
 from codegen.examine.report import OpReport
-from codegen.examine.task import Task
+from codegen.examine.task import Profile, Task
 from codegen.files.errors import FakegenError
 from codegen.files.paths import PathLike
 from codegen.observe import private
@@ -32,6 +33,7 @@ from codegen.repair import defaults, reporting
 from codegen.repair.loop import examine_all, merging
 from codegen.repair.reconcile import apply, reconcile
 from codegen.repair.saving import Result, Saver
+from codegen.repair.seals import examine_unless_sealed, seal_of
 from codegen.repair.supervisor import Progress
 
 _LOG = logging.getLogger(__name__)
@@ -166,7 +168,7 @@ def _watch(program: programs.Program, out: Path, budget: int) -> Iterator[Result
             tell(capture.without_data()) if os.getpid() == own else children.leave(capture)
 
     watcher = Watcher(on_call)
-    own, opaque = os.getpid(), set[str]()
+    own, opaque, seals = os.getpid(), set[str](), read_seals(out)
     #: For ops that tests define again and again: the report on the last definition.
     earlier: dict[str, OpReport] = {}
 
@@ -182,18 +184,29 @@ def _watch(program: programs.Program, out: Path, budget: int) -> Iterator[Result
             else replace(task, earlier=[(p._replace(origin=0), o) for p, o in report.calls])
         )
 
+    def how(task: Task, profile: Profile) -> OpReport:
+        return examine_unless_sealed(task, profile, seals.get(task.capture.name, ""))
+
     def results(captures: dict[str, Capture]) -> Iterator[Result]:
         tasks = {n: new for n, task in settings.tasks(captures).items() if (new := renewed(task))}
         # Of an op that only a child had, the calls are all that is left.
         gone = [n for n, t in tasks.items() if not (t.capture.function or private.find_op(n))]
         live = {name: task for name, task in tasks.items() if name not in gone}
         remains = (examine_remains(tasks[name]) for name in gone)
-        for report in itertools.chain(remains, examine_all(live, settings.profile, opaque)):
+        for report in itertools.chain(remains, examine_all(live, settings.profile, opaque, how)):
             earlier[name := report.capture.name] = report
             imports = (
                 modules.defining(report.capture, [program.module or ""]) if report.entry else []
             )
-            yield Result(report, reconcile(report, tasks[name]), imports)
+            change = reconcile(report, tasks[name])
+            op = change.entry.check()[0] if change.entry else tasks[name].known
+            is_sealed = op and change.is_repaired and report.is_probed
+            yield Result(
+                report,
+                change,
+                imports,
+                seal_of(op, report.capture, budget) if op and is_sealed else "",
+            )
 
     def before_undefined(names: set[str]) -> None:
         """An op that a test defines for itself must be probed while it still exists."""

@@ -14,6 +14,7 @@ class Result(NamedTuple):
     report: OpReport
     change: Change
     imports: Sequence[str] = ()
+    seal: str = ""
 
 
 class Saver:
@@ -30,4 +31,6 @@ class Saver:
         if change.outcome.startswith(("added", "no rule")):
             self._added.add(change.op)
         if change.history:
-            update_history(self._spec, dict([change.history]))
+            update_history(
+                self._spec, dict([change.history]), {change.op: result.seal} if result.seal else {}
+            )

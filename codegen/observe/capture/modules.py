@@ -31,6 +31,14 @@ def defining(capture: Capture, excluded: Collection[str] = ()) -> list[str]:
     return [] if is_program or name.partition(".")[0] == "torch" else [name]
 
 
+def files(capture: Capture) -> list[str]:
+    """Those with the op's code: where Python defines it, or else every loaded op library."""
+    source = "" if capture.function else private.definition(capture.name)[0]
+    if capture.function or source.endswith(".py"):
+        return [source]
+    return list(torch.ops.loaded_libraries)
+
+
 def library(capture: Capture) -> str:
     """The installed package that has the op, and its version, if it states one."""
     module = next(iter(defining(capture)), capture.function or "").partition(".")[0]
