@@ -147,7 +147,7 @@ def test_a_program_that_is_interrupted_still_writes(write, tmp_path, monkeypatch
     assert entries(tmp_path)["shop::pad"]["inferred"]["probes"] > 1
 
 
-def test_no_custom_op_call_is_a_failure_with_a_reason(record, write, tmp_path):
+def test_no_custom_op_call_is_a_failure_and_a_forks_call_counts(record, write, tmp_path):
     write(
         "main.py",
         """
@@ -158,8 +158,10 @@ def test_no_custom_op_call_is_a_failure_with_a_reason(record, write, tmp_path):
         child.join()
         """,
     )
-    assert "child processes" in record("main.py", status=1).stderr
-    assert kernel_calls(tmp_path) == [(2, 1)] and not (tmp_path / "ops.yaml").exists()
+    assert "called no custom op" in record(write("idle.py", "import shop"), status=1).stderr
+    assert not (tmp_path / "ops.yaml").exists()
+    record("main.py")
+    assert list(entries(tmp_path)) == ["shop::pad"]
 
 
 def test_a_budget_of_zero_calls_nothing(record, write, tmp_path):
