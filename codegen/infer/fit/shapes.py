@@ -58,7 +58,7 @@ class ShapeFitter:
                 answers.append(self._answer(node, shapes, rows, varying))
         answers = self._unified(answers, shapes, rows, varying)
         fit.memory[part] = [answer.node for answer in answers]
-        choice = fit.decide(part, answers, rows, (*conditions.SHAPE, "dtype", "layout"))
+        choice = fit.decide(part, answers, rows, (*conditions.SHAPE, "dtype", "layout", "step"))
         self.templates.integers.settle(node for _, node in choice.cases)
         return self._name_dynamic_sizes(choice, shapes, rows)
 

@@ -12,7 +12,7 @@ from codegen.infer.fit.integers import Integers
 from codegen.infer.fit.state import Choice, Fit, mask_of, undominated
 from codegen.infer.fit.subsets import subsets
 from codegen.infer.grammar import conditions
-from codegen.infer.grammar.nodes import Node, call, local, node_of, star
+from codegen.infer.grammar.nodes import D, Node, call, each, local, node_of, star
 from codegen.infer.grammar.table import Mask, Table
 from codegen.spec.metadata import TensorMeta, dense_strides
 
@@ -73,12 +73,15 @@ def _orders(table: Table, metas: Sequence[TensorMeta], odd: Mask) -> Iterator[tu
     for count in (2, 3):
         groups = itertools.permutations(pointwise, count)
         yield from (dense(call("shared_order", list(group))) for group in groups)
-    # A kernel that works along some dims may move them innermost.
+    # A kernel that works along some dims may move them innermost, or one outermost.
     moved: list[Any] = [(dim,) for dim in table.dims()]
     for name in table.of_type("int[]"):
         moved += (name, call("sorted", name), (star(call("sorted", name[:-1])), star(name[-1:])))
     for tensor, which in itertools.product(table.tensors()[:1], moved):
         yield dense(call("moved_last", tensor.method("dim_order"), which))
+    for tensor, dim in itertools.product(table.tensors()[:1], table.dims()):
+        first = call("wrap_dim", dim, tensor.ndim)
+        yield dense(node_of((first, star(each(D, {D: call("range", tensor.ndim)}, D.ne(first))))))
     backwards = call("range", call("len", SHAPE))[::-1]
     yield call("dense_strides", SHAPE, backwards), (d[::-1] for d in dims)
     clear = [metas[i] for i in np.flatnonzero(odd).tolist() if min(metas[i].shape) > 1]

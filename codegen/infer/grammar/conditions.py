@@ -107,13 +107,17 @@ def _layouts(table: Table) -> Iterator[Node]:
         for format in ("channels_last", "channels_last_3d"):
             yield tensor.method("is_contiguous", memory_format=constant("memory_format", format))
         yield node_of(0).among(tensor.method("stride"))
-        yield from (tensor.method("stride")[dim].eq(1) for dim in (0, -1))
     for name, how in itertools.product(table.of_type("Tensor[]"), ("row_major", "channels_last")):
         yield every(call(f"is_{how}", T), {T: name})
 
 
+def _steps(table: Table) -> Iterator[Node]:
+    """Only for a shape, which may follow the dim that is dense."""
+    return (t.method("stride")[dim].eq(1) for t in table.tensors() for dim in (0, -1))
+
+
 _KINDS = {"flag": _flags, "int": _ints, "rank": _ranks, "scalar": _scalars, "empty": _empties}
-_KINDS |= {"size": _sizes, "dtype": _dtypes, "layout": _layouts}
+_KINDS |= {"size": _sizes, "dtype": _dtypes, "layout": _layouts, "step": _steps}
 
 
 def conditions(table: Table, kinds: tuple[str, ...]) -> Iterator[tuple[str, Node]]:
