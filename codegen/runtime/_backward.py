@@ -4,7 +4,7 @@ import contextlib
 import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -76,7 +76,7 @@ class Backward:
                 given = pytree.tree_unflatten(_with(tensors, leaves), structure)
                 return tuple(self.op(*given, list(grads), needed, state))
 
-        results = Function.apply(*self.inputs(values, needed))  # type: ignore[no-untyped-call]
+        results = cast(Any, Function).apply(*self.inputs(values, needed))
         return _with(results, made.pop())
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -48,7 +48,9 @@ def _on_every_path(name: str, rule: Callable[[], Any]) -> Any:
             if len(plan) == len(taken):
                 pending.append([*plan, not usual])
                 plan.append(usual)
-            taken.append(condition if plan[len(taken)] else torch.sym_not(condition))  # type: ignore[no-untyped-call]
+            taken.append(
+                condition if plan[len(taken)] else cast(Any, torch).sym_not(condition)
+            )
             return plan[len(taken) - 1]
 
         try:

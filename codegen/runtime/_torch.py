@@ -408,7 +408,9 @@ def deciding(decide: Callable[[Any, bool], bool]) -> Iterator[None]:
                 raise
         large = dict.fromkeys(node.expr.free_symbols, 1009) | env.backed_var_to_val
         usual = bool(node.expr.xreplace(large))
-        return decided.setdefault(node.expr, decide(torch.SymBool(node), usual))  # type: ignore[no-untyped-call]
+        return decided.setdefault(
+            node.expr, decide(cast(Any, torch).SymBool(node), usual)
+        )
 
     env.evaluate_sym_node = answer
     env.guard_or_defer_runtime_assert = lambda test, *a, **k: not is_backed(
