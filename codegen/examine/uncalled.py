@@ -18,7 +18,7 @@ from codegen.probe.first_call import FirstCalls
 def examine_uncalled(task: Task, profile: Profile) -> OpReport:
     """What shows without a call is reported whether or not one is found."""
     capture, static = task.capture, list(registered.static_faults(task.capture))
-    cause = "no probes were asked for" if not profile.check_budget else registered.obstacle(capture)
+    cause = Stop.NO_BUDGET.value if not profile.check_budget else registered.obstacle(capture)
     if task.known and task.known.probe is False:
         cause = Stop.FORBIDDEN.value
     calls, cause = ([], cause) if cause else _first_calls(task)

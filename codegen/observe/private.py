@@ -232,19 +232,12 @@ def op_names() -> set[str]:
     return set(_find("torch._C", "_dispatch_get_all_op_names")._dispatch_get_all_op_names())
 
 
-def runs_on(backend: str, name: str) -> bool:
-    keys = (
-        backend,
-        "CompositeExplicitAutograd",
-        "CompositeImplicitAutograd",
-        f"Autograd{backend}",
-        "Autograd",
-        "BackendSelect",
-    )
-    return any(
-        _has_kernel(name, key)
-        for key in keys[: 3 if _has_kernel(name, "CUDA") and backend == "CPU" else None]
-    )
+def runs_on_cpu(name: str) -> bool:
+    keys = ["CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd"]
+    # Beside a CUDA kernel, these only lead to that one.
+    if not _has_kernel(name, "CUDA"):
+        keys += ["AutogradCPU", "Autograd", "BackendSelect"]
+    return any(_has_kernel(name, key) for key in keys)
 
 
 def python_fake(name: str) -> Any:

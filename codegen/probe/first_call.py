@@ -127,7 +127,7 @@ def _guess(
         count = argument.length or (1 if style & 2 or meaning in ("dim", "offsets") else 2)
         item = _guess(Argument(argument.name, argument.type), type.inner, size, rank, dtype, style)
         return () if default == () else (item,) * count
-    if type.kind == "optional" or type.kind == "Tensor":
+    if type.kind == "Tensor":
         is_index = meaning in ("offsets", "lengths", "order", "indices")
         shape = (
             (size + (meaning == "offsets"),)

@@ -92,7 +92,7 @@ def audit(
     reports = [result.report for result in ordered]
     findings = [f for report in reports for f in reporting.findings(report, shows_calls=True)]
     findings += filter(None, (result.change.finding for result in ordered if write))
-    if probe and budget and all(report.stop is Stop.UNSEEN for report in reports):
+    if budget and all(report.stop is Stop.UNSEEN for report in reports):
         detail = "no op of this audit could be called"
         findings.append(rule("op-not-examined").finding(op=order[0], detail=detail))
     unchecked = [

@@ -31,10 +31,11 @@ from codegen.process import isolation
 from codegen.process.processes import Died
 from codegen.repair import defaults, reporting
 from codegen.repair.loop import examine_all, merging
-from codegen.repair.reconcile import apply, reconcile
+from codegen.repair.reconcile import reconcile
 from codegen.repair.saving import Result, Saver
 from codegen.repair.seals import examine_unless_sealed, seal_of
 from codegen.repair.supervisor import Progress
+from codegen.spec.merge import merge_into
 
 _LOG = logging.getLogger(__name__)
 
@@ -118,7 +119,7 @@ def record(
         return Recording({}, tuple(ended.findings), "; ".join(filter(None, [failure, NO_CALLS])))
     ordered = [results[name] for name in (seen | results) if name in results]
     changes, reports = [r.change for r in ordered], [r.report for r in ordered]
-    apply([], Path(out), [])
+    merge_into(Path(out), [], [])  # the spec exists afterwards, even if no op needed an entry
     findings = [f for report in reports for f in reporting.findings(report) if not f.rule.generate]
     findings = reporting.tidy(
         [*findings, *filter(None, (c.finding for c in changes)), *ended.findings]

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
@@ -20,7 +19,7 @@ class Backward:
         self, name: str, twin: Twin, original: Callable[[Sequence[Any]], list[Any]]
     ) -> None:
         self.name, self.twin, self.original = name, twin, original
-        given = re.sub(r"\([^()]*!\)|!", "", twin.signature[1:].rpartition(") -> (")[0])
+        given = twin.pure_signature[1:].rpartition(") -> (")[0]
         more = "Tensor?[] fakegen_grads, bool[] fakegen_needed, Tensor? fakegen_state"
         self.op = _torch.define(f"{name}__backward", f"({given}, {more}) -> Tensor[]")
         real = _torch.hidden_from_dynamo(self.real)

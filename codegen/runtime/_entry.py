@@ -1,6 +1,7 @@
 """One op of the spec: its rule, and what to make of it."""
 
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,6 +27,11 @@ class Twin:
     uniform: bool = False
     #: Results that are a written argument: the result's position, and the argument's.
     returned: Mapping[int, int] = field(default_factory=dict)
+
+    @property
+    def pure_signature(self) -> str:
+        """With no write declared."""
+        return re.sub(r"\([^()]*!\)|!", "", self.signature)
 
 
 @dataclass(frozen=True)

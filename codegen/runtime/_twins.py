@@ -6,7 +6,6 @@ autograd, autocast and `torch.func` too, so a saved program keeps all that the o
 
 import contextlib
 import functools
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -36,8 +35,9 @@ def register(entry: Entry, twin: Twin) -> None:
     call = op
     # torch takes a backward only for an op that writes nothing.
     if written and twin.differentiable:
-        signature = re.sub(r"\([^()]*!\)|!", "", twin.signature)
-        pure = _torch.define(f"{entry.traced}__pure", signature, tuple(op.tags))
+        pure = _torch.define(
+            f"{entry.traced}__pure", twin.pure_signature, tuple(op.tags)
+        )
         _Kernels(entry, twin, pure, written).register()
         call = _writing_caller(entry.name, twin, op, pure, written)
     caller = _caller(entry, twin, call)

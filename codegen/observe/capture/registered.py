@@ -68,4 +68,4 @@ def obstacle(capture: Capture) -> str:
             return f"`{argument.name}` is a {argument.type}, which cannot be made up"
     if not any(argument.type.base == "Tensor" for argument in (*schema.arguments, *schema.returns)):
         return "it has no tensor, so it may only change the library's state"
-    return "" if private.runs_on("CPU", capture.name) else "it has no CPU kernel"
+    return "" if private.runs_on_cpu(capture.name) else "it has no CPU kernel"
