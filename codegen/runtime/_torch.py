@@ -184,6 +184,12 @@ def is_tracing() -> bool:
     return bool(_dispatch_mode(_fake_key) or _dispatch_mode(_proxy_key))
 
 
+def is_checking_aliases() -> bool:
+    """In a compiled program's first run, a mode holds each custom op to its schema."""
+    mode = _modes._get_current_dispatch_mode()
+    return type(mode).__name__ == "_AnalyzeCustomOpInputOutputMode"
+
+
 def is_fake(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, fake_tensor.FakeTensor)
 

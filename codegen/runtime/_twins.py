@@ -126,9 +126,8 @@ class _Kernels:
 
     def autograd(self, *values: Any) -> Any:
         tensors = tensors_in(values)
-        if not _torch.is_tracing() and not any(
-            t.is_meta or _torch.is_fake(t) for t in tensors
-        ):
+        is_opaque = _torch.is_tracing() or _torch.is_checking_aliases()
+        if not (is_opaque or any(t.is_meta or _torch.is_fake(t) for t in tensors)):
             return self.real(*values)
         unpack: Any = torch.autograd.forward_ad.unpack_dual
         if any(unpack(tensor).tangent is not None for tensor in tensors):
