@@ -251,12 +251,12 @@ rules:
   - id: FG214
     name: no-visible-effect
     level: warning
-    summary: An op that was not called returns nothing and declares no write.
+    summary: An op whose kernel did not run returns nothing and declares no write.
     message: "{op} returns nothing and declares no write, so tracing would drop it"
     next_step: Declare its writes with `Tensor(a!)`, or keep it out of traced code.
     help: >-
-      `fakegen audit` could not call the op, so it cannot tell a hidden write from an effect outside
-      torch. A compiler removes the call in either case.
+      The op was not called, or its kernel was only simulated, so a hidden write cannot be told from an
+      effect outside torch. A compiler removes the call in either case.
     example: |
       release(int handle) -> ()
 
@@ -271,6 +271,18 @@ rules:
       makes. This fake is right for other ranks, or for other signs of its ints.
     example: |
       unpack(Tensor codes, int bits) -> Tensor    # the kernel accepts bits=-6
+
+  - id: FG216
+    name: depends-on-device
+    level: warning
+    summary: An op's results have other sizes on another GPU.
+    message: "the results of {op} change with the device: {detail}"
+    next_step: Write a fake that asks the device as the kernel does, or a rule with `dynamic()`.
+    help: >-
+      With `--simulate-cuda`, the accepted probes are repeated on a smaller device. A rule has no word
+      for the device, so none is inferred. An existing fake was checked only on the first device.
+    example: |
+      x.new_empty(at::cuda::getCurrentDeviceProperties()->multiProcessorCount)
 
   - id: FG301
     name: data-dependent-expression
@@ -412,6 +424,18 @@ rules:
       were examined as usual.
     example: |
       os.kill(os.getppid(), signal.SIGKILL)    # in a kernel
+
+  - id: FG406
+    name: op-not-simulated
+    level: error
+    summary: An op needs a part of CUDA that is not simulated.
+    message: "{op} was not examined: {detail}"
+    next_step: Examine it on a GPU. If its runtime is static, link it with `-cudart shared`.
+    help: >-
+      `--simulate-cuda` stands in for the shared CUDA runtime and for cuBLAS's products. It cannot see
+      the launches and copies of a static runtime, nor those of cuDNN, cuFFT, cuSOLVER or cuSPARSE.
+    example: |
+      nvcc -shared ops.cu    # links the runtime statically
 
   # Raised by generated code
   - id: FG501

@@ -17,7 +17,7 @@ def run(arguments: list[str]) -> int:
         option(parser)
     commands.add_budget(parser)
     commands.add_run_options(parser)
-    options = parser.parse_args(arguments)
+    options = commands.parse_run(parser, arguments)
     options.spec = [options.write] if options.write else []
     commands.check_report_file(options)
 

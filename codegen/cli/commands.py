@@ -3,12 +3,14 @@
 import argparse
 import functools
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from codegen.files.disk import check_writable
 from codegen.files.errors import FakegenError
 from codegen.observe.cases.support import SupportLevel
+from codegen.process import simulation
 from codegen.repair import defaults
 
 #: Each is the module of this name, with a `run(arguments) -> int`.
@@ -90,8 +92,37 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         help="ops to examine at once (default: the cores, up to 8)",
     )
     parser.add_argument(
+        simulation.FLAG,
+        nargs="?",
+        type=_device,
+        metavar="=DEVICE",
+        help=f"run CUDA ops with no GPU, skipping their kernels (default device: {simulation.DEFAULT_DEVICE})",
+    )
+    parser.add_argument(
         "-v", "--verbose", action="store_true", help="show each op's probes and times"
     )
+
+
+def _device(text: str) -> str:
+    if not re.fullmatch(r"sm_(7[5-9]|[89]\d|1[0-2]\d)", text):
+        raise argparse.ArgumentTypeError(
+            f"`{text}` is no device; give one from sm_75 to sm_129, such as sm_80"
+        )
+    return text
+
+
+def parse_run(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
+    """For a command with the run options. To simulate a device, it starts the process again."""
+    words = [*arguments]
+    if simulation.FLAG in words:  # alone, it would take the next word for its device
+        words[words.index(simulation.FLAG)] += f"={simulation.DEFAULT_DEVICE}"
+    if device := parser.parse_args(words).simulate_cuda:
+        simulation.restart_with(device)
+    if simulation.device():
+        from codegen.observe.simulated.device import prepare
+
+        prepare()
+    return parser.parse_args(words if device else arguments)
 
 
 def add_report_options(parser: argparse.ArgumentParser) -> None:

@@ -10,6 +10,7 @@ from codegen.cli.commands import (
     add_standalone,
     add_target,
     add_timeout,
+    parse_run,
     parser_for,
 )
 from codegen.cli.terminal import print_findings, print_unchecked, status_line
@@ -34,7 +35,7 @@ def run(arguments: list[str]) -> int:
     add_budget(parser)
     add_rules_option(parser)
     add_timeout(parser)
-    options = parser.parse_args(arguments)
+    options = parse_run(parser, arguments)
 
     from codegen.observe.cases.subjects import loader, set_training
     from codegen.repair.fix import Job, repair
@@ -61,7 +62,8 @@ def run(arguments: list[str]) -> int:
     print(printable("".join(f"{line}\n" for line in lines)), end="")
     print_findings(result.remaining)
     if result.graph and all(f.rule.level is not Level.ERROR for f in result.remaining):
-        print("torch.export.export succeeds, and the program agrees with the eager model.")
+        how = " in sizes and dtypes. No values were compared" * bool(options.simulate_cuda)
+        print(f"torch.export.export succeeds, and the program agrees with the eager model{how}.")
     for note in result.notes:
         print(printable(f"Note: {note}"))
     if result.survey.python_ops:

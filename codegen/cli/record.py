@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from codegen.cli.commands import add_budget, add_run_options, parser_for
+from codegen.cli.commands import add_budget, add_run_options, parse_run, parser_for
 from codegen.cli.terminal import print_findings, print_table, print_unchecked, say, status_line
 
 
@@ -15,7 +15,7 @@ def run(arguments: list[str]) -> int:
     add_run_options(parser)
     add("-m", dest="module", nargs=argparse.REMAINDER, help="a module and its arguments")
     parser.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS]")
-    options = parser.parse_args(arguments)
+    options = parse_run(parser, arguments)
     given = options.script[options.script[:1] == ["--"] :]
     words = given if options.module is None else options.module + options.script
     if not words:

@@ -15,7 +15,7 @@ def run(arguments: list[str]) -> int:
     commands.add_target(parser)
     commands.add_rules_option(parser)
     commands.add_timeout(parser)
-    options = parser.parse_args(arguments)
+    options = commands.parse_run(parser, arguments)
     commands.check_report_file(options)
 
     from codegen.diagnostics.baseline import Baseline

@@ -79,7 +79,7 @@ def compare(predict: Prediction, outcome: Outcome) -> list[Row]:
     return [row for parts in zip(labels, claimed, real) for row in _rows(*parts)] or [
         Row("a data-dependent size", str(size), f"{least}..{'' if most is None else most}")
         for size, (least, most) in zip(sizes, bounds)
-        if size < least or (most is not None and size > most)
+        if not outcome.stale and (size < least or (most is not None and size > most))
     ]
 
 

@@ -20,9 +20,12 @@ class Opaque(NamedTuple):
 
 
 class Fill(enum.IntEnum):
-    """What a probe's tensors hold. All but the last keep what the observed values imply."""
+    """What a probe's tensors hold. All but the last two keep what the observed values imply.
 
-    OBSERVED, RANDOM, CONSTANT, NEGATIVE, LARGE, NON_FINITE, SPREAD, PADDED = range(8)
+    PADDED has ids of -1. SHORT has offsets and lengths that end before the size that they matched.
+    """
+
+    OBSERVED, RANDOM, CONSTANT, NEGATIVE, LARGE, NON_FINITE, SPREAD, PADDED, SHORT = range(9)
 
 
 class Probe(NamedTuple):
@@ -34,9 +37,18 @@ class Probe(NamedTuple):
 
 
 class Status(enum.Enum):
-    """UNUSABLE is no word of the kernel's: the probe could not be built, or its outcome is void."""
+    """The last two are no word of the kernel's. UNUSABLE: it was not built, or its outcome is void."""
 
-    ACCEPTED, REJECTED, CRASHED, HUNG, UNUSABLE = range(5)
+    ACCEPTED, REJECTED, CRASHED, HUNG, UNUSABLE, UNSIMULATED = range(6)
+
+
+class Stale(enum.IntEnum):
+    """Whether the host used the result of a kernel that was only simulated.
+
+    READ: it copied one, and got values that change with the fill. UNKNOWN: it may have looked at one.
+    """
+
+    NO, READ, UNKNOWN = range(3)
 
 
 class Outcome(NamedTuple):
@@ -53,6 +65,7 @@ class Outcome(NamedTuple):
     copies: tuple[Any, ...] = ()
     #: An empty result stands for an empty one of any other rank.
     is_uniform: bool = False
+    stale: Stale = Stale.NO
 
     @property
     def ok(self) -> bool:

@@ -10,7 +10,7 @@ from codegen.evidence import probes
 from codegen.evidence.claims import Claim, rule_claim
 from codegen.evidence.comparison import Fault
 from codegen.evidence.probes import Outcome, Probe
-from codegen.examine import effects, entries, fakes
+from codegen.examine import effects, entries, fakes, simulated
 from codegen.examine.replay import open_log
 from codegen.examine.report import Objection, OpReport, Stop, flags, needs_twin
 from codegen.examine.saved import covers, objection_to
@@ -23,13 +23,15 @@ from codegen.observe.kernels.runner import Question, Runner
 from codegen.observe.kernels.worker import Worker, has_fake
 from codegen.probe.challenge import Verdict, challenge
 from codegen.probe.explorer import Explorer
+from codegen.process import simulation
 from codegen.spec.entry import Entry
 from codegen.spec.model import Op, Wrap
 
 
 def examine(task: Task, profile: Profile) -> OpReport:
     if not task.capture.calls:
-        return OpReport(task.capture, Stop.UNSEEN)
+        faults = [Fault("op-not-simulated", cause)] if (cause := simulation.obstacle()) else []
+        return OpReport(task.capture, Stop.UNSEEN, cause, faults)
     if profile.merges and task.known and task.known.wrap and task.known.wrap.autocast:
         task = replace(
             task, capture=task.capture if task.capture.declared else task.capture.with_autocast()
@@ -77,6 +79,8 @@ class _Examination:
 
     def run(self) -> OpReport:
         capture, observed = self.capture, self.log.observed
+        if self.report.stop is Stop.UNSIMULATED:
+            return replace(self.report, faults=[Fault("op-not-simulated", self.report.cause)])
         is_wrapper = capture.fault == "wrapper-reads-data" and not self.has_twin
         if is_wrapper and True not in self.worker.ask(Runner.reads_data, observed):
             return replace(self.report, stop=Stop.TRACEABLE, cause="")
@@ -187,7 +191,9 @@ class _Examination:
             names = " and ".join(f"`{self.schema.rule_names[at]}`" for at in written)
             faults.append(Fault("undeclared-mutation", names, probe=next(iter(written.values()))))
         elif self.has_only_effects() and not private.has_effects(self.capture.name):
-            faults.append(Fault("hidden-effect"))
+            # A simulated kernel writes nothing, so the effect may well be a write.
+            is_blind = simulated.is_simulated(self.capture)
+            faults.append(Fault("no-visible-effect" if is_blind else "hidden-effect"))
         if not self.has_twin:
             faults += list(effects.aliases(self.log, self.schema, needs_rule))[:1]
         # A function's twin declares all this from the start.
@@ -223,6 +229,9 @@ class _Examination:
             and not self.report.entry
         ):
             self.note(faults=[*self.report.faults, Fault("op-not-probed", self.report.cause)])
+        if simulated.is_simulated(self.capture):
+            with self.stage("other devices"):
+                self.report = simulated.qualified(self.report, task, self.log)
         calls = [(probe, self.log.outcomes[probe]) for probe in self.log.observed]
         counts, unvaried = self.log.counts, self.log.unvaried()
         return replace(
@@ -239,6 +248,8 @@ class _Examination:
                 verdict = self.verdict_on(saved)
             objection = objection_to(verdict, self.task, self.explorer)
             objection = objection or entries.lack(entry, saved, self.task)
+            if not objection and saved.is_simulated and entry.device == "cuda" and self.log.is_open:
+                objection = Objection("it was inferred on a simulated device")
         if objection and saved and (saved.inferred or not entry.flagged):
             entry = entries.inheriting(entry, saved)
         elif self.has_twin and self.task.known:

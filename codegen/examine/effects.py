@@ -19,7 +19,7 @@ def _witness(log: ProbeLog, shows: Callable[[Outcome], object]) -> Probe | None:
     for probe, outcome in log.accepted:
         if shows(outcome):
             tensors = probes.tensors(probe.arguments + outcome.results).values()
-            is_sound = probe.fill is not Fill.PADDED and all(tensor.numel for tensor in tensors)
+            is_sound = probe.fill < Fill.PADDED and all(tensor.numel for tensor in tensors)
             if probe in log.observed or (is_sound and log.confirm([probe])):
                 return probe
     return None

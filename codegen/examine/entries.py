@@ -6,7 +6,9 @@ from dataclasses import replace
 from codegen.evidence.capture import Capture
 from codegen.evidence.log import ProbeLog
 from codegen.examine.report import Objection, needs_twin
+from codegen.examine.simulated import is_simulated
 from codegen.examine.task import Task
+from codegen.process import simulation
 from codegen.spec.entry import Entry
 from codegen.spec.model import Op, Wrap
 from codegen.spec.schema import Alias, Argument, Schema
@@ -36,6 +38,8 @@ def needed_entry(
         )
     probe = known.probe if known else False if capture.hazard else ()
     device = (capture.devices or ["cpu"])[0].partition(":")[0]
+    if is_simulated(capture):
+        device = f"simulated {simulation.device()}"
     return Entry(
         capture.declared or capture.schema,
         tuple(flagged),

@@ -3,10 +3,11 @@
 from codegen.evidence import probes
 from codegen.evidence.capture import Call
 from codegen.evidence.log import ProbeLog
-from codegen.evidence.probes import Outcome
+from codegen.evidence.probes import Outcome, Status
 from codegen.examine.report import Stop
 from codegen.examine.task import Profile, Task
 from codegen.observe.kernels.worker import Worker
+from codegen.process import simulation
 
 
 def open_log(task: Task, profile: Profile, worker: Worker) -> tuple[ProbeLog, Stop, str]:
@@ -24,6 +25,10 @@ def open_log(task: Task, profile: Profile, worker: Worker) -> tuple[ProbeLog, St
     if not profile.repeats:
         return closed, Stop.NO_BUDGET, ""
     replays = [worker.replay(probe) for probe, _ in observed]
+    if all(again.status is Status.UNSIMULATED for again in replays):
+        return closed, Stop.UNSIMULATED, replays[0].message
+    if worker.cannot_start and simulation.obstacle():
+        return closed, Stop.UNSIMULATED, simulation.obstacle()
     repeats = [_repeats(again, call, worker.is_fork) for again, call in zip(replays, capture.calls)]
     if not any(repeats):
         where = "" if worker.is_fork else " in a new process, which lacks what the program has set"
@@ -50,6 +55,6 @@ def _repeats(again: Outcome, call: Call, is_fork: bool) -> bool:
     )
     return (
         again.ok
-        and (again.random or sizes(again) == sizes(call.outcome))
+        and (again.random or bool(again.stale) or sizes(again) == sizes(call.outcome))
         and (is_fork or has_types)
     )

@@ -26,6 +26,7 @@ class Stop(enum.Enum):
     HAZARD = "it must not be called again"
     UNREPEATABLE = "its calls cannot be repeated"
     UNSEEN = "no call with plain tensors returned"
+    UNSIMULATED = "it needs a real GPU"
     DIED = "examining it failed"
 
 
@@ -56,12 +57,19 @@ class OpReport:
     refused: int = 0
     #: What the accepted probes never varied.
     unvaried: Sequence[str] = ()
+    #: What else was not checked, and the device if that was simulated.
+    gaps: Sequence[str] = ()
+    simulated: str = ""
     counts: Counter[Status] = field(default_factory=Counter)
     seconds: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def why_stopped(self) -> str:
         return self.cause or self.stop.value
+
+    @property
+    def is_examined(self) -> bool:
+        return self.stop not in (Stop.UNSEEN, Stop.UNSIMULATED, Stop.DIED)
 
     @property
     def is_probed(self) -> bool:
@@ -77,17 +85,21 @@ class OpReport:
     @property
     def unchecked(self) -> list[str]:
         """What is still not known of the op, and why."""
-        if self.stop in (Stop.UNSEEN, Stop.DIED):
+        if not self.is_examined:
             return [f"anything: {self.why_stopped}"]
         gaps = [] if self.stop is Stop.FINISHED else [f"other inputs: {self.why_stopped}"]
         if self.is_probed and self.unvaried:
             gaps.append(f"other {', '.join(self.unvaried)}: no probe with others was accepted")
         if self.refused:
             gaps.append(f"{self.refused} calls that the kernel accepts: the fake refuses them")
-        return gaps
+        return [*gaps, *self.gaps]
 
     def __str__(self) -> str:
-        counts = (f"{self.counts[status]} {status.name.lower()}" for status in Status)
+        counts = (
+            f"{self.counts[status]} {status.name.lower()}"
+            for status in Status
+            if self.counts[status]
+        )
         seconds = (f"{stage} {taken:.1f} s" for stage, taken in self.seconds.items())
         parts = (", ".join(counts), f"stopped because {self.why_stopped}", ", ".join(seconds))
         return f"{self.capture.name}: {'; '.join(filter(None, (*parts, self.failure)))}"

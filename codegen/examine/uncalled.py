@@ -38,7 +38,7 @@ def _first_calls(task: Task) -> tuple[list[Call], str]:
         return list(zip(calls, worker.run([Probe(arguments) for arguments in calls])))
 
     try:
-        search = FirstCalls(task.capture.schema, run)
+        search = FirstCalls(task.capture.schema, run, registered.device_for(task.capture))
         found = [Probe(arguments) for arguments in search.find()]
         worker.renew()  # a call that went before may have corrupted it
         calls = [call for call in worker.ask(Runner.call, found) if isinstance(call, Call)]

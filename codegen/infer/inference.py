@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from codegen.evidence.probes import Probe
+from codegen.evidence.probes import Fill, Probe
 from codegen.infer.fit.rules import RuleFitter, aliased_results
 from codegen.infer.rule import InferredRule, Unexplained
 from codegen.probe import tuning
@@ -25,6 +25,8 @@ def infer(entry: Entry, explorer: Explorer, budget: int) -> Entry:
     if len(aliased) == len(entry.schema.returns):
         return InferredRule([(None, [*aliased.values()])]).written_into(entry, len(log.observed))
     explorer.explore(budget * 7 // 10)
+    # Every other probe keeps a sum equal to a size, so it cannot show which one a result follows.
+    explorer.strain(Fill.SHORT)
     fitter, doubts, refutations = RuleFitter(entry, log), list[Probe](), list[Probe]()
     for attempt in range(tuning.ROUNDS + 2):
         # A rule that keeps failing is cut back to calls like the observed ones.

@@ -1,6 +1,7 @@
 """Every use of torch's private API, so that a new torch breaks one module, with one message."""
 
 import contextlib
+import ctypes
 import functools
 import inspect
 import os
@@ -18,6 +19,7 @@ from codegen.evidence.comparison import ANY
 from codegen.process import accelerators, launcher
 from codegen.process.versions import blaming_the_version, mismatch
 from codegen.runtime._state import NAME, State, shared
+from codegen.runtime._torch import hidden_from_dynamo, replacing
 from codegen.spec.model import Wrap
 from codegen.spec.schema_parser import parse_schema
 
@@ -232,12 +234,14 @@ def op_names() -> set[str]:
     return set(_find("torch._C", "_dispatch_get_all_op_names")._dispatch_get_all_op_names())
 
 
-def runs_on_cpu(name: str) -> bool:
-    keys = ["CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd"]
-    # Beside a CUDA kernel, these only lead to that one.
-    if not _has_kernel(name, "CUDA"):
-        keys += ["AutogradCPU", "Autograd", "BackendSelect"]
-    return any(_has_kernel(name, key) for key in keys)
+def devices_of(name: str) -> list[str]:
+    """Of the CPU and CUDA, those on which the op may run."""
+    own = [device for device in ("cpu", "cuda") if _has_kernel(name, device.upper())]
+    # Beside a device's kernel, these only lead to that one.
+    leads = not own and any(
+        _has_kernel(name, k) for k in ("AutogradCPU", "Autograd", "BackendSelect")
+    )
+    return ["cpu", "cuda"] if leads or may_run_on_meta(name) else own
 
 
 def python_fake(name: str) -> Any:
@@ -405,11 +409,69 @@ def real_value(value: Any) -> Any:
     return value.real_tensor if isinstance(value, _FakeTensor) else value
 
 
+outside_functions = _C.DisableTorchFunction
+
+
 def outside_modes() -> Any:
     stack = contextlib.ExitStack()
     stack.enter_context(_modes._disable_current_modes())
-    stack.enter_context(_C.DisableTorchFunction())
+    stack.enter_context(outside_functions())
     return stack
+
+
+# The simulated device
+
+
+def cuda_ops_with_cpu_kernels() -> list[str]:
+    """ATen's, without their namespace."""
+    names = (name for name in op_names() if name.startswith("aten::") and _has_kernel(name, "CUDA"))
+    return [name.removeprefix("aten::") for name in names if "cpu" in devices_of(name)]
+
+
+@functools.cache
+def _aten() -> Any:
+    return _Library("aten", "IMPL")
+
+
+def replace_cuda_kernel(name: str, kernel: Callable[..., Any]) -> None:
+    """`kernel` gets the original, and then the arguments."""
+    original: Any = torch.library.get_kernel(f"aten::{name}", "CUDA")
+
+    def call(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        return kernel(functools.partial(original.call_boxed, keys), *args, **kwargs)
+
+    with replacing():
+        _aten().impl(name, hidden_from_dynamo(call), "CUDA", with_keyset=True, allow_override=True)
+
+
+@functools.cache
+def tensor_positions(op: Any) -> list[int]:
+    """The arguments that must be given by position, and be a tensor."""
+    arguments = enumerate(op._schema.arguments)
+    return [at for at, a in arguments if str(a.type) == "Tensor" and not a.kwarg_only]
+
+
+def on_cpu(tensor: torch.Tensor) -> torch.Tensor:
+    """The same memory, as the CPU's."""
+    alias, storage = torch.empty(0, dtype=tensor.dtype, device="cpu"), tensor.untyped_storage()
+    memory = _C._construct_storage_from_data_pointer(
+        storage.data_ptr(), alias.device, storage.nbytes()
+    )
+    alias.set_(memory, tensor.storage_offset(), tensor.shape, tensor.stride())
+    _C._set_conj(alias, tensor.is_conj())
+    _C._set_neg(alias, tensor.is_neg())
+    return alias
+
+
+def free_pinned_cache() -> None:
+    _C._host_emptyCache()
+
+
+def cuda_properties_address() -> int:
+    """Of torch's own `cudaDeviceProp`."""
+    find = ctypes.CDLL("libtorch_cuda.so")._ZN2at4cuda19getDevicePropertiesEa
+    find.restype = ctypes.c_void_p
+    return int(find(0))
 
 
 # Symbolic sizes

@@ -72,8 +72,12 @@ class Explorer:
         self.walk(count // 3, near)
         self.walk(count // 3)
         # Ids of -1 make many kernels corrupt memory, so these probes come last.
+        self.strain(Fill.PADDED)
+
+    def strain(self, fill: Fill) -> None:
+        """Gives a few calls integers that may not be valid."""
         self.run(
-            base._replace(fill=Fill.PADDED)
+            base._replace(fill=fill)
             for base in self._bases()
             if any("int" in t.dtype for t in probes.tensors(base.arguments).values())
         )

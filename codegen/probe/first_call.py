@@ -27,11 +27,11 @@ _CALLS = 3
 class FirstCalls:
     """`complaint` is the kernel's last word on a call that it did not accept."""
 
-    def __init__(self, schema: Schema, run: coupling.Run) -> None:
+    def __init__(self, schema: Schema, run: coupling.Run, device: str) -> None:
         self._schema, self._run, self._rng = schema, run, random.Random(0)
         self._types = [types.from_schema(argument.type) for argument in schema.arguments]
         self._outcomes: dict[Arguments, Outcome] = {}
-        self._deaths, self.complaint = 0, ""
+        self._deaths, self.complaint, self._device = 0, "", device
 
     def find(self) -> list[Arguments]:
         """A few accepted calls of different ranks, or none."""
@@ -53,7 +53,9 @@ class FirstCalls:
         while fresh and self._deaths < tuning.WARY_CRASHES // 2:
             answers = list(self._run(fresh))
             for arguments, outcome in answers:
-                self._deaths += {Status.CRASHED: 1, Status.HUNG: 10}.get(outcome.status, 0)
+                self._deaths += {Status.CRASHED: 1, Status.HUNG: 10, Status.UNSIMULATED: 10}.get(
+                    outcome.status, 0
+                )
                 self.complaint = outcome.message or self.complaint
                 # A call with nothing to compute proves little, and shows no sizes.
                 if outcome.ok and not all(t.numel for t in probes.tensors(arguments).values()):
@@ -67,7 +69,7 @@ class FirstCalls:
             _SIZES, ("float32", "int64"), range(4), _RANKS
         ):
             yield tuple(
-                _guess(a, t, size, rank, dtype, style)
+                _guess(a, t, size, rank, dtype, style, self._device)
                 for a, t in zip(self._schema.arguments, self._types)
             )
 
@@ -110,7 +112,7 @@ def _one_change(draft: Draft) -> Iterator[Arguments]:
 
 
 def _guess(
-    argument: Argument, type: types.Type, size: int, rank: int, dtype: str, style: int
+    argument: Argument, type: types.Type, size: int, rank: int, dtype: str, style: int, device: str
 ) -> Any:
     """In `style`, bit 0 is for small numbers, and bit 1 for short lists and indices of full rank."""
     meaning, default = meaning_of(argument.name), argument.default
@@ -125,7 +127,9 @@ def _guess(
         return None
     if type.kind == "list":
         count = argument.length or (1 if style & 2 or meaning in ("dim", "offsets") else 2)
-        item = _guess(Argument(argument.name, argument.type), type.inner, size, rank, dtype, style)
+        item = _guess(
+            Argument(argument.name, argument.type), type.inner, size, rank, dtype, style, device
+        )
         return () if default == () else (item,) * count
     if type.kind == "Tensor":
         is_index = meaning in ("offsets", "lengths", "order", "indices")
@@ -135,14 +139,14 @@ def _guess(
             else (size,) * rank
         )
         kind = "int64" if is_index else "bool" if meaning == "mask" else dtype
-        return TensorMeta(shape, dense_strides(shape), kind)
+        return TensorMeta(shape, dense_strides(shape), kind, device)
     if type.kind == "int":
         return {"dim": 0, "padding": 0, "step": 1}.get(meaning, 2 if style & 1 else size)
     plain = {
         "float": 1.0 if style & 1 else 0.5,
         "bool": False,
         "str": COMMON_MODES[1],
-        "device": "cpu",
+        "device": device,
     }
     if type.kind == "dtype":
         return next((name for name, each in DTYPES.items() if each.code == default), "float32")

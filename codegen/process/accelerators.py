@@ -2,17 +2,28 @@
 
 import ctypes
 import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
 
 import torch
 
+from codegen.diagnostics.stacks import first_line
+from codegen.process import simulation
+
+_NEEDS_GPU = re.compile(
+    r"Found no NVIDIA driver|not compiled with CUDA|No CUDA GPUs|libcuda\.so|0 active drivers"
+    r"|from the 'CPU' backend.*only available for these backends: \[CUDA",
+    re.DOTALL,
+)
 #: With this, `torch.cuda.is_available()` leaves the driver alone, and the process can still fork.
 GENTLE_CHECK = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 
 
 def is_in_use() -> bool:
     """Whether this process has started a driver. With a GPU present, any `backward` does that."""
+    if simulation.device():
+        return False
     if torch.cuda.is_initialized() or torch.xpu.is_initialized():  # type: ignore[no-untyped-call]
         return True
     if sys.platform != "linux":
@@ -23,6 +34,14 @@ def is_in_use() -> bool:
         return False
     # This call fails until the driver is started, and does not start it.
     return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
+
+
+def explained(error: BaseException) -> str:
+    """An error of the user's code, with its cause if that is the device."""
+    if simulation.device():
+        return "; ".join(filter(None, (first_line(error), simulation.obstacle())))
+    lacks_gpu = _NEEDS_GPU.search(str(error)) and not torch.cuda.device_count()
+    return first_line(error) + f"; with no GPU, run with {simulation.FLAG}" * bool(lacks_gpu)
 
 
 def cuda_devices_in_use() -> range:

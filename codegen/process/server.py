@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from typing import Any, Generic, TypeVar
 
 from codegen.diagnostics.stacks import first_line
-from codegen.process import accelerators, isolation, launcher, processes
+from codegen.process import accelerators, launcher, processes
 from codegen.process.processes import Child, Died, Main
 
 Served = TypeVar("Served")
@@ -23,8 +23,8 @@ SECONDS = 60.0
 class Server(Generic[Served]):
     """The child is a fork, in which `make` gives the object.
 
-    Once a driver is started, a fork can use neither the device nor autograd. If it `needs_driver`,
-    the child is then a new process, which tries each of `remakes()`. They may raise Died.
+    Unless it `is_fork`, it is a new process, which tries each of `remakes()`. They may raise Died.
+    `devices` are the real accelerators that it uses.
     """
 
     def __init__(
@@ -32,12 +32,12 @@ class Server(Generic[Served]):
         make: Callable[[], Served],
         remakes: Callable[[], Iterable[Callable[[], Served]]],
         devices: Sequence[str],
-        needs_driver: bool,
+        is_fork: bool,
         spare_bytes: int,
     ) -> None:
         self._make, self._remakes, self._limits = make, remakes, (devices, spare_bytes)
         self._child: Child | None = None
-        self.is_fork = not needs_driver or isolation.can_fork()
+        self.is_fork = is_fork
         #: Why a new process cannot have the object, once that has been tried.
         self.cannot_start: Died | None = None
 

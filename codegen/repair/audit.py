@@ -12,7 +12,7 @@ from pathlib import Path
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
 from codegen.diagnostics.policy import load_policy
-from codegen.examine.report import OpReport, Stop
+from codegen.examine.report import OpReport
 from codegen.examine.task import Profile
 from codegen.examine.uncalled import examine_uncalled
 from codegen.files.errors import FakegenError
@@ -92,13 +92,12 @@ def audit(
     reports = [result.report for result in ordered]
     findings = [f for report in reports for f in reporting.findings(report, shows_calls=True)]
     findings += filter(None, (result.change.finding for result in ordered if write))
-    if budget and all(report.stop is Stop.UNSEEN for report in reports):
+    if budget and not any(report.is_examined for report in reports):
         detail = "no op of this audit could be called"
         findings.append(rule("op-not-examined").finding(op=order[0], detail=detail))
-    unchecked = [
-        *reporting.unchecked(reports)[:-1],
-        "whether any program makes the calls that were made up",
-    ]
+    unchecked = reporting.unchecked(
+        reports, last="whether any program makes the calls that were made up"
+    )
     return Audit(tuple(policy.apply(reporting.tidy(findings))), _counts(ordered), tuple(unchecked))
 
 
@@ -130,7 +129,7 @@ def _counts(results: Sequence[Result]) -> dict[str, int]:
         "written": sum(
             bool(r.change.entry and r.change.is_repaired and r.change.entry.cases) for r in results
         ),
-        "not examined": sum(r.report.stop in (Stop.UNSEEN, Stop.DIED) for r in results),
+        "not examined": sum(not r.report.is_examined for r in results),
     }
 
 

@@ -50,7 +50,12 @@ def reconcile(report: OpReport, task: Task) -> Change:
         outlines = [probes.outline(probe.arguments) for probe, _ in task.earlier]
         new = [call for call in report.calls if probes.outline(call[0].arguments) not in outlines]
         return replace(change, history=(schema, [*task.earlier, *new]) if task.earlier else None)
-    if known and objection and not known.inferred:
+    # What a real GPU has shown counts for more than a simulated one.
+    if (
+        known
+        and objection
+        and (not known.inferred or (report.simulated and known.device == "cuda"))
+    ):
         finding = rule("spec-disagrees").finding(known.location, op=name, detail=objection.detail)
         finding = replace(finding, details=(("inferred", "\n".join(entry.lines())),))
         return replace(change, outcome="disagrees with your entry", finding=finding)

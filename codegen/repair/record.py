@@ -104,7 +104,9 @@ def record(
                     if event.change.flagged or event.change.op not in results:
                         results[event.change.op] = event
                         saver.save(event, list(seen))
-                    tell(f"[{len(results)}/{len(seen)}] {event.change.op}: {event.change.outcome}")
+                    tell(
+                        f"[{len(results)}/{len(seen | results)}] {event.change.op}: {event.change.outcome}"
+                    )
         failure = ended.failure
     except Died as death:
         failure = f"the program {death}"

@@ -13,6 +13,7 @@ from codegen.examine.report import OpReport, Stop
 from codegen.files.source import Location
 from codegen.observe import stacks
 from codegen.probe import tuning
+from codegen.process import simulation
 
 #: Tracing reports these, at the line that has them.
 _TRACED = ("size-passed-as-int", "data-dependent-expression")
@@ -40,17 +41,25 @@ def findings(
             )
 
 
-def unchecked(reports: Sequence[OpReport], backward_failure: str = "") -> list[str]:
+def unchecked(
+    reports: Sequence[OpReport],
+    backward_failure: str = "",
+    last: str = "ops that this run did not call",
+) -> list[str]:
     """What a clean result does not promise, and why."""
     lines = [f"{report.capture.name}, {gap}" for report in reports for gap in report.unchecked]
     if backward_failure:
         lines.append(f"ops that only the backward pass calls: it raises {backward_failure}")
+    if device := simulation.device():
+        lines.append(
+            f"values, undeclared writes and device-side asserts of CUDA kernels: none ran on the simulated {device}"
+        )
     if any(report.is_probed for report in reports):
         top = max(map(max, tuning.LADDERS))
         lines.append(
             f"other devices, other autocast regions, and sizes above {top:,}: probes do not go there"
         )
-    return [*lines, "ops that this run did not call"]
+    return [*lines, last]
 
 
 def refused(refusals: Iterable[tuple[str, str, Stack]]) -> list[Finding]:

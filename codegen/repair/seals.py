@@ -17,6 +17,7 @@ from codegen.examine.task import Profile, Task
 from codegen.files.hashing import digest
 from codegen.observe.capture import modules
 from codegen.observe.kernels.worker import Worker
+from codegen.process import simulation
 from codegen.spec.entry import Entry
 from codegen.spec.model import Op
 
@@ -34,6 +35,7 @@ def seal_of(op: Op, capture: Capture, budget: int) -> str:
         {repr((probes.outline(call.arguments), call.needs_grad)) for call in capture.calls}
     )
     rule = [*PythonWriter().statements(op.body, are_results=True), op.flagged, op.wrap]
+    rule += [simulation.device()] if simulation.device() else []
     return digest(repr((str(capture.schema), rule, files, calls, budget)))[:16] if files else ""
 
 

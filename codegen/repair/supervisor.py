@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
-from codegen.diagnostics.stacks import first_line
 from codegen.evidence.capture import Capture, Stack
 from codegen.examine.report import OpReport
 from codegen.files.errors import FakegenError
@@ -17,6 +16,7 @@ from codegen.observe.capture.eager import run_eagerly
 from codegen.observe.capture.watcher import Watcher
 from codegen.observe.cases.loading import Subject
 from codegen.process import isolation
+from codegen.process.accelerators import explained
 from codegen.process.processes import Died
 from codegen.repair import defaults, reporting
 from codegen.repair.reconcile import Change
@@ -142,6 +142,6 @@ def _watch(subject: Subject, work: Work) -> Iterator[Event]:
     if error is not None:
         stack = stacks.of_error(error)
         where = stacks.blamed(stack, in_forward=False) or subject.location
-        failure = rule("model-failed").finding(where, detail=f"raises {first_line(error)}")
+        failure = rule("model-failed").finding(where, detail=f"raises {explained(error)}")
         findings.append(replace(failure, stack=stack))
     yield from work(Run(subject, watcher.take(), findings, error is None, backward_failure))

@@ -247,8 +247,8 @@ def unrouted(op: Any) -> Callable[..., Any]:
 def hidden_from_dynamo(kernel: Callable[..., Any]) -> Callable[..., Any]:
     """After a graph break, Dynamo would go on to trace an op's Python kernel."""
 
-    def run(*values: Any) -> Any:
-        return kernel(*values)
+    def run(*values: Any, **named: Any) -> Any:
+        return kernel(*values, **named)
 
     _frames.set_code_exec_strategy(
         run.__code__, _frames._FrameExecStrategy(_skip, _skip)

@@ -62,10 +62,16 @@ class Op:
     #: False if the op must not be probed, else the arguments to leave as they are.
     probe: tuple[str, ...] | bool = ()
     location: Location | None = None
+    #: The device that it was inferred on.
+    device: str = ""
 
     @property
     def name(self) -> str:
         return self.schema.op
+
+    @property
+    def is_simulated(self) -> bool:
+        return self.device.startswith("simulated")
 
     @property
     def fake_schema(self) -> Schema:

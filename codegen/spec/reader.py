@@ -109,7 +109,9 @@ def _op(document: Document, node: Node) -> Op | None:
     cpp, define = _cpp_name(document, keys.get("cpp")), document.boolean(
         keys.get("define"), "`define`"
     )
-    document.mapping(keys.get("inferred"), "`inferred`", ("probes", "device", "library", "calls"))
+    notes = document.mapping(
+        keys.get("inferred"), "`inferred`", ("probes", "device", "library", "calls")
+    )
     schema = _schema(document, keys.get("func"))
     if schema is None:
         report_syntax(document, keys)
@@ -132,6 +134,7 @@ def _op(document: Document, node: Node) -> Op | None:
             else _arguments(document, probe, schema)
         ),
         keys["func"].locate(document.source),
+        notes["device"].text if "device" in notes else "",
     )
 
 

@@ -212,7 +212,12 @@ class RuleFitter:
         """A bound is safe for a filter over floats. Integer data can make a size as large as it likes."""
         table, rows, values = self._table, list(sizes), np.array(list(sizes.values()))
         dtypes = (DTYPES.get(table.column(tensor.dtype)[0]) for tensor in table.tensors())
-        if len(values) >= 50 and not any(d and 0 < d.category < FLOATING for d in dtypes):
+        is_invented = any(outcome.stale for _, outcome in self._log.accepted)
+        if (
+            len(values) >= 50
+            and not is_invented
+            and not any(d and 0 < d.category < FLOATING for d in dtypes)
+        ):
             for tensor in (t for t in table.tensors() if t.variables[0] not in table.optionals):
                 for size in (*terms.sizes(table, tensor), tensor.numel):
                     bound = table.ints(size)[rows]

@@ -18,6 +18,7 @@ from codegen.files.hashing import digest
 from codegen.observe import private
 from codegen.observe.capture import modules
 from codegen.observe.capture.watcher import Watcher
+from codegen.observe.simulated import device
 from codegen.process import launcher
 
 _FOLDER = "FAKEGEN_CALLS"
@@ -34,6 +35,7 @@ def inheriting() -> Iterator[Path]:
 
 def watch() -> None:
     if _FOLDER in os.environ and not any(launcher.__name__ in word for word in sys.orig_argv):
+        device.prepare()
         stack = contextlib.ExitStack()
         stack.enter_context(Watcher(leave).watching())
         atexit.register(stack.close)

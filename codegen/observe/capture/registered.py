@@ -7,12 +7,14 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from codegen.diagnostics.model import Frame
-from codegen.diagnostics.stacks import first_line, place
+from codegen.diagnostics.stacks import place
 from codegen.evidence.capture import Capture, Site
 from codegen.evidence.comparison import Fault
 from codegen.files.errors import FakegenError
 from codegen.observe import private, stacks
 from codegen.observe.capture import hazards
+from codegen.process import simulation
+from codegen.process.accelerators import explained
 from codegen.spec import types
 from codegen.spec.problem import Problem
 from codegen.spec.schema_parser import parse_schema
@@ -26,7 +28,7 @@ def ops_of(modules: Sequence[str], known: set[str]) -> Iterator[Capture]:
         try:
             file = getattr(importlib.import_module(module), "__file__", None) or module
         except (Exception, SystemExit) as error:
-            raise FakegenError(f"{module} does not import: {first_line(error)}") from None
+            raise FakegenError(f"{module} does not import: {explained(error)}") from None
         homes = dict.fromkeys(private.op_names(), file) | homes
     for name, home in sorted(homes.items()):
         file, line = private.definition(name) if home else ("", 0)
@@ -68,4 +70,17 @@ def obstacle(capture: Capture) -> str:
             return f"`{argument.name}` is a {argument.type}, which cannot be made up"
     if not any(argument.type.base == "Tensor" for argument in (*schema.arguments, *schema.returns)):
         return "it has no tensor, so it may only change the library's state"
-    return "" if private.runs_on_cpu(capture.name) else "it has no CPU kernel"
+    if device_for(capture):
+        return ""
+    has_cuda = private.devices_of(capture.name)
+    return (
+        f"it has only a CUDA kernel: run with {simulation.FLAG}"
+        if has_cuda
+        else "it has no kernel for the CPU or CUDA"
+    )
+
+
+def device_for(capture: Capture) -> str:
+    """Where its calls are made up, if anywhere."""
+    devices = private.devices_of(capture.name)
+    return "cuda:0" if "cuda" in devices and simulation.device() else "cpu" * ("cpu" in devices)

@@ -15,11 +15,12 @@ import torch
 
 from codegen.evidence import probes
 from codegen.evidence.capture import MAX_CALLS, Call, Capture, Data, Site, Stack
-from codegen.evidence.probes import Arguments
+from codegen.evidence.probes import Arguments, Stale
 from codegen.observe import private, stacks, values
 from codegen.observe.capture import hazards, signatures
 from codegen.observe.capture.attributes import attributes_of
 from codegen.observe.capture.escapes import Escapes, Visit
+from codegen.process import simulation
 from codegen.runtime._methods import Attributes
 from codegen.spec.problem import Problem
 from codegen.spec.schema import Schema
@@ -270,6 +271,8 @@ def _call(schema: Schema, before: Sequence[Any], after: Sequence[Any], returned:
     outcome = values.outcome_of(
         values.checksums(before), after, values.results_of(schema, returned), declared
     )
+    if simulation.device() and any(t.is_cuda for t in values.tensors_in([after, returned])):
+        outcome = outcome._replace(stale=Stale.UNKNOWN)  # until a probe has repeated it
     devices = filter(
         torch.amp.is_autocast_available, {t.device.type for t in values.tensors_in(after)}
     )

@@ -15,13 +15,14 @@ from typing import Any
 import torch
 
 from codegen.diagnostics.document import suggestion
-from codegen.diagnostics.stacks import first_line, place
+from codegen.diagnostics.stacks import place
 from codegen.files.errors import FakegenError
 from codegen.files.resources import PACKAGE
 from codegen.files.source import Location, Source
 from codegen.observe import private, stacks
 from codegen.observe.cases.export_case import ExportCase, as_module, own_docstring
 from codegen.observe.cases.support import SupportLevel
+from codegen.process.accelerators import explained
 
 EXAMPLES = PACKAGE / "gallery" / "examples"
 
@@ -182,7 +183,7 @@ def _import(path: Path) -> ModuleType:
             s.lineno for s in traceback.extract_tb(error.__traceback__) if s.filename == str(file)
         ]
         line = lines[-1] if lines else getattr(error, "lineno", None) or 1
-        cause = str(error) if isinstance(error, FakegenError) else first_line(error)
+        cause = str(error) if isinstance(error, FakegenError) else explained(error)
         raise FakegenError(f"{path}:{line}: the case does not import: {cause}") from None
     finally:
         sys.argv = arguments

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from codegen.diagnostics.stacks import first_line
 from codegen.files.errors import FakegenError
 from codegen.observe import stacks
+from codegen.process.accelerators import explained
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Program:
             while entry and stacks.is_machinery(entry.tb_frame.f_code.co_filename):
                 entry = entry.tb_next
             traceback.print_exception(type(error), error, entry)
-            return f"the program raised {first_line(error)}"
+            return f"the program raised {explained(error)}"
         finally:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
         return ""

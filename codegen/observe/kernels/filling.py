@@ -174,6 +174,7 @@ class Filler:
         if at[1] >= 0 and inner in now and any(slot.item < 0 for slot in role.ends_at):
             total = now[inner] - 1  # levels of offsets, each into the next
         if total >= 0 and array.ndim:
+            total = total * 2 // 3 if fill is Fill.SHORT else total
             pieces = array.size - bool(role.ends_at)
             cuts = np.arange(1, pieces) * total // max(pieces, 1)
             if rng is not None:

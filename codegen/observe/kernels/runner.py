@@ -16,6 +16,7 @@ from codegen.evidence.probes import Fill, Outcome, Probe, Status, is_list
 from codegen.observe import private, values
 from codegen.observe.kernels import fakes, reproduction
 from codegen.observe.kernels.filling import CANARY, CANARY_BYTE, Filler
+from codegen.observe.simulated.device import Probing
 from codegen.process import accelerators
 from codegen.runtime._methods import Attributes
 from codegen.runtime._names import find_function
@@ -83,6 +84,10 @@ class Runner:
             return values.results_of(self._schema, (function or self._function)(*args, **kwargs))
 
     def run(self, probe: Probe) -> Outcome:
+        probing = Probing(probe)
+        return probing.qualified(self._outcome(probe, probing))
+
+    def _outcome(self, probe: Probe, probing: Probing) -> Outcome:
         try:
             arguments = self._values(probe)
             before = values.checksums(arguments)
@@ -91,7 +96,8 @@ class Runner:
         # A size that chance decides then shows as one that the data decides.
         states = accelerators.seed(self._devices, probe.fill)
         try:
-            results = self._call(arguments)
+            with probing:
+                results = self._call(arguments)
             accelerators.synchronize(self._devices)
         except (Exception, SystemExit) as error:
             return Outcome(Status.REJECTED, message=first_line(error))

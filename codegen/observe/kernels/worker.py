@@ -18,7 +18,8 @@ from codegen.evidence.probes import Fill, Outcome, Probe, Status
 from codegen.observe import packages, private
 from codegen.observe.kernels import reproduction
 from codegen.observe.kernels.runner import Question, Runner, resolve
-from codegen.process import processes
+from codegen.observe.simulated.device import become
+from codegen.process import isolation, processes, simulation
 from codegen.process.processes import Died
 from codegen.process.server import SECONDS, Server
 
@@ -31,7 +32,7 @@ class Worker(Server[Runner]):
     """Forked from the process that saw the calls where that can be, because ops do not pickle.
 
     The arguments at the `frozen` positions keep their observed values in every probe. `inner` are
-    the ops that this one calls.
+    the ops that this one calls. `device` is another simulated one, on which to run them.
     """
 
     def __init__(
@@ -40,30 +41,38 @@ class Worker(Server[Runner]):
         frozen: Collection[int] = (),
         inner: Sequence[Capture] = (),
         trains: bool = False,
+        device: str = "",
     ) -> None:
-        self._capture, self._runner = capture, functools.partial(Runner, capture, frozen, inner)
-        self._seconds = ACCELERATOR_SECONDS if capture.devices else PROBE_SECONDS
+        self._capture = capture
+        self._runner = functools.partial(Runner, capture, frozen, inner)
+        self._device, devices = device, [] if simulation.device() else capture.devices
+        self._seconds = ACCELERATOR_SECONDS if devices else PROBE_SECONDS
         largest = max(
             (probes.elements(c.arguments + c.outcome.results) for c in capture.calls), default=0
         )
-        needs_driver = trains or bool(capture.devices)
-        super().__init__(
-            self._runner, self._remade, capture.devices, needs_driver, SPARE_BYTES + 64 * largest
-        )
+        # Once a driver is started, a fork can use neither the device nor autograd. And a library
+        # asks only once which device it has, or whether its own CUDA runtime works.
+        is_fork = isolation.can_fork() and not (device or simulation.obstacle())
+        is_fork |= not (trains or capture.devices)
+        make = functools.partial(_on_device, device, self._runner)
+        super().__init__(make, self._remade, devices, is_fork, SPARE_BYTES + 64 * largest)
 
     def run(self, batch: Sequence[Probe], seconds: float = 0) -> list[Outcome]:
         """An outcome per probe, up to and including one that kills the worker."""
         answers = self.ask(Runner.run, batch, seconds or self._seconds)
-        if any(probe.fill is Fill.PADDED for probe in batch):
+        if any(probe.fill >= Fill.PADDED for probe in batch):
             self.renew()
         if answers and isinstance(death := answers[-1], Died):
             status = Status.HUNG if death.hung else Status.CRASHED
             answers[-1] = Outcome(status, message=f"it {death}")
         return cast(list[Outcome], answers)
 
+    def starts(self) -> bool:
+        return not self.ask(Runner.run, list[Probe]())
+
     def replay(self, probe: Probe) -> Outcome:
         """An observed call. A probe that takes much longer than any of these has hung."""
-        self.ask(Runner.run, [])
+        self.starts()
         started = time.monotonic()
         if (outcome := self.run([probe], SECONDS)[0]).ok:
             self._seconds = max(self._seconds, 3 * (time.monotonic() - started))
@@ -92,7 +101,8 @@ class Worker(Server[Runner]):
             raise Died("takes an argument that cannot be sent to another process") from None
         # Mostly a module loads its libraries, in an order that matters. But a program may have.
         for first in ((), libraries) if libraries else ((),):
-            yield functools.partial(_imported, first, modules, libraries, packages.hidden(), state)
+            make = functools.partial(_imported, first, modules, libraries, packages.hidden(), state)
+            yield functools.partial(_on_device, self._device, make)
 
 
 def has_fake(capture: Capture) -> bool:
@@ -100,6 +110,12 @@ def has_fake(capture: Capture) -> bool:
     return private.has_twin(capture.key) or (
         not capture.function and private.has_fake(capture.name)
     )
+
+
+def _on_device(device: str, make: Callable[[], Runner]) -> Runner:
+    if device:
+        become(device)
+    return make()
 
 
 def _imported(

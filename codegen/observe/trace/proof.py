@@ -14,7 +14,7 @@ from codegen.diagnostics.stacks import first_line
 from codegen.observe import private, stacks, values
 from codegen.observe.capture.eager import taken_branch
 from codegen.observe.cases.loading import Subject
-from codegen.process import accelerators, processes
+from codegen.process import accelerators, processes, simulation
 
 
 class Reference:
@@ -107,11 +107,12 @@ def _gradients(module: Any, results: list[Any]) -> dict[str, Any]:
 def _differences(
     first: dict[str, Any], second: dict[str, Any], found: dict[str, Any]
 ) -> Iterator[str]:
-    """Where two eager runs disagree with each other, only the metadata can be compared."""
+    """Where no kernel ran, or two eager runs disagree with each other, only the metadata can be compared."""
     for name in (name for name in first if name in found and first[name] is not None):
         wanted, actual = first[name], found[name]
-        if _mismatch(second[name], wanted) and torch.is_tensor(wanted) and torch.is_tensor(actual):
-            wanted, actual = wanted.shape, actual.shape
+        is_unsteady = simulation.device() or _mismatch(second[name], wanted)
+        if is_unsteady and torch.is_tensor(wanted) and torch.is_tensor(actual):
+            wanted, actual = (wanted.shape, wanted.dtype), (actual.shape, actual.dtype)
         if reason := _mismatch(actual, wanted):
             yield f"{name}: {reason}"
 

@@ -1,0 +1,82 @@
+"""What a simulated CUDA device cannot show of an op, and what must then be refused."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from codegen.evidence.capture import Capture
+from codegen.evidence.comparison import Fault
+from codegen.evidence.log import ProbeLog
+from codegen.evidence.probes import Fill, Stale, Trial, show
+from codegen.examine.report import OpReport
+from codegen.examine.task import Task
+from codegen.observe.kernels.worker import Worker
+from codegen.process import simulation
+from codegen.spec.entry import Entry
+from codegen.spec.evaluator import DYNAMIC, evaluator
+from codegen.spec.problem import Refusal
+
+_COMPUTED = "it waits for or reads a kernel's result, and no kernel ran"
+
+
+def is_simulated(capture: Capture) -> bool:
+    return bool(simulation.device() and capture.devices)
+
+
+def qualified(report: OpReport, task: Task, log: ProbeLog) -> OpReport:
+    """`report` without a rule that may hold only because no kernel ran, or only on this device."""
+    stale, entry = [trial for trial in log.accepted if trial[1].stale], report.entry
+    gaps = [f"sizes that depend on data: {_COMPUTED}"] if stale else []
+    failure = ""
+    if stale and entry and entry.cases and not _leaves_open(entry, stale):
+        failure = f"a size may depend on data, as {_COMPUTED}"
+    if log.is_open and task.capture.schema.returns and (fault := _on_other_devices(task, log)):
+        report = replace(report, faults=[*report.faults, fault])
+        failure = f"its results change with the device: {fault.detail}"
+    if failure and entry and entry.cases and task.capture.schema.returns:
+        blank = replace(entry, requires=(), domain=(), let={}, assume=(), cases=(), probes=0)
+        report = replace(report, entry=blank, failure=failure)
+    return replace(report, gaps=gaps, simulated=simulation.device())
+
+
+def _leaves_open(entry: Entry, stale: Sequence[Trial]) -> bool:
+    """Whether the rule has a `dynamic()` for each of these calls, and each showed what it read."""
+    op, sizes = entry.check()[0], list[int]()
+    assert op is not None
+    evaluate = evaluator(op.body)
+
+    def dynamic(least: int, most: int | None) -> int:
+        sizes.append(least)
+        return max(least, 2)
+
+    for probe, outcome in stale:
+        sizes.clear()
+        try:
+            evaluate({**dict(zip(op.fake_schema.rule_names, probe.arguments)), DYNAMIC: dynamic})
+        except Refusal:
+            continue
+        if not sizes or outcome.stale is Stale.UNKNOWN:
+            return False
+    return True
+
+
+def _on_other_devices(task: Task, log: ProbeLog) -> Fault | None:
+    """A smaller device of another generation; and for what that rejects, a smaller one of this."""
+    own = simulation.device()
+    pending = [probe for probe, _ in log.accepted if probe.fill is Fill.OBSERVED]
+    for other in ("sm_80" if int(own[3:]) >= 89 else "sm_90", own):
+        worker = Worker(task.capture, task.frozen, task.inner, device=f"{other} smaller")
+        try:
+            if pending and not worker.starts():
+                # Only the program defines the op. A fork still shows what is not cached.
+                worker.is_fork, worker.cannot_start = True, None
+            answers = dict(zip(pending, worker.run(pending) if pending else ()))
+        finally:
+            worker.renew()
+        for probe, outcome in answers.items():
+            first = log.outcomes[probe]
+            if outcome.ok and outcome.results != first.results and log.confirm([probe]):
+                there = f"{show(outcome.results)} on a smaller {other}"
+                detail = f"{show(first.results)} on {own}, and {there}"
+                return Fault("depends-on-device", detail, probe=probe)
+        pending = [probe for probe in pending if probe not in answers or not answers[probe].ok]
+    return None

@@ -1,0 +1,1 @@
+"""torch and Triton on the simulated CUDA device."""

@@ -1,0 +1,128 @@
+"""Builds the stand-in for CUDA, starts the tool again behind it, and reads what it has seen."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+import runpy
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from codegen.files import disk
+from codegen.files.errors import FakegenError
+from codegen.files.hashing import digest
+
+FLAG, DEFAULT_DEVICE = "--simulate-cuda", "sm_90"
+#: The stand-in reads the device from this, each time that it is asked.
+VARIABLE = "FAKEGEN_SIMULATED_CUDA"
+
+_SOURCE, _LIBRARY = Path(__file__).with_name("stand_in.c"), "libfakegen_cuda.so"
+
+
+class State(ctypes.Structure):
+    """`fakegen_state` of stand_in.c."""
+
+    _fields_ = [
+        # A probe is running, and how to invent the values that its kernels would have computed.
+        ("inside", ctypes.c_int),
+        ("seed", ctypes.c_int),
+        # Its launches; then its copies to the host, and waits while it shares memory with the host.
+        ("launches", ctypes.c_int),
+        ("reads", ctypes.c_int),
+        ("waits", ctypes.c_int),
+        # Nothing is written or counted; and whether that has met something that it cannot do.
+        ("rehearsing", ctypes.c_int),
+        ("interrupted", ctypes.c_int),
+        ("ignores_forks", ctypes.c_int),
+        # A part of CUDA that is not stood in for, and a library that has started its own runtime.
+        ("refused", ctypes.c_char_p),
+        ("foreign", ctypes.c_char * 256),
+    ]
+
+
+def device() -> str:
+    """The one that is simulated, if any is."""
+    return os.environ.get(VARIABLE, "")
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    return ctypes.CDLL(_LIBRARY)
+
+
+@functools.cache
+def state() -> State:
+    return State.in_dll(library(), "fakegen_state")
+
+
+def obstacle() -> str:
+    """What this process has used that the stand-in cannot do."""
+    if device() and state().refused:
+        return f"{state().refused.decode()} is not simulated"
+    name = os.fsdecode(state().foreign) if device() else ""
+    if name.startswith("libcudart."):
+        return "a function of the CUDA runtime that it calls is not simulated"
+    return name and f"{name} links the CUDA runtime statically, where it cannot be simulated"
+
+
+def restart_with(wanted: str) -> None:
+    """Only a library that is loaded first can hide CUDA's, so this replaces the process."""
+    if device() == wanted:
+        return
+    folder = _built()
+    added = {"LD_PRELOAD": _LIBRARY, "LD_LIBRARY_PATH": str(folder)}
+    paths = {k: ":".join(filter(None, (v, os.environ.get(k)))) for k, v in added.items()}
+    # Without torch's cache of blocks, each tensor starts as zeros.
+    settings = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "TRITON_LIBCUDA_PATH": str(folder)}
+    unset = ("CUDA_VISIBLE_DEVICES", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+    kept = {name: value for name, value in os.environ.items() if name not in unset}
+    command = [sys.executable, *sys.orig_argv[1:]]
+    os.execve(sys.executable, command, kept | paths | settings | {VARIABLE: wanted})
+
+
+def _built() -> Path:
+    _check_torch()
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "torch-fakegen")
+    folder = cache.absolute() / digest(_SOURCE.read_bytes() + os.uname().machine.encode())[:16]
+    if set(":;$") & set(str(folder)):
+        raise FakegenError(f"no library can be loaded from {cache}; set XDG_CACHE_HOME")
+    with disk.locked(folder):
+        if not (folder / _LIBRARY).exists():
+            for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
+                (folder / name).unlink(missing_ok=True)
+                (folder / name).symlink_to(_LIBRARY)
+            disk.write_atomically(folder / _LIBRARY, _compiled())
+    return folder
+
+
+def _check_torch() -> None:
+    spec = importlib.util.find_spec("torch")
+    if sys.platform != "linux" or not (spec and spec.origin):
+        raise FakegenError(f"{FLAG} needs Linux and torch")
+    build = runpy.run_path(str(Path(spec.origin).with_name("version.py")))
+    if not str(build["cuda"]).startswith("13."):
+        kind = f"is for CUDA {build['cuda']}" if build["cuda"] else "has no CUDA"
+        raise FakegenError(
+            f"{FLAG} needs a build of torch for CUDA 13, and torch {build['__version__']} {kind}. "
+            "Install one, such as PyPI's torch==2.14.1; it needs no GPU and no driver"
+        )
+
+
+def _compiled() -> bytes:
+    compiler = os.environ.get("CC") or "cc"
+    flags = ["-O1", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1,-Bsymbolic", "-ldl", "-pthread"]
+    with tempfile.TemporaryDirectory(prefix="fakegen-") as folder:
+        command = [*shlex.split(compiler), str(_SOURCE), "-o", f"{folder}/out", *flags]
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        except OSError as error:
+            raise FakegenError(
+                f"{FLAG} needs a C compiler, and `{compiler}` does not run ({error.strerror}). "
+                "Install gcc or clang, or set CC"
+            ) from None
+        if done.returncode:
+            raise FakegenError(f"`{compiler}` cannot build {_SOURCE}:\n{done.stderr.strip()}")
+        return Path(folder, "out").read_bytes()
