@@ -11,6 +11,7 @@ import torch
 from codegen.evidence.capture import Data
 from codegen.evidence.probes import Opaque, Outcome, Status
 from codegen.observe import private
+from codegen.observe.capture import hazards
 from codegen.spec.dtypes import DTYPES, MEMORY_FORMATS
 from codegen.spec.metadata import TensorMeta
 from codegen.spec.schema import Argument, Schema, SchemaType
@@ -218,6 +219,9 @@ def outcome_of(
 ) -> Outcome:
     """`before` are the arguments' checksums. `writable` are known to be written."""
     written = tuple(at for at, (old, new) in enumerate(zip(before, checksums(after))) if old != new)
+    # A rule would hold an address as a constant.
+    for index in hazards.addresses(describe(results)):
+        results = [*results[:index], ctypes.c_void_p(), *results[index + 1 :]]
     outcome = Outcome(Status.ACCEPTED, describe(results), written=written)
     outcome = outcome._replace(aliases=aliases(after, results), shifted=shifted(results))
     if not outcome.aliases and not outcome.shifted:

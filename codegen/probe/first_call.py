@@ -19,8 +19,10 @@ from codegen.spec.dtypes import DTYPES
 from codegen.spec.metadata import TensorMeta, dense_strides
 from codegen.spec.schema import Argument, Schema
 
-#: With every size the same, most ties between sizes hold. Blocks often need a multiple of 8.
-_SIZES, _RANKS = (4, 8), (2, 1, 3, 4, 5)
+#: With every size the same, most ties between sizes hold. A GPU's kernels work in larger blocks.
+_SIZES = {"cpu": (4, 8), "cuda": (128, 8)}
+_DTYPES = {"cpu": ("float32", "int64"), "cuda": ("float16", "float32", "bfloat16", "int32")}
+_RANKS = (2, 1, 3, 4, 5)
 _CALLS = 3
 
 
@@ -65,8 +67,9 @@ class FirstCalls:
         return [(call, self._outcomes[call]) for call in calls if call in self._outcomes]
 
     def _guesses(self) -> Iterator[Arguments]:
+        kind = self._device.partition(":")[0]
         for size, dtype, style, rank in itertools.product(
-            _SIZES, ("float32", "int64"), range(4), _RANKS
+            _SIZES[kind], _DTYPES[kind], range(4), _RANKS
         ):
             yield tuple(
                 _guess(a, t, size, rank, dtype, style, self._device)
@@ -91,7 +94,16 @@ class FirstCalls:
 def _one_change(draft: Draft) -> Iterator[Arguments]:
     """For a complaint that names nothing."""
     tensors = draft.tensors
-    for dtype in ("int64", "int32", "uint8", "float32", "bool"):
+    for dtype in (
+        "int64",
+        "int32",
+        "uint8",
+        "float32",
+        "bool",
+        "float16",
+        "bfloat16",
+        "float8_e4m3fn",
+    ):
         integers = {at: t._replace(dtype=dtype) for at, t in tensors.items() if "int" in t.dtype}
         yield with_leaves(draft.arguments, integers)
         yield from (
@@ -132,6 +144,7 @@ def _guess(
         )
         return () if default == () else (item,) * count
     if type.kind == "Tensor":
+        size = min(size, 8) if rank > 2 else size
         is_index = meaning in ("offsets", "lengths", "order", "indices")
         shape = (
             (size + (meaning == "offsets"),)

@@ -12,7 +12,9 @@ _DTYPES = {"long": "int64", "int": "int32", "short": "int16", "char": "int8", "b
 _DTYPES |= {"float": "float32", "double": "float64", "half": "float16", "bool": "bool"}
 _DTYPES |= {"bfloat16": "bfloat16", "complexfloat": "complex64", "complex": "complex64"}
 _DTYPES |= {"integer": "int64", "integral": "int64", "floating": "float32", "boolean": "bool"}
+_DTYPES |= {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp8": "float8_e4m3fn"}
 _DTYPES |= {name: name for name in (*_DTYPES.values(), "float8_e4m3fn", "float8_e5m2")}
+_ANY = 8
 _WORDS = {"scalar": 0, "one": 1, "vector": 1, "two": 2, "matrix": 2, "three": 3, "matrices": 2}
 
 
@@ -33,13 +35,25 @@ def hints(draft: Draft, message: str) -> Iterator[Arguments]:
     lowered = [re.sub(r"^k(?=[A-Z])|_t$", "", word).lower() for word in words]
     numbers = [int(n) for n in re.findall(r"(?<![\w.:])(\d{1,6})(?![\d.])", message)]
     numbers = [*dict.fromkeys((*numbers, *(_WORDS[w] for w in lowered if w in _WORDS)))][:6]
-    lists = re.findall(r"[\[(](\d+(?:, ?\d+)*),?[\])]", message)
-    shapes = [tuple(map(int, re.findall(r"\d+", text))) for text in lists]
+    lists = re.findall(r"\[([\w *]+(?:,[\w *]+)*)\]|\((\d+(?:, ?\d+)*),?\)", message)
+    # In `[batch, 64]`, a size that has only a name may be anything.
+    items = ("".join(texts).replace(" ", "").split(",") for texts in lists)
+    shapes = [tuple(int(n) if n.isdecimal() else _ANY for n in each) for each in items]
     dtypes = [*dict.fromkeys(_DTYPES[word] for word in lowered if word in _DTYPES)]
     others = set(range(len(draft.names))) - named
     for positions in filter(None, (named, others)):
         yield from _retyped(draft, positions, dtypes)
         yield from _resized(draft, positions, numbers, shapes, positions is named)
+    yield from _retyped_together(draft, dtypes)
+
+
+def _retyped_together(draft: Draft, dtypes: list[str]) -> Iterator[Arguments]:
+    """One complaint may stand for several tensors, so to mend one of them changes nothing."""
+    for wanted, found in itertools.permutations(dtypes, 2):
+        wrong = [(at, t) for at, t in draft.tensors.items() if t.dtype == found][:6]
+        groups = (g for n in (len(wrong), 2, 3) for g in itertools.combinations(wrong, n))
+        for group in groups:
+            yield with_leaves(draft.arguments, {at: t._replace(dtype=wanted) for at, t in group})
 
 
 def _retyped(draft: Draft, positions: set[int], dtypes: list[str]) -> Iterator[Arguments]:
@@ -68,3 +82,9 @@ def _resized(
         if value in numbers or (is_named and slot.dim < 0):
             rounded = (value + -value % n for n in numbers if n > 1)
             yield from (with_slots(draft.arguments, {slot: n}) for n in (*numbers, *rounded))
+    # A size and a factor, as in packed or tiled data.
+    pairs = [(a, b) for a, b in itertools.permutations(numbers, 2) if a > b > 1 and is_named]
+    for slot in (slot for slot, value in slots.items() if value in numbers):
+        yield from (
+            with_slots(draft.arguments, {slot: n}) for a, b in pairs for n in (a // b, a * b)
+        )

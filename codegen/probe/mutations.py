@@ -269,7 +269,7 @@ def any_value(draft: Draft, type: Type, old: Any) -> Any:
             # A Scalar may be an int too, and that can decide a dtype.
             return rng.randint(0, 3) if type.symbolic and rng.random() < 0.4 else rng.choice(_REALS)
         case "str":
-            return rng.choice(draft.words)
+            return rng.choice(draft.words or [""])
         case "dtype":
             return rng.choice(PROBED_DTYPES)
         case "memory_format":

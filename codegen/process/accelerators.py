@@ -13,6 +13,7 @@ from codegen.process import simulation
 
 _NEEDS_GPU = re.compile(
     r"Found no NVIDIA driver|not compiled with CUDA|No CUDA GPUs|libcuda\.so|0 active drivers"
+    r"|Cannot re-initialize CUDA"
     r"|from the 'CPU' backend.*only available for these backends: \[CUDA",
     re.DOTALL,
 )
@@ -40,8 +41,9 @@ def explained(error: BaseException) -> str:
     """An error of the user's code, with its cause if that is the device."""
     if simulation.device():
         return "; ".join(filter(None, (first_line(error), simulation.obstacle())))
-    lacks_gpu = _NEEDS_GPU.search(str(error)) and not torch.cuda.device_count()
-    return first_line(error) + f"; with no GPU, run with {simulation.FLAG}" * bool(lacks_gpu)
+    if _NEEDS_GPU.search(str(error)) and not torch.cuda.device_count():
+        return f"{type(error).__name__} for want of a GPU; without one, run with {simulation.FLAG}"
+    return first_line(error)
 
 
 def cuda_devices_in_use() -> range:

@@ -117,7 +117,7 @@ def record(
             saver.save(results[name], list(seen))
     except KeyboardInterrupt:
         failure = "it was interrupted before every op was examined"
-    if not seen:
+    if not (seen or results):
         return Recording({}, tuple(ended.findings), "; ".join(filter(None, [failure, NO_CALLS])))
     ordered = [results[name] for name in (seen | results) if name in results]
     changes, reports = [r.change for r in ordered], [r.report for r in ordered]

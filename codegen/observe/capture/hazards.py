@@ -10,7 +10,9 @@ from codegen.evidence import probes
 from codegen.evidence.probes import Arguments, Opaque
 from codegen.spec.schema import Schema
 
-_HANDLE = re.compile(r"(^|_)(handle|ptrs?|pointers?|addr|address|stream|comm|communicator|fd)($|_)")
+_HANDLE = re.compile(
+    r"(^|_)(handle|ptrs?|pointers?|addr|address|stream|comm|communicator|fd|ipc)($|_)"
+)
 _GROUP = re.compile(r"(^|_)(group_name|process_group|pg)($|_)")
 _COLLECTIVE = re.compile(
     r"all_?(reduce|gather|to_?all|2all)|reduce_?scatter|barrier|(^|_)(send|recv)($|_)"
