@@ -1,7 +1,10 @@
 """Files that were saved with a released format open whole."""
 
 import json
+import shutil
 from pathlib import Path
+
+import pytest
 
 from codegen.diagnostics.policy import load_policy
 from codegen.spec.evaluator import DYNAMIC, evaluator
@@ -63,3 +66,8 @@ def test_a_program_for_version_1_finds_all_that_it_uses(python):
         assert not [item for item in now[name] if "required" in item and item not in released]
         positional = [item for item in released if "POSITIONAL" in item]
         assert now[name][: len(positional)] == positional, name
+
+
+@pytest.mark.skipif(not shutil.which("cmake"), reason="cmake is not installed")
+def test_a_program_for_version_1_runs_unchanged(python):
+    python(FOLDER / "client.py")
