@@ -62,7 +62,7 @@ def run(arguments: list[str]) -> int:
     print(printable("".join(f"{line}\n" for line in lines)), end="")
     print_findings(result.remaining)
     if result.graph and all(f.rule.level is not Level.ERROR for f in result.remaining):
-        how = " in sizes and dtypes. No values were compared" * bool(options.simulate_cuda)
+        how = " in sizes and dtypes. No values were compared" if options.simulate_cuda else ""
         print(f"torch.export.export succeeds, and the program agrees with the eager model{how}.")
     for note in result.notes:
         print(printable(f"Note: {note}"))
@@ -72,7 +72,7 @@ def run(arguments: list[str]) -> int:
         )
     if result.failed:
         is_repaired = not job.standalone and any(change.is_repaired for change in result.changes)
-        rest = "; the rest is repaired" * is_repaired
+        rest = "; the rest is repaired" if is_repaired else ""
         print(f"What is reported above is yours to decide{rest}.")
         branches = (f.op for f in result.remaining if f.rule.name == "data-dependent-expression")
         if any(branches) and not job.assume:

@@ -90,7 +90,7 @@ class DiagnosticEngine:
     def to_json(self) -> str:
         """A SARIF 2.1.0 log."""
         has_background = bool(self.background.findings) or not self.contexts
-        contexts = [self.background] * has_background + self.contexts
+        contexts = ([self.background] if has_background else []) + self.contexts
         return render_runs([(c.name, c.version, c.findings) for c in contexts])
 
     def dump(self, path: str | os.PathLike[str], compress: bool = False) -> None:

@@ -19,7 +19,7 @@ def summary(findings: Iterable[Finding]) -> str:
     """Such as `2 errors, 1 warning`."""
     counts = Counter("suppressed" if f.suppressed is not None else f.level.value for f in findings)
     parts = [
-        f"{counts[word]} {word}{'s' * (counts[word] > 1 and word != 'suppressed')}"
+        f"{counts[word]} {word}{'s' if counts[word] > 1 and word != 'suppressed' else ''}"
         for word in ("error", "warning", "note", "suppressed")
         if counts[word]
     ]

@@ -112,11 +112,11 @@ class CppWriter(Writer):
     def comprehension(self, node: tree.Comprehension) -> Code:
         def function(body: tree.Expression) -> str:
             used = tree.names_in(body)
-            parameters = (
-                f"const {cpp_type(iterable.type.inner)}&"
-                + f" {self.name(target)}" * (target in used and target not in node.targets[at:])
-                for at, (target, iterable) in enumerate(zip(node.targets, node.iterables), 1)
-            )
+            parameters = []
+            for at, (target, iterable) in enumerate(zip(node.targets, node.iterables), 1):
+                is_read = target in used and target not in node.targets[at:]
+                name = f" {self.name(target)}" if is_read else ""
+                parameters.append(f"const {cpp_type(iterable.type.inner)}&{name}")
             return f"[&]({', '.join(parameters)}) {{ return {self.text(body)}; }}"
 
         functions = [function(body) for body in (node.element, node.condition) if body]
@@ -150,7 +150,7 @@ class CppWriter(Writer):
         for at, statement in enumerate(body, 1):
             match statement:
                 case tree.Let(name, value):
-                    unused = "[[maybe_unused]] " * (name not in tree.names_in(*body[at:]))
+                    unused = "[[maybe_unused]] " if name not in tree.names_in(*body[at:]) else ""
                     yield f"{unused}const {cpp_type(value.type)} {self.name(name)} = {self.text(value)};"
                 case tree.Check(key, condition, text):
                     function = {

@@ -78,7 +78,7 @@ def _broken(text: str, width: int) -> list[str] | None:
         return None
     is_one = len(items) == 1
     if is_one or (len(found[2]) <= width - len(_INDENT) and found[1][-2:] not in (" (", "=(", "(")):
-        items = [found[2] + "," * (is_one and text.startswith("def "))]
+        items = [found[2] + ("," if is_one and text.startswith("def ") else "")]
     else:
         items = [f"{item}," for item in items]
     parts = [_broken(item, width - len(_INDENT)) for item in items]

@@ -37,9 +37,8 @@ class Plan:
         parts = [part for part in (schema.namespace, schema.name, schema.overload) if part]
         ambiguous = any("__" in part for part in parts) or any(p[0] == "_" for p in parts[1:])
         ambiguous |= schema.overload in ("backward", "check_arguments", "check_results")
-        return "__".join(parts).lstrip("_") + f"_{digest(schema.op)[:6]}" * (
-            ambiguous or parts[0][0] == "_"
-        )
+        plain = "__".join(parts).lstrip("_")
+        return f"{plain}_{digest(schema.op)[:6]}" if ambiguous or parts[0][0] == "_" else plain
 
     @property
     def replaces_fake(self) -> bool:
@@ -73,13 +72,13 @@ class Plan:
         """All positional, with distinct names and no defaults."""
         schema = self.op.fake_schema
         return [
-            Argument(name, argument.type, argument.aliases * argument.is_written, argument.length)
-            for name, argument in zip(schema.rule_names, schema.arguments)
+            Argument(name, a.type, a.aliases if a.is_written else (), a.length)
+            for name, a in zip(schema.rule_names, schema.arguments)
         ]
 
     @property
     def twin_signature(self) -> str:
-        results = [*map(str, self._results), *["Tensor"] * self.replays_random]
+        results = [*map(str, self._results), *(["Tensor"] if self.replays_random else [])]
         signature = f"({', '.join(map(str, self._arguments))}) -> ({', '.join(results)})"
         return re.sub(r"\(\$[0-9]+! -> \)", "!", signature)
 

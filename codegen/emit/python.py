@@ -116,7 +116,7 @@ def function(plan: Plan, writer: PythonWriter) -> str:
             if a.keyword_only
         ]
         arguments = ", ".join(
-            [python_string(op.python), *given] + [f"**{{{', '.join(named)}}}"] * bool(named)
+            [python_string(op.python), *given] + ([f"**{{{', '.join(named)}}}"] if named else [])
         )
         body += [f"results: {returns} = call_own({arguments})", "return results"]
     elif not op.has_rule:
@@ -151,12 +151,15 @@ def _options(plan: Plan) -> Iterator[str]:
             options.append(f"attributes={{{', '.join(pairs)}}}")
         options += [f"differentiable={tuple(positions)}"] if positions else []
         options += [f"{flag}=True" for flag in WRAP_FLAGS if getattr(wrap, flag)]
-        options += [f"returned={plan.returned_arguments}"] * bool(plan.returned_arguments)
+        if plan.returned_arguments:
+            options.append(f"returned={plan.returned_arguments}")
         yield f"twin=Twin({', '.join(options)})"
     if plan.guard:
         options = [python_string(plan.guard_arguments)]
-        options += [f"results={python_string(plan.guard_results)}"] * plan.checks_results
-        options += ["before=True"] * plan.checks_arguments
+        if plan.checks_results:
+            options.append(f"results={python_string(plan.guard_results)}")
+        if plan.checks_arguments:
+            options.append("before=True")
         if len(plan.guarded_positions) < len(op.fake_schema.arguments):
             options.append(f"positions={tuple(plan.guarded_positions)}")
         yield f"guard=Guard({', '.join(options)})"
@@ -180,7 +183,7 @@ def _parameters(names: Sequence[str], arguments: Sequence[Argument]) -> Iterator
 
 def _default(value: Default, base: str) -> str:
     if isinstance(value, tuple):
-        return f"({', '.join(_default(v, base) for v in value)}{',' * (len(value) == 1)})"
+        return f"({', '.join(_default(v, base) for v in value)}{',' if len(value) == 1 else ''})"
     if isinstance(value, str):
         return f"torch.device({python_string(value)})" if base == "device" else python_string(value)
     codes = {
@@ -194,12 +197,13 @@ def _default(value: Default, base: str) -> str:
 
 def helper(builtin: Builtin, writer: PythonWriter, doc: str) -> str:
     parameters = (
-        f"{_WRITER.name(p.name)}: {annotation(p.type)}" + f" = {p.default!r}" * (not p.required)
+        f"{_WRITER.name(p.name)}: {annotation(p.type)}"
+        + ("" if p.required else f" = {p.default!r}")
         for p in builtin.parameters
     )
     lines = [
         f"def {spelling(builtin)}({', '.join(parameters)}) -> {annotation(builtin.result)}:",
-        *[f'    """{doc}"""'] * bool(doc),
+        *([f'    """{doc}"""'] if doc else []),
         *(f"    {line}" for line in writer.statements(derived_body(builtin), are_results=False)),
     ]
     return "\n".join(lines)
@@ -208,9 +212,10 @@ def helper(builtin: Builtin, writer: PythonWriter, doc: str) -> str:
 def _imports(functions: Sequence[Function], module: str) -> str:
     used = set[str]().union(*(function.uses for function in functions))
     groups = [
-        ["import math"] * ("math" in used)
-        + ["from collections.abc import Sequence"] * ("Sequence" in used),
-        ["import torch"] * ("torch" in used) + ["from torch import Tensor"] * ("Tensor" in used),
+        (["import math"] if "math" in used else [])
+        + (["from collections.abc import Sequence"] if "Sequence" in used else []),
+        (["import torch"] if "torch" in used else [])
+        + (["from torch import Tensor"] if "Tensor" in used else []),
         [
             f"from {home} import {', '.join(sorted(used & set(names)))}"
             for home, names in _MODULES.items()

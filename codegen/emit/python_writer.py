@@ -63,9 +63,8 @@ class PythonWriter(Writer):
             if is_default and not parameter.required:
                 by_name = True
             else:
-                texts.append(
-                    f"{parameter.name}=" * (by_name or parameter.keyword_only) + operand.text
-                )
+                is_named = by_name or parameter.keyword_only
+                texts.append(f"{parameter.name}={operand.text}" if is_named else operand.text)
         if template[0] not in "@.":
             call = f"{template}({', '.join(texts)})"
             return Code(f"tuple({call})" if template == "range" else call)
@@ -84,7 +83,7 @@ class PythonWriter(Writer):
         ]
         if node.type.base == "Tensor":
             return Code(f"[{', '.join(items)}]")
-        return Code(f"({', '.join(items)}{',' * (len(items) == 1)})")
+        return Code(f"({', '.join(items)}{',' if len(items) == 1 else ''})")
 
     def comprehension(self, node: tree.Comprehension) -> Code:
         sources = [self.iterable(iterable) for iterable in node.iterables]

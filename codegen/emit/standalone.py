@@ -128,8 +128,10 @@ def _names(codes: Sequence[str], library: dict[str, str]) -> set[str]:
 def _fake(plan: Plan, library: dict[str, str]) -> str:
     schema, name = plan.op.schema, python_string(plan.op.name)
     signature = python_string(schema.definition.removeprefix(schema.op))
-    defined = [f"torch.library.define({name}, {signature})\n\n"] * (
-        plan.op.define and not plan.op.dispatch
+    defined = (
+        [f"torch.library.define({name}, {signature})\n\n"]
+        if plan.op.define and not plan.op.dispatch
+        else []
     )
     function = python.function(plan, _Writer(f"{plan.op.name}: "))
     helpers = (library.get(each, "") for each in _names([function], library) - {"dynamic"})

@@ -85,7 +85,7 @@ def believable(verdict: Verdict, explorer: Explorer) -> list[Fault]:
     intended = {each for each, count in agreed.items() if count >= max(10, 9 * wrong[each])}
     resized = (f for f in verdict.wrong if f.rows and f.rows[0].what.endswith(("size", "rank")))
     odd = [f for f in resized if intended and kind(f.probe) not in intended]
-    refused = [f for f in verdict.refused if not verdict.agreed or "TypeError" in f.detail]
+    refused = [f for f in verdict.refused if not verdict.agreed or f.detail.startswith("TypeError")]
     sure = Verdict([], refused, [f for f in verdict.wrong if f not in odd])
     return plainest(sure, explorer) or [
         f._replace(rule="odd-call-differs") for f in plainest(Verdict(wrong=odd), explorer)

@@ -19,6 +19,7 @@ from codegen.evidence.comparison import ANY
 from codegen.process import accelerators, launcher
 from codegen.process.versions import blaming_the_version, mismatch
 from codegen.runtime._state import NAME, State, shared
+from codegen.runtime._torch import find_op as find_op
 from codegen.runtime._torch import hidden_from_dynamo, replacing
 from codegen.spec.model import Wrap
 from codegen.spec.schema_parser import parse_schema
@@ -118,12 +119,6 @@ def patch(
 
 
 # Ops
-
-
-def find_op(name: str) -> Any:
-    namespace, _, rest = name.partition("::")
-    base, _, overload = rest.partition(".")
-    return getattr(getattr(getattr(torch.ops, namespace), base, None), overload or "default", None)
 
 
 def schema_text(op: Any) -> str:

@@ -16,8 +16,10 @@ def each_value(draft: Draft, defaults: Sequence[Any]) -> Iterator[Arguments]:
     for at, (type, default) in enumerate(zip(draft.types, defaults)):
         if at not in draft.frozen:
             is_plain = isinstance(default, (int, float)) and type.base in ("int", "float", "bool")
-            yield from [draft.set(at, default)] * (is_plain and type.kind != "list")
-            yield from [draft.set(at, None)] * (type.kind == "optional")
+            if is_plain and type.kind != "list":
+                yield draft.set(at, default)
+            if type.kind == "optional":
+                yield draft.set(at, None)
     yield from (draft.set(i, dtype) for i in draft.of_type("dtype") for dtype in PROBED_DTYPES)
     tensors = draft.tensors
     alike = [[at for at in tensors if tensors[at].dtype == t.dtype] for t in tensors.values()]

@@ -109,7 +109,7 @@ def _examine(
     found = registered.ops_of(modules, private.op_names())
     captures = {c.name: c for c in found if any(fnmatchcase(c.name, glob) for glob in globs)}
     if not captures:
-        matching = f" that matches {', '.join(globs)}" * (list(globs) != ["*"])
+        matching = f" that matches {', '.join(globs)}" if list(globs) != ["*"] else ""
         raise FakegenError(f"importing {', '.join(modules)} registers no new op{matching}")
     yield list(captures)
     tasks = {

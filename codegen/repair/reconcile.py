@@ -28,6 +28,8 @@ class Change:
     finding: Finding | None = None
     #: The op's schema, and the calls that its inferred rule stands on.
     history: tuple[str, Sequence[Trial]] | None = None
+    #: The spec has no entry for the op yet.
+    is_new: bool = False
 
     @property
     def is_repaired(self) -> bool:
@@ -44,7 +46,7 @@ def reconcile(report: OpReport, task: Task) -> Change:
         return Change(
             name, "nothing to repair" if report.calls else f"not probed: {report.why_stopped}"
         )
-    change, schema = Change(name, "kept", entry.flagged), str(entry.schema)
+    change, schema = Change(name, "kept", entry.flagged, is_new=not known), str(entry.schema)
     if known and not objection:
         # Sizes may differ from run to run, and a second run must change nothing.
         outlines = [probes.outline(probe.arguments) for probe, _ in task.earlier]

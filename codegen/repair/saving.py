@@ -28,7 +28,7 @@ class Saver:
             later = order[order.index(change.op) + 1 :] if change.op in order else ()
             entries = [change.entry] if change.entry else []
             merge_into(self._spec, entries, result.imports, above=self._added.intersection(later))
-        if change.outcome.startswith(("added", "no rule")):
+        if change.is_new:
             self._added.add(change.op)
         if change.history:
             update_history(

@@ -199,7 +199,9 @@ class _Checker:
         name = _SPELLINGS.get(mark + node.attr, mark + node.attr)
         if name in BUILTINS:
             return self.builtin(node, name, arguments, keywords)
-        members = [name[1:] + "()" * (name[0] == ".") for name in BUILTINS if name[0] in "@."]
+        members = [
+            name[1:] + ("()" if name[0] == "." else "") for name in BUILTINS if name[0] in "@."
+        ]
         what = "method" if mark == "." else "attribute"
         detail = f"the rule language has no {what} `{node.attr}`"
         problem = self.problem(node, "unknown-name", detail, suggestion(node.attr, members))
@@ -295,7 +297,8 @@ class _Checker:
         if result is None:
             found = ", ".join(dict.fromkeys(str(i.type.inner if s else i.type) for s, i in items))
             is_list = any(item.type.kind == "list" and not starred for starred, item in items)
-            detail, hint = f"a list cannot mix {found}", "splice a list in with `*`" * is_list
+            detail = f"a list cannot mix {found}"
+            hint = "splice a list in with `*`" if is_list else ""
             raise self.problem(node, "wrong-type", detail, hint)
         return result
 

@@ -51,8 +51,9 @@ class Entry:
 
     def _body(self) -> Iterator[str]:
         yield from sequence("flagged", self.flagged)
-        notes = f", library: {scalar(self.library)}" * bool(self.library)
-        notes += ", calls: made up" * self.is_made_up
+        notes = f", library: {scalar(self.library)}" if self.library else ""
+        if self.is_made_up:
+            notes += ", calls: made up"
         yield f"inferred: {{probes: {self.probes}, device: {self.device}{notes}}}"
         yield from ["probe: false"] if self.probe is False else ()
         yield from sequence("probe", self.probe) if isinstance(self.probe, tuple) else ()
@@ -62,7 +63,8 @@ class Entry:
             yield from (f"  {line}" for line in options)
         yield from sequence("requires", self.requires)
         yield from sequence("domain", self.domain)
-        yield from ["let:"] * bool(self.let)
+        if self.let:
+            yield "let:"
         yield from (f"  {name}: {scalar(text)}" for name, text in self.let.items())
         yield from sequence("assume", self.assume)
         if len(self.cases) == 1 and self.cases[0][0] is None:
@@ -70,7 +72,8 @@ class Entry:
         elif self.cases:
             yield "cases:"
             for when, returns in self.cases:
-                first, *rest = [*[f"when: {scalar(when or '')}"] * bool(when), *_returns(returns)]
+                test = [f"when: {scalar(when)}"] if when else []
+                first, *rest = [*test, *_returns(returns)]
                 yield from (f"  - {first}", *(f"    {line}" for line in rest))
 
     def _wrap(self, wrap: Wrap) -> Iterator[str]:

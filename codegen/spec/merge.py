@@ -156,12 +156,12 @@ def _names(text: str, root: Node, key: str, names: Sequence[str]) -> list[Edit]:
         ]
     if node.items:
         return [(node.items[-1].end, node.items[-1].end, "".join(f", {scalar(n)}" for n in names))]
-    old = [node.text] * (node.kind == "scalar" and not node.is_null)
+    old = [node.text] if node.kind == "scalar" and not node.is_null else []
     return [
         (
             node.start,
             node.end,
-            " " * (node.start == node.end) + f"[{', '.join(map(scalar, [*old, *names]))}]",
+            (" " if node.start == node.end else "") + f"[{', '.join(map(scalar, [*old, *names]))}]",
         )
     ]
 
@@ -187,12 +187,13 @@ def _replacement(text: str, node: Node, entry: Entry, indent: str) -> Edit:
             if ":" in code and line.strip().lstrip("- ").startswith(f"{key}:")
         ]
         if not code.strip():
-            above += [comment] * bool(comment and not any(comment in line for line in lines))
+            if comment and not any(comment in line for line in lines):
+                above.append(comment)
         elif places:
             line = lines[places[0]]
             margin = line[: len(line) - len(line.lstrip())]
-            trailing = f"{code[len(code.rstrip()):]}{comment}" * bool(
-                comment and comment not in line
+            trailing = (
+                f"{code[len(code.rstrip()):]}{comment}" if comment and comment not in line else ""
             )
             lines[places[0] : places[0] + 1] = [*(margin + c for c in above), line + trailing]
             above = []
@@ -208,7 +209,8 @@ def _commented(text: str, node: Node, start: int, end: int) -> Iterator[tuple[st
     while pending:
         each = pending.pop()
         pending += each.items
-        scalars += [range(each.start, each.end)] * (each.kind == "scalar")
+        if each.kind == "scalar":
+            scalars.append(range(each.start, each.end))
     for line in text[start:end].splitlines(keepends=True):
         marks = (m.end() - 1 for m in re.finditer(r"(^|\s)#", line))
         at = next((m for m in marks if not any(start + m in span for span in scalars)), len(line))

@@ -206,7 +206,7 @@ def _dispatch_keys(document: Document, mapping: Node, names: str) -> list[str]:
     at = next(key for key, _ in mapping.pairs() if key.text == names)
     for key in keys:
         if key not in DISPATCH_KEYS:
-            own = "the rule is the Meta kernel; name your own in `cpp`" * (key == "Meta")
+            own = "the rule is the Meta kernel; name your own in `cpp`" if key == "Meta" else ""
             hint = own or suggestion(key.upper(), DISPATCH_KEYS) or suggestion(key, DISPATCH_KEYS)
             document.report("unknown-key", at, f"`{key}` is not a backend's dispatch key", hint)
     return keys
@@ -222,7 +222,7 @@ def _python_name(
     if len(parts) < least_parts or not all(
         p.isidentifier() and not keyword.iskeyword(p) for p in parts
     ):
-        example = "package.module" + ".function" * (least_parts > 1)
+        example = "package.module" + (".function" if least_parts > 1 else "")
         detail = f"`{text}` is not the dotted name of {what}"
         document.report("wrong-type", node, detail, f"write it as `{example}`")
         return None

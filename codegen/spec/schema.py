@@ -52,7 +52,7 @@ class Alias:
 
     def __str__(self) -> str:
         after = f" -> {'|'.join(self.after)}" if set(self.after) != set(self.before) else ""
-        return f"({'|'.join(self.before)}{'!' * self.writes}{after})"
+        return f"({'|'.join(self.before)}{'!' if self.writes else ''}{after})"
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,8 @@ class Argument:
             text += f"[{'' if self.length is None else self.length}]"
         if self.aliases:
             text += "".join(str(a) for a in self.aliases if not a.of_items)
-        text += "?" * optional
+        if optional:
+            text += "?"
         return f"{text} {self.name}" if self.name else text
 
     def _default_text(self) -> str:
@@ -162,8 +163,9 @@ class Schema:
         star = next((i for i, a in enumerate(self.arguments) if a.keyword_only), None)
         if star is not None:
             arguments.insert(star, "*")
-        arguments += ["..."] * self.variadic_arguments
-        results = [*map(text, self.returns), *["..."] * self.variadic_returns]
+        if self.variadic_arguments:
+            arguments.append("...")
+        results = [*map(text, self.returns), *(["..."] if self.variadic_returns else [])]
         returns = ", ".join(results)
         if len(results) != 1 or returns.startswith("("):
             returns = f"({returns})"

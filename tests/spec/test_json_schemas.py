@@ -31,11 +31,11 @@ def test_the_keys_are_the_readers():
 
 
 def test_the_names_are_the_catalogs():
-    one, many = OPS["definitions"]["op"]["properties"]["flagged"]["anyOf"]
-    flags = {name for name, rule in catalog().items() if rule.generate or rule.failure}
-    assert set(one["enum"]) == set(many["items"]["enum"]) == flags
+    """`tools/refresh` writes them."""
+    flags = [name for name, rule in catalog().items() if rule.generate or rule.failure]
+    assert OPS["definitions"]["flag"]["enum"] == flags
     names = RULES["properties"]["rules"]["items"]["properties"]["name"]["anyOf"][0]["enum"]
-    assert set(names) == set(catalog())
+    assert names == list(catalog())
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,8 @@ def _ints(table: Table) -> Iterator[Node]:
         # A mode that is cast to a byte comes round again, where nobody means it to.
         modes = [v for v in values if MISSING < v < 256]
         yield from (*map(name.eq, modes if len(modes) <= 6 else (0, 1, 2, -1)), name < 0, name > 0)
-        yield from [name > 255] * (len(modes) <= 6 and values[-1] > 255)
+        if len(modes) <= 6 and values[-1] > 255:
+            yield name > 255
     for name in table.of_type("float"):
         yield from (name.eq(0), name > 0)
     for name in table.of_type("int[]", "Tensor[]", "float[]", "Tensor?[]"):

@@ -5,6 +5,8 @@ import inspect
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 from codegen.diagnostics.model import Frame
 from codegen.diagnostics.stacks import place
@@ -34,13 +36,19 @@ def ops_of(modules: Sequence[str], known: set[str]) -> Iterator[Capture]:
         file, line = private.definition(name) if home else ("", 0)
         if not home or stacks.is_machinery(file) or (op := private.find_op(name)) is None:
             continue
-        try:
-            schema = parse_schema(private.schema_text(op))
-        except Problem:
-            continue
-        site = Site((Frame(place(file, line) if os.path.isfile(file) else place(home, 1)),))
-        facts = {"is_catch_all": private.is_catch_all(name), "has_fake": private.has_fake(name)}
-        yield Capture(schema, sites=((site, 1),), **facts)  # type: ignore[arg-type]
+        if capture := capture_of(op):
+            site = Site((Frame(place(file, line) if os.path.isfile(file) else place(home, 1)),))
+            yield replace(capture, sites=((site, 1),))
+
+
+def capture_of(op: Any) -> Capture | None:
+    """With no call yet. None for an op of TorchScript's own, which is outside the dispatcher."""
+    name = private.name_of(op)
+    try:
+        schema, is_catch_all = parse_schema(private.schema_text(op)), private.is_catch_all(name)
+    except (Problem, RuntimeError):
+        return None
+    return Capture(schema, is_catch_all=is_catch_all, has_fake=private.has_fake(name))
 
 
 def static_faults(capture: Capture) -> Iterator[Fault]:
@@ -48,8 +56,8 @@ def static_faults(capture: Capture) -> Iterator[Fault]:
     if not schema.returns and not any(argument.is_written for argument in schema.arguments):
         yield Fault("no-visible-effect")
     elif not (capture.has_fake or capture.is_catch_all or schema.needs_no_fake):
-        takes_tensors = any(argument.type.base == "Tensor" for argument in schema.arguments)
-        yield from [Fault("missing-fake-kernel")] * takes_tensors
+        if any(argument.type.base == "Tensor" for argument in schema.arguments):
+            yield Fault("missing-fake-kernel")
     if fake := private.python_fake(capture.name):
         given = [argument for argument in schema.arguments if not argument.keyword_only]
         named = {argument.name: None for argument in schema.arguments if argument.keyword_only}
@@ -83,4 +91,6 @@ def obstacle(capture: Capture) -> str:
 def device_for(capture: Capture) -> str:
     """Where its calls are made up, if anywhere."""
     devices = private.devices_of(capture.name)
-    return "cuda:0" if "cuda" in devices and simulation.device() else "cpu" * ("cpu" in devices)
+    if "cuda" in devices and simulation.device():
+        return "cuda:0"
+    return "cpu" if "cpu" in devices else ""

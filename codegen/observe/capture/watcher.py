@@ -20,11 +20,10 @@ from codegen.observe import private, stacks, values
 from codegen.observe.capture import hazards, signatures
 from codegen.observe.capture.attributes import attributes_of
 from codegen.observe.capture.escapes import Escapes, Visit
+from codegen.observe.capture.registered import capture_of
 from codegen.process import simulation
 from codegen.runtime._methods import Attributes
-from codegen.spec.problem import Problem
 from codegen.spec.schema import Schema
-from codegen.spec.schema_parser import parse_schema
 
 _ALIKE_CALLS = 4
 _MAX_SITES = 50
@@ -157,14 +156,9 @@ class Watcher:
         return returned
 
     def _capture(self, op: Any) -> Capture | None:
-        if (name := private.name_of(op)) not in self._captures:
-            # An op of TorchScript's own is outside the dispatcher.
-            with contextlib.suppress(Problem, RuntimeError):
-                schema, is_catch_all = parse_schema(private.schema_text(op)), private.is_catch_all(
-                    name
-                )
-                has_fake = private.has_fake(name)
-                self._captures[name] = Capture(schema, is_catch_all=is_catch_all, has_fake=has_fake)
+        name = private.name_of(op)
+        if name not in self._captures and (capture := capture_of(op)):
+            self._captures[name] = capture
         return self._captures.get(name)
 
     def _site(self, skipped: int = 0) -> Site:
