@@ -21,6 +21,7 @@ from codegen.process.versions import blaming_the_version, mismatch
 from codegen.runtime._state import NAME, State, shared
 from codegen.runtime._torch import find_op as find_op
 from codegen.runtime._torch import hidden_from_dynamo, replacing
+from codegen.runtime._torch import storage_of as storage_of
 from codegen.spec.model import Wrap
 from codegen.spec.schema_parser import parse_schema
 
@@ -101,7 +102,6 @@ def preload() -> None:
     _require(tensor, "FakeTensor", "real_tensor")
     _require(torch.ops.aten.add, "OpOverloadPacket", "_qualified_op_name")
     _require(torch.ops.aten.add.Tensor, "OpOverload", "_name", "_schema")
-    _require(torch.empty(0, device="cpu").untyped_storage(), "UntypedStorage", "_cdata")
     tables = (
         "backed_var_to_val",
         "real_tensor_prop_unbacked_vals",
@@ -390,10 +390,6 @@ def has_data(tensor: torch.Tensor) -> bool:
     return not (
         is_wrapper or _C._functorch.is_functorch_wrapped_tensor(tensor) or is_traced(tensor)
     )
-
-
-def storage_of(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
 
 
 def real_value(value: Any) -> Any:

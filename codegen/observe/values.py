@@ -192,14 +192,19 @@ def gradients(results: Any, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Te
     )
 
 
+def _lenders(arguments: Sequence[Any], results: Sequence[Any]) -> list[torch.Tensor]:
+    tensors = tensors_in([*arguments, *results])
+    return [t for t in tensors if is_plain(t) and not private.is_traced(t)]
+
+
 def aliases(arguments: Sequence[Any], results: Sequence[Any]) -> tuple[tuple[int, int, bool], ...]:
     owners: dict[int, tuple[int, torch.Tensor]] = {}
     for position, value in enumerate(arguments):
         owners |= {private.storage_of(t): (position, t) for t in tensors_in(value) if is_plain(t)}
-    found = []
+    found, lenders = [], _lenders(arguments, results)
     for index, value in enumerate(results):
         for tensor in filter(is_plain, tensors_in(value)):
-            position, other = owners.setdefault(private.storage_of(tensor), (-1, tensor))
+            position, other = owners.setdefault(private.storage_of(tensor, lenders), (-1, tensor))
             if other is not tensor or position >= 0:
                 is_real = tensor.dtype == other.dtype and not private.is_traced(tensor)
                 same = other is tensor or (is_real and tensor.is_set_to(other))
@@ -227,11 +232,14 @@ def outcome_of(
     if not outcome.aliases and not outcome.shifted:
         return outcome
     seen = {private.storage_of(t) for t in tensors_in(after) if is_plain(t)}
+    lenders = _lenders(after, results)
 
     def fresh(tensor: torch.Tensor) -> Any:
-        if is_plain(tensor) and (private.storage_of(tensor) in seen or tensor.storage_offset()):
-            return torch.empty_like(tensor)
-        seen.add(private.storage_of(tensor) if is_plain(tensor) else 0)
+        if is_plain(tensor):
+            storage = private.storage_of(tensor, lenders)
+            if storage in seen or tensor.storage_offset():
+                return torch.empty_like(tensor)
+            seen.add(storage)
         return tensor
 
     # A twin hands back an argument that it writes, and copies any other.

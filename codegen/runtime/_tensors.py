@@ -30,11 +30,13 @@ def generator_state(values: Any) -> Tensor:
 def unaliased(results: list[Any], arguments: Sequence[Any]) -> list[Any]:
     """A custom op may not return its arguments, or one buffer twice."""
     seen = {_torch.storage_of(t) for t in tensors_in(arguments)}
+    lenders = tensors_in([arguments, results])
 
     def fresh(result: Tensor) -> Tensor:
-        if _torch.storage_of(result) in seen or result.storage_offset() != 0:
+        storage = _torch.storage_of(result, lenders)
+        if storage in seen or result.storage_offset() != 0:
             return result.clone()
-        seen.add(_torch.storage_of(result))
+        seen.add(storage)
         return result
 
     return list(pytree.tree_map_only(Tensor, fresh, results))

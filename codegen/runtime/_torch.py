@@ -4,7 +4,7 @@ import contextlib
 import functools
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
 import torch
@@ -319,8 +319,15 @@ def with_autograd() -> Iterator[None]:
         yield
 
 
-def storage_of(tensor: torch.Tensor) -> int:
-    return int(_storage_address.__get__(tensor.untyped_storage()))
+def storage_of(tensor: torch.Tensor, lenders: Iterable[torch.Tensor] = ()) -> int:
+    """A storage from `from_blob` or NumPy counts as the first of `lenders` that has its memory."""
+    storage = tensor.untyped_storage()
+    if not storage.resizable():
+        start = storage.data_ptr()
+        others = (lender.untyped_storage() for lender in lenders)
+        around = (s for s in others if 0 <= start - s.data_ptr() < s.nbytes())
+        storage = next(around, storage)
+    return int(_storage_address.__get__(storage))
 
 
 def fake_mode() -> Any:

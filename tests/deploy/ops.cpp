@@ -30,9 +30,16 @@ at::Tensor positives(const at::Tensor& values) {
   return at::from_blob(kept.data(), {static_cast<int64_t>(kept.size())}).clone();
 }
 
+// Another storage object, on the memory of its argument.
+at::Tensor borrowed(const at::Tensor& values) {
+  const at::Tensor dense = values.contiguous();
+  return at::from_blob(dense.data_ptr<float>(), dense.sizes(), [dense](void*) {});
+}
+
 } // namespace
 
 TORCH_LIBRARY(census, m) {
   m.def("tally", &tally);
   m.def("positives", &positives);
+  m.def("borrowed", &borrowed);
 }

@@ -15,7 +15,9 @@ MODEL = """
     class Model(torch.nn.Module):
         def forward(self, values, bins, base):
             totals = torch.ops.census.tally(values, bins, base.shape[0])
-            return base + totals, torch.ops.census.positives(values) * 2
+            kept = torch.ops.census.borrowed(spent := values + 1)
+            # Inductor computes the last result in the buffer of `spent`.
+            return base + totals, torch.ops.census.positives(values) * 2, kept, spent * kept
 
     def inputs(values, bins):
         index = torch.arange(values)

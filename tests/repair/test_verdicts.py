@@ -54,6 +54,7 @@ def test_every_command_finds_the_same_faults(write, fakegen, tmp_path):
         define("dtype" + one, lambda x: like(x).float(), like),
         define("layout" + one, torch.zeros_like, like),
         define("alias" + one, lambda x: x if x.dtype == torch.half and x.is_contiguous() else like(x), like),
+        define("borrows" + one, lambda x: torch.from_numpy(x.contiguous().numpy()[...]), like),
         define("offset" + one, lambda x: x.new_zeros(x.numel() + 1)[1:].view(x.shape), like),
         define("silent(Tensor x) -> ()", lambda x: None, lambda x: None),
     ]
@@ -72,6 +73,7 @@ def test_every_command_finds_the_same_faults(write, fakegen, tmp_path):
     wrong = ("capped", "rank", "dtype", "layout", "flag", "packed")
     expected = {(f"v::{name}", "mismatched-fake-kernel") for name in wrong} | {
         ("v::alias", "undeclared-alias"),
+        ("v::borrows", "undeclared-alias"),
         ("v::offset", "unaligned-result"),
         ("v::silent", "hidden-effect"),
         ("v::write", "undeclared-mutation"),
