@@ -26,13 +26,16 @@ def qualified(report: OpReport, task: Task, log: ProbeLog) -> OpReport:
     """`report` without a rule that may hold only because no kernel ran, or only on this device."""
     stale, entry = [trial for trial in log.accepted if trial[1].stale], report.entry
     gaps = [f"sizes that depend on data: {_COMPUTED}"] if stale else []
-    failure = ""
-    if stale and entry and entry.cases and not _leaves_open(entry, stale):
+    failure, returns = "", task.capture.schema.returns
+    if stale and entry and entry.cases and returns and not _leaves_open(entry, stale):
         failure = f"a size may depend on data, as {_COMPUTED}"
-    if log.is_open and task.capture.schema.returns and (fault := _on_other_devices(task, log)):
+    if log.is_open and returns and (fault := _on_other_devices(task, log)):
         report = replace(report, faults=[*report.faults, fault])
         failure = f"its results change with the device: {fault.detail}"
-    if failure and entry and entry.cases and task.capture.schema.returns:
+    if any(fault.rule == "no-visible-effect" for fault in report.faults):
+        # With a fake, a compiler would drop the call.
+        failure = "it may write to an argument, and no kernel ran; declare that with `Tensor(a!)`"
+    if failure and entry and entry.cases:
         blank = replace(entry, requires=(), domain=(), let={}, assume=(), cases=(), probes=0)
         report = replace(report, entry=blank, failure=failure)
     return replace(report, gaps=gaps, simulated=simulation.device())

@@ -169,8 +169,9 @@ def test_the_programs_own_ops_have_true_values(record):
 def test_audit_finds_the_rules_of_triton_ops_and_compiles_none(fakegen, tmp_path):
     done = fakegen("audit", "triton_ops", status=1)
     assert f"kernels::slots, anything: it has only a CUDA kernel: run with {FLAG}" in done.stderr
-    fakegen("audit", FLAG, "triton_ops", "--write", "ops.yaml", "--budget", 700, status=1)
-    interleave, slots = map(str, yaml.safe_load((tmp_path / "ops.yaml").read_text())["ops"])
+    done = fakegen("audit", FLAG, "triton_ops", "--write", "ops.yaml", "--budget", 700, status=1)
+    interleave, slots, tally = map(str, yaml.safe_load((tmp_path / "ops.yaml").read_text())["ops"])
+    assert "returns" not in tally and "kernels::tally: it may write to an argument" in done.stdout
     assert "x.shape[-1] * 2" in interleave and "dynamic()" in slots
     assert not list(tmp_path.glob("triton/**/*.cubin"))
 

@@ -31,3 +31,8 @@ def slots(x: torch.Tensor) -> torch.Tensor:
     total = x.new_zeros(1, dtype=torch.int32)
     _count[(triton.cdiv(x.numel(), 128),)](x.contiguous(), total, x.numel(), num_warps=2)
     return x.new_empty(int(total), 2)
+
+
+@torch.library.custom_op("kernels::tally", mutates_args=(), device_types="cuda")
+def tally(x: torch.Tensor, total: torch.Tensor) -> None:
+    _count[(triton.cdiv(x.numel(), 128),)](x.contiguous(), total, x.numel())
