@@ -43,6 +43,8 @@ def hints(draft: Draft, message: str) -> Iterator[Arguments]:
     others = set(range(len(draft.names))) - named
     for positions in filter(None, (named, others)):
         yield from _retyped(draft, positions, dtypes)
+        if {"major", "transposed"} & {*lowered}:
+            yield from _by_columns(draft, positions)
         yield from _resized(draft, positions, numbers, shapes, positions is named)
     yield from _retyped_together(draft, dtypes)
 
@@ -62,6 +64,12 @@ def _retyped(draft: Draft, positions: set[int], dtypes: list[str]) -> Iterator[A
         yield with_leaves(
             draft.arguments, {at: t._replace(dtype=dtype) for at, t in tensors.items()}
         )
+
+
+def _by_columns(draft: Draft, positions: set[int]) -> Iterator[Arguments]:
+    for at, tensor in draft.tensors.items():
+        if at[0] in positions and tensor.ndim == 2:
+            yield with_leaves(draft.arguments, {at: tensor._replace(strides=(1, tensor.shape[0]))})
 
 
 def _resized(

@@ -88,8 +88,10 @@ class Child:
             return self.connection.recv()
         except (EOFError, ConnectionError):
             code = self.stop(is_ending=True)
+        if -code == signal.SIGPROF:
+            raise Died("passed its limit of CPU time", True)
         if code < 0:
-            raise Died(f"was killed by {signal.Signals(-code).name}", -code == signal.SIGPROF)
+            raise Died(f"was killed by {signal.Signals(-code).name}")
         raise Died(f"ended its process with status {code}")
 
     def stop(self, is_ending: bool = False) -> int:

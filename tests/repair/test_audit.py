@@ -135,3 +135,20 @@ def test_record_probes_again_only_after_a_change(write, fakegen, tmp_path):
     spec = tmp_path / "ops.yaml"
     spec.write_text(spec.read_text().replace("offsets.shape[0] - 1", "2"))
     assert is_probed() and "offsets.shape[0] - 1" in spec.read_text()
+
+
+def test_a_layout_that_a_message_asks_for_is_tried(write, fakegen):
+    library = """
+        import torch
+
+        @torch.library.custom_op("kit::product", mutates_args=())
+        def product(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, d: torch.Tensor) -> torch.Tensor:
+            assert a.ndim == b.ndim == c.ndim == d.ndim == 2, "they must be matrices"
+            for name, value in {"b": b, "d": d}.items():
+                assert value.stride(0) == 1 < value.stride(1), f"{name} must be column major"
+            assert a.is_contiguous() and c.is_contiguous(), "a and c must be dense"
+            return a.new_zeros(len(a), b.shape[1])
+    """
+    write("kit.py", library)
+    done = fakegen("audit", "kit", "--write", "ops.yaml", "--budget", 300, status=1)
+    assert "kit::product: added" in done.stderr
