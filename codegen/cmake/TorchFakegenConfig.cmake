@@ -1,4 +1,4 @@
-# find_package(TorchFakegen): see docs/op-libraries.md.
+# find_package(TorchFakegen): see docs/cpp.md.
 #
 #   fakegen_generate(<target> [SPEC file...] [LIBRARY name...] [RULES file...]
 #                    [NAME package] [SHARDS n] [INSTALL_DIR dir] [NO_FORMAT])
