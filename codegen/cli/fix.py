@@ -54,7 +54,9 @@ def run(arguments: list[str]) -> int:
     is_changed = result.spec_changed or result.files_changed
     folder = job.install_dir if job.standalone else job.install_dir / "python"
     use = f"Put {folder} on the Python path, and once the ops are defined"
-    if lines:
+    if any(f.rule.name == "repair-does-harm" for f in result.remaining):
+        lines.append(f"Do not use {job.out} or {job.install_dir} as they are.")
+    elif lines:
         lines.append(f"Commit {job.out}. {written}" if is_changed else "Nothing changed.")
         lines.append(f"{use}: import {job.name}")
     elif not result.failed:
@@ -62,7 +64,8 @@ def run(arguments: list[str]) -> int:
     print(printable("".join(f"{line}\n" for line in lines)), end="")
     print_findings(result.remaining)
     if result.graph and all(f.rule.level is not Level.ERROR for f in result.remaining):
-        how = " in sizes and dtypes. No values were compared" if options.simulate_cuda else ""
+        how = " in sizes and dtypes. Not all values were compared" if result.unsteady else ""
+        how = " in sizes and dtypes. No values were compared" if options.simulate_cuda else how
         print(f"torch.export.export succeeds, and the program agrees with the eager model{how}.")
     for note in result.notes:
         print(printable(f"Note: {note}"))
@@ -77,5 +80,5 @@ def run(arguments: list[str]) -> int:
         branches = (f.op for f in result.remaining if f.rule.name == "data-dependent-expression")
         if any(branches) and not job.assume:
             print("With --assume, a condition on an op's size goes into the spec.")
-    print_unchecked(result.survey.unchecked)
+    print_unchecked(result.unchecked)
     return int(result.failed)

@@ -15,7 +15,8 @@ from codegen.spec.schema import Schema
 
 Stack = tuple[Frame, ...]
 
-MAX_CALLS = 12
+#: The calls of an op that are kept with their data, and the others that are kept without.
+MAX_CALLS, MAX_LATER = 12, 64
 
 
 class Data(NamedTuple):
@@ -63,6 +64,9 @@ class Capture:
     hazard: str = ""
     addresses: tuple[int, ...] = ()
     calls: tuple[Call, ...] = ()
+    #: Calls with other metadata, of which only that was kept; and whether there were yet others.
+    later: tuple[Trial, ...] = ()
+    has_more: bool = False
     #: Each site, and how many calls it made.
     sites: tuple[tuple[Site, int], ...] = ()
 

@@ -32,6 +32,10 @@ class Row(NamedTuple):
     claimed: str
 
 
+class ShapeRow(Row):
+    """A result's rank or size."""
+
+
 class Fault(NamedTuple):
     """A failure rule that an op breaks, and the probe that shows it, if one does."""
 
@@ -118,9 +122,9 @@ def _rows(label: str, claimed: Any, real: Any) -> Iterator[Row]:
             yield from _rows(f"{label}[{index}]", *pair)
     elif isinstance(claimed, TensorMeta) and isinstance(real, TensorMeta):
         if claimed.ndim != real.ndim:
-            yield Row(f"{label} rank", *(f"{t.ndim} {list(t.shape)}" for t in (real, claimed)))
+            yield ShapeRow(f"{label} rank", *(f"{t.ndim} {list(t.shape)}" for t in (real, claimed)))
         elif claimed.shape != real.shape:
-            yield Row(f"{label} size", str(list(real.shape)), str(list(claimed.shape)))
+            yield ShapeRow(f"{label} size", str(list(real.shape)), str(list(claimed.shape)))
         elif not real.has_strides(
             [r if c == ANY else c for c, r in zip(claimed.strides, real.strides)]
         ):

@@ -11,9 +11,10 @@ Kernel = Callable[[Sequence[Probe]], Sequence[Outcome]]
 
 
 class ProbeLog:
-    """It only grows. Without a `kernel`, the observed calls are all the evidence.
+    """No trial leaves it. Without a `kernel`, the program's calls are all the evidence.
 
-    `renew` gives the kernel a process that no probe has damaged.
+    `renew` gives the kernel a process that no probe has damaged. `later` are calls of the program
+    that count as evidence, but that probing does not start from.
     """
 
     def __init__(
@@ -21,11 +22,13 @@ class ProbeLog:
         observed: Sequence[Trial],
         kernel: Kernel | None = None,
         renew: Callable[[], None] = lambda: None,
+        later: Sequence[Trial] = (),
     ) -> None:
         self.outcomes = dict(observed)
         self.observed = list(self.outcomes)
+        self.outcomes |= {probe: outcome for probe, outcome in later if probe not in self.outcomes}
         self._kernel, self._renew, self.is_open = kernel, renew, kernel is not None
-        self._repeated = set(self.observed)
+        self._repeated = set(self.outcomes)
 
     @property
     def accepted(self) -> list[Trial]:
@@ -53,7 +56,7 @@ class ProbeLog:
         return [kind for kind, values in seen.items() if len(values) == 1 and all(values)]
 
     def run(self, batch: Sequence[Probe]) -> list[Trial]:
-        """The one way to call the kernel. A probe that goes differently a second time is void."""
+        """Runs probes and records them. A probe that goes differently a second time is void."""
         trials = list(
             zip(batch, self._kernel(batch) if self._kernel and self.is_open and batch else ())
         )

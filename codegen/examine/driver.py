@@ -9,6 +9,7 @@ from typing import Any
 from codegen.evidence import probes
 from codegen.evidence.claims import Claim, rule_claim
 from codegen.evidence.comparison import Fault
+from codegen.evidence.log import ProbeLog
 from codegen.evidence.probes import Outcome, Probe
 from codegen.examine import effects, entries, fakes, simulated
 from codegen.examine.replay import open_log
@@ -36,20 +37,21 @@ def examine(task: Task, profile: Profile) -> OpReport:
         task = replace(
             task, capture=task.capture if task.capture.declared else task.capture.with_autocast()
         )
-    worker = Worker(task.capture, task.frozen, task.inner)
-    try:
+    with Worker(task.capture, task.frozen, task.inner) as worker:
         return _Examination(task, profile, worker).run()
-    finally:
-        worker.renew()
 
 
 def examine_remains(task: Task) -> OpReport:
     """For a program that died: its ops are gone, and only their calls are left."""
     capture = task.capture
-    if capture.has_fake or capture.function or capture.is_catch_all or capture.schema.needs_no_fake:
+    is_missing = not (capture.has_fake or capture.schema.needs_no_fake)
+    log = ProbeLog(capture.observed)
+    shown = [*effects.writes(log, capture.schema), *effects.aliases(log, capture.schema, False)]
+    if capture.function or capture.is_catch_all or not (is_missing or shown):
         return OpReport(capture, Stop.UNSEEN, "its process ended")
     profile = Profile(0, 0, repeats=False, infers=True, merges=True)
-    report = _Examination(task, profile, Worker(capture)).concluded([Fault("missing-fake-kernel")])
+    faults = [Fault("missing-fake-kernel")] if is_missing else []
+    report = _Examination(task, profile, Worker(capture)).concluded(faults)
     return replace(report, cause="its process ended")
 
 

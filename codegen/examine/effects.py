@@ -51,8 +51,7 @@ def gradients(task: Task, may_call: bool, has_twin: bool) -> tuple[Sequence[int]
     capture = task.capture
     observed = [probe for probe, _ in capture.observed]
     trained = [probe for probe in observed if capture.calls[probe.origin].needs_grad]
-    worker = Worker(capture, inner=task.inner, trains=True)
-    try:
+    with Worker(capture, inner=task.inner, trains=True) as worker:
         asks = may_call and (trained or has_twin)
         answers = worker.ask(Runner.differentiable, trained or observed) if asks else []
         found = [answer for answer in answers if not isinstance(answer, Died)]
@@ -67,5 +66,3 @@ def gradients(task: Task, may_call: bool, has_twin: bool) -> tuple[Sequence[int]
         loss = worker.ask(Runner.gradient_loss, [(trained[0], wanted)])[0] if wanted else ""
         detail = loss if isinstance(loss, str) else f"tracing its backward {loss}"
         return positions, [Fault("lost-gradient", detail)] if detail else []
-    finally:
-        worker.renew()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from codegen.evidence import probes
 from codegen.evidence.claims import Claim
-from codegen.evidence.comparison import Fault
+from codegen.evidence.comparison import Fault, ShapeRow
 from codegen.evidence.probes import Probe, Trial
 from codegen.observe.kernels.runner import Question, Runner
 from codegen.observe.kernels.worker import Worker
@@ -83,9 +83,9 @@ def believable(verdict: Verdict, explorer: Explorer) -> list[Fault]:
         kind(f.probe) for f in verdict.wrong
     )
     intended = {each for each, count in agreed.items() if count >= max(10, 9 * wrong[each])}
-    resized = (f for f in verdict.wrong if f.rows and f.rows[0].what.endswith(("size", "rank")))
+    resized = (f for f in verdict.wrong if f.rows and isinstance(f.rows[0], ShapeRow))
     odd = [f for f in resized if intended and kind(f.probe) not in intended]
-    refused = [f for f in verdict.refused if not verdict.agreed or f.detail.startswith("TypeError")]
+    refused = [] if verdict.agreed else verdict.refused
     sure = Verdict([], refused, [f for f in verdict.wrong if f not in odd])
     return plainest(sure, explorer) or [
         f._replace(rule="odd-call-differs") for f in plainest(Verdict(wrong=odd), explorer)

@@ -8,6 +8,7 @@ from codegen.examine.report import Stop
 from codegen.examine.task import Profile, Task
 from codegen.observe.kernels.worker import Worker
 from codegen.process import simulation
+from codegen.spec.metadata import TensorMeta
 
 
 def open_log(task: Task, profile: Profile, worker: Worker) -> tuple[ProbeLog, Stop, str]:
@@ -15,9 +16,12 @@ def open_log(task: Task, profile: Profile, worker: Worker) -> tuple[ProbeLog, St
     capture, observed = task.capture, task.capture.observed
     seen = {call.arguments for call in capture.calls}
     count = len(capture.schema.arguments)  # which an autocast region may since have raised
-    padded = ((p._replace(arguments=(*p.arguments, None)[:count]), o) for p, o in task.earlier)
-    earlier = [trial for trial in padded if trial[0].arguments not in seen]
-    closed = ProbeLog([*observed, *earlier])
+    earlier, later = (
+        [(p._replace(arguments=(*p.arguments, None)[:count]), o) for p, o in trials]
+        for trials in (task.earlier, capture.later)
+    )
+    earlier = [trial for trial in earlier if trial[0].arguments not in seen]
+    closed = ProbeLog([*observed, *earlier], later=later)
     if task.known and task.known.probe is False:
         return closed, Stop.FORBIDDEN, ""
     if capture.hazard:
@@ -29,32 +33,37 @@ def open_log(task: Task, profile: Profile, worker: Worker) -> tuple[ProbeLog, St
         return closed, Stop.UNSIMULATED, replays[0].message
     if worker.cannot_start and simulation.obstacle():
         return closed, Stop.UNSIMULATED, simulation.obstacle()
-    repeats = [_repeats(again, call, worker.is_fork) for again, call in zip(replays, capture.calls)]
+    repeats = [_repeats(again, call) for again, call in zip(replays, capture.calls)]
     if not any(repeats):
         where = "" if worker.is_fork else " in a new process, which lacks what the program has set"
         cause = f"a replay of its call went differently{where} ({replays[0].message or 'other results'})"
         return closed, Stop.UNREPEATABLE, f"it {death}" if (death := worker.cannot_start) else cause
     # A call that went differently stays as the program saw it.
-    trials = [(p, again if same else o) for (p, o), again, same in zip(observed, replays, repeats)]
+    trials = [
+        (p, again._replace(written=again.written or o.written) if same else o)
+        for (p, o), again, same in zip(observed, replays, repeats)
+    ]
     if not profile.check_budget:
-        return ProbeLog([*trials, *earlier]), Stop.NO_BUDGET, ""
+        return ProbeLog([*trials, *earlier], later=later), Stop.NO_BUDGET, ""
     # The library may have changed since another program's call. Its values were not kept, though.
     earlier = [(p, again if (again := worker.replay(p)).ok else o) for p, o in earlier]
-    return ProbeLog([*trials, *earlier], worker.run, worker.renew), Stop.FINISHED, ""
+    return ProbeLog([*trials, *earlier], worker.run, worker.renew, later), Stop.FINISHED, ""
 
 
-def _repeats(again: Outcome, call: Call, is_fork: bool) -> bool:
-    def sizes(outcome: Outcome) -> list[object]:
-        # A float result may differ in its last bits.
-        leaves = (value for _, _, value in probes.leaves(outcome.results))
-        return [getattr(value, "shape", value) for value in leaves if not isinstance(value, float)]
+def _repeats(again: Outcome, call: Call) -> bool:
+    has_sizes = not (again.random or again.stale)
+    # A replay is outside the autocast region. On a simulated device, the program's ATen ops are the CPU's.
+    has_strides = has_sizes and not (call.autocast or call.outcome.stale)
 
-    pairs = zip(*(probes.tensors(outcome.results).values() for outcome in (again, call.outcome)))
-    has_types = all(
-        a.device == b.device and (a.dtype == b.dtype or bool(call.autocast)) for a, b in pairs
+    def facts(value: object) -> object:
+        if not isinstance(value, TensorMeta):
+            # A float result may differ in its last bits.
+            return value if has_sizes and not isinstance(value, float) else None
+        sizes = (has_sizes and value.shape, has_strides and value.strides)
+        return value.device, call.autocast or value.dtype, sizes
+
+    ours, theirs = (
+        [facts(v) for _, _, v in probes.leaves(o.results)] for o in (again, call.outcome)
     )
-    return (
-        again.ok
-        and (again.random or bool(again.stale) or sizes(again) == sizes(call.outcome))
-        and (is_fork or has_types)
-    )
+    pairs = zip(ours, theirs)
+    return again.ok and (ours == theirs if has_sizes else all(a == b for a, b in pairs if a and b))

@@ -90,6 +90,9 @@ class OpReport:
         gaps = [] if self.stop is Stop.FINISHED else [f"other inputs: {self.why_stopped}"]
         if self.is_probed and self.unvaried:
             gaps.append(f"other {', '.join(self.unvaried)}: no probe with others was accepted")
+        if self.capture.has_more:
+            count = len(self.capture.calls) + len(self.capture.later)
+            gaps.append(f"some of the program's calls: only {count} of them were kept")
         if self.refused:
             gaps.append(f"{self.refused} calls that the kernel accepts: the fake refuses them")
         return [*gaps, *self.gaps]

@@ -67,14 +67,11 @@ def _on_other_devices(task: Task, log: ProbeLog) -> Fault | None:
     own = simulation.device()
     pending = [probe for probe, _ in log.accepted if probe.fill is Fill.OBSERVED]
     for other in ("sm_80" if int(own[3:]) >= 89 else "sm_90", own):
-        worker = Worker(task.capture, task.frozen, task.inner, device=f"{other} smaller")
-        try:
+        with Worker(task.capture, task.frozen, task.inner, device=f"{other} smaller") as worker:
             if pending and not worker.starts():
                 # Only the program defines the op. A fork still shows what is not cached.
                 worker.is_fork, worker.cannot_start = True, None
             answers = dict(zip(pending, worker.run(pending) if pending else ()))
-        finally:
-            worker.renew()
         for probe, outcome in answers.items():
             first = log.outcomes[probe]
             if outcome.ok and outcome.results != first.results and log.confirm([probe]):

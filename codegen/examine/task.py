@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from codegen.evidence.capture import Capture
 from codegen.evidence.probes import Trial
+from codegen.probe import tuning
 from codegen.spec.model import Op
 
 
@@ -23,6 +24,12 @@ class Profile:
     merges: bool = False
     #: If given, a wrong fake is shown by a program, which has these lines after its imports.
     reproduction: Sequence[str] | None = None
+
+    @classmethod
+    def within(
+        cls, budget: int, repeats: bool, infers: bool = False, merges: bool = False
+    ) -> "Profile":
+        return cls(budget, min(budget, tuning.CHECK_BUDGET), repeats, infers, merges)
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from codegen.evidence.capture import Call
-from codegen.evidence.comparison import Fault
 from codegen.evidence.probes import Arguments, Outcome, Probe
 from codegen.examine.driver import examine
-from codegen.examine.report import OpReport, Stop
+from codegen.examine.report import OpReport, Stop, flags
 from codegen.examine.task import Profile, Task
 from codegen.observe.capture import registered
 from codegen.observe.kernels.runner import Runner
@@ -26,22 +25,19 @@ def examine_uncalled(task: Task, profile: Profile) -> OpReport:
         return OpReport(capture, Stop.UNSEEN, cause, static)
     report = examine(replace(task, capture=replace(capture, calls=tuple(calls))), profile)
     # The kernel is the better witness of whether an op needs a fake, and of what it writes.
-    misfits = (f for f in static if f.rule == "fake-kernel-raises")
-    return replace(report, faults=[*report.faults] or list[Fault](misfits))
+    misfits = [f for f in static if f.rule == "fake-kernel-raises" and not flags(report.faults)]
+    return replace(report, faults=[*report.faults, *misfits])
 
 
 def _first_calls(task: Task) -> tuple[list[Call], str]:
     """Calls with their values; and if there is none, why."""
-    worker = Worker(task.capture)
 
     def run(calls: Sequence[Arguments]) -> list[tuple[Arguments, Outcome]]:
         return list(zip(calls, worker.run([Probe(arguments) for arguments in calls])))
 
-    try:
+    with Worker(task.capture) as worker:
         search = FirstCalls(task.capture.schema, run, registered.device_for(task.capture))
         found = [Probe(arguments) for arguments in search.find()]
         worker.renew()  # a call that went before may have corrupted it
         calls = [call for call in worker.ask(Runner.call, found) if isinstance(call, Call)]
         return calls, f"no call was accepted; the last answer was: {search.complaint}"
-    finally:
-        worker.renew()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,7 +58,7 @@ def listings(
 
 def _listing(path: Path) -> Listing:
     def load() -> Iterator[Listing]:
-        os.dup2(2, 1)
+        isolation.print_to_stderr()
         first, *rest = (
             Listing(case.name, path, case.description, tuple(sorted(case.tags)), case.support_level)
             for case in load_cases(path)[1]

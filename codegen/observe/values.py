@@ -219,11 +219,15 @@ def shifted(results: Sequence[Any]) -> tuple[int, ...]:
     return tuple(dict.fromkeys(index for index, start in starts if start))
 
 
+def writes(before: Sequence[Any], after: Sequence[Any]) -> tuple[int, ...]:
+    """The arguments whose checksums are no longer `before`."""
+    return tuple(at for at, (old, new) in enumerate(zip(before, checksums(after))) if old != new)
+
+
 def outcome_of(
-    before: Sequence[Any], after: Sequence[Any], results: list[Any], writable: Collection[int]
+    written: tuple[int, ...], after: Sequence[Any], results: list[Any], writable: Collection[int]
 ) -> Outcome:
-    """`before` are the arguments' checksums. `writable` are known to be written."""
-    written = tuple(at for at, (old, new) in enumerate(zip(before, checksums(after))) if old != new)
+    """`after` are the arguments after the call. `writable` are known to be written."""
     # A rule would hold an address as a constant.
     for index in hazards.addresses(describe(results)):
         results = [*results[:index], ctypes.c_void_p(), *results[index + 1 :]]

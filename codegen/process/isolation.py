@@ -55,14 +55,20 @@ def _send_items(work: Callable[[], Iterable[Any]], connection: Connection) -> No
         connection.send(("error", RuntimeError(traceback.format_exc())))
 
 
-def is_child() -> bool:
+def _is_child() -> bool:
     return _PARENT.get()[0] == os.getpid()
+
+
+def print_to_stderr() -> None:
+    """In a child: what the user's code prints is not a result."""
+    if _is_child():
+        os.dup2(2, 1)
 
 
 def tell_parent(item: object, is_news: bool = True) -> None:
     """Sends an item from deep inside `work`. One that is not news does not reset the timeout."""
     connection = _PARENT.get()[1]
-    if connection is not None and is_child():
+    if connection is not None and _is_child():
         connection.send_bytes(pickle.dumps(("item" if is_news else "aside", item)))
 
 

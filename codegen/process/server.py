@@ -15,9 +15,14 @@ from codegen.process.processes import Child, Died, Main
 Served = TypeVar("Served")
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")
+Self = TypeVar("Self")
 
 #: CPU seconds, so that a busy machine does not turn a slow request into a hang.
 SECONDS = 60.0
+
+
+class Unanswered(Died):
+    """The served object's own code raised, which is no word of a kernel's."""
 
 
 class Server(Generic[Served]):
@@ -40,6 +45,12 @@ class Server(Generic[Served]):
         self.is_fork = is_fork
         #: Why a new process cannot have the object, once that has been tried.
         self.cannot_start: Died | None = None
+
+    def __enter__(self: Self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.renew()
 
     def renew(self) -> None:
         """The next request gets a fresh process."""
@@ -118,7 +129,10 @@ def _serve(
             method, requests, seconds = connection.recv()
             for request in requests:
                 signal.setitimer(signal.ITIMER_PROF, seconds)
-                answer = method(served, request)
+                try:
+                    answer = method(served, request)
+                except Exception as error:
+                    answer = Unanswered(f"could not be examined ({first_line(error)})")
                 try:
                     accelerators.synchronize(devices)
                 except RuntimeError as error:

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
 from codegen.diagnostics.policy import load_policy
 from codegen.examine.report import OpReport
+from codegen.examine.schedule import examine_all
 from codegen.examine.task import Profile
 from codegen.examine.uncalled import examine_uncalled
 from codegen.files.errors import FakegenError
@@ -22,9 +22,9 @@ from codegen.observe.capture import registered
 from codegen.process import isolation
 from codegen.process.processes import Died
 from codegen.repair import defaults, reporting
-from codegen.repair.loop import Settings, examine_all, merging
 from codegen.repair.reconcile import reconcile
 from codegen.repair.saving import Result, Saver
+from codegen.repair.settings import Settings, merging
 from codegen.repair.supervisor import Progress
 
 _LOG = logging.getLogger(__name__)
@@ -62,14 +62,10 @@ def audit(
     op is merged into that spec. The modules must not have been imported yet.
     """
     names, globs = ([each] if isinstance(each, str) else [*each] for each in (modules, ops))
-    policy, tell, budget = (
-        load_policy(as_paths(rules)),
-        progress or (lambda _: None),
-        budget * probe,
-    )
-    checks = min(budget, defaults.VERIFY_BUDGET)
+    policy, tell = load_policy(as_paths(rules)), progress or (lambda _: None)
+    budget = budget if probe else 0
     settings = (
-        merging(Path(write), budget) if write else Settings(Profile(budget, checks, repeats=True))
+        merging(Path(write), budget) if write else Settings(Profile.within(budget, repeats=True))
     )
     private.preload()
     order, results, saver = list[str](), dict[str, Result](), write and Saver(Path(write))
@@ -104,8 +100,7 @@ def audit(
 def _examine(
     modules: Sequence[str], globs: Sequence[str], settings: Settings
 ) -> Iterator[Result | list[str]]:
-    if isolation.is_child():
-        os.dup2(2, 1)  # what the library prints is not a result
+    isolation.print_to_stderr()
     found = registered.ops_of(modules, private.op_names())
     captures = {c.name: c for c in found if any(fnmatchcase(c.name, glob) for glob in globs)}
     if not captures:

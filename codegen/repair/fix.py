@@ -2,17 +2,18 @@
 
 import atexit
 import functools
-import os
 import shutil
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding, Level
 from codegen.diagnostics.policy import load_policy
+from codegen.diagnostics.stacks import first_line
 from codegen.diagnostics.text import render_text
 from codegen.emit.generate import check_package_name, generate
 from codegen.files.disk import check_writable
@@ -22,12 +23,13 @@ from codegen.observe.cases.loading import Subject
 from codegen.observe.cases.subjects import loader
 from codegen.observe.packages import hide_package, import_package, trying_package
 from codegen.observe.trace.harm import harm
-from codegen.observe.trace.proof import prove
+from codegen.observe.trace.proof import Reference, prove
 from codegen.process import isolation
 from codegen.process.processes import Died
 from codegen.repair import defaults, reporting
-from codegen.repair.loop import merging
+from codegen.repair.loop import surveyed
 from codegen.repair.reconcile import Change, apply
+from codegen.repair.settings import merging
 from codegen.repair.supervisor import Progress, Survey, survey
 
 
@@ -58,6 +60,19 @@ class Repair:
     #: On the other ways to run the model that do not work, with the repair or without.
     notes: Sequence[str] = ()
     program: Any = field(default=None, repr=False)
+    #: The results and gradients whose values differ between eager runs, and so were not compared.
+    unsteady: Sequence[str] = ()
+
+    @property
+    def unchecked(self) -> list[str]:
+        gaps = (
+            []
+            if self.graph
+            else ["export, and harm from the repair: an error stands before the proof"]
+        )
+        if self.unsteady:
+            gaps.append(f"the values of {', '.join(self.unsteady)}: two eager runs differ in them")
+        return [*gaps, *self.survey.unchecked]
 
     @property
     def failed(self) -> bool:
@@ -85,7 +100,7 @@ def repair(load: Callable[[], Subject], job: Job, progress: Progress, here: bool
             hide_package(job.name)
         return load()
 
-    result = survey(load_alone, settings.surveyed, job.timeout, progress)
+    result = survey(load_alone, functools.partial(surveyed, settings), job.timeout, progress)
     changes = [change for change in result.changes if change.flagged]
     spec_changed = apply(changes, job.out, result.imports, result.shims)
     generated = generate(
@@ -109,34 +124,50 @@ def repair(load: Callable[[], Subject], job: Job, progress: Progress, here: bool
         )
     if all(f.rule.level is not Level.ERROR or f.rule.name == "baked-address" for f in remaining):
         progress("proving the repair")
-        remaining += _proof(load_alone, job, outcome, here)
+        proof = _prove(load_alone, job, bool(changes or result.shims), here)
+        remaining += proof.findings
+        outcome.graph, outcome.program, outcome.notes = proof.graph, proof.program, proof.notes
+        outcome.unsteady = proof.unsteady
     outcome.remaining = [
         f for f in policy.apply(reporting.tidy(remaining)) if f.rule.name != "unused-xfail"
     ]
     return outcome
 
 
-def _proof(load: Callable[[], Subject], job: Job, outcome: Repair, here: bool) -> list[Finding]:
-    def work() -> Iterator[tuple[Any, str, list[Finding | str]]]:
-        if not here:
-            os.dup2(2, 1)
-        subject, trial = load(), functools.partial(
-            trying_package, job.install_dir, job.name, job.standalone
-        )
-        found = list(harm(subject, trial)) if outcome.changes or outcome.survey.shims else []
-        program, finding = prove(
-            subject, lambda: import_package(job.install_dir, job.name, job.standalone)
-        )
-        graph = program.graph_module.print_readable(print_output=False) if program else ""
-        yield program if here else None, graph, [finding] if finding else found
+class _Proof(NamedTuple):
+    findings: Sequence[Finding]
+    notes: Sequence[str] = ()
+    unsteady: Sequence[str] = ()
+    graph: str = ""
+    program: Any = None
 
+
+def _prove(load: Callable[[], Subject], job: Job, is_changed: bool, here: bool) -> _Proof:
+    def work() -> Iterator[_Proof]:
+        isolation.print_to_stderr()
+        subject, package = load(), (job.install_dir, job.name, job.standalone)
+        try:
+            reference = Reference(subject)
+        except Exception as error:
+            detail = f"raises {first_line(error)} when it is run again"
+            yield _Proof([rule("model-failed").finding(subject.location, detail=detail)])
+            return
+        found = list(harm(reference, lambda: trying_package(*package))) if is_changed else []
+        program, finding = prove(reference, lambda: import_package(*package))
+        yield _Proof(
+            [finding] if finding else [each for each in found if isinstance(each, Finding)],
+            [] if finding else [each for each in found if isinstance(each, str)],
+            reference.unsteady,
+            program.graph_module.print_readable(print_output=False) if program else "",
+            program if here else None,
+        )
+
+    # It holds an export, and then each other way to run the model with and without the repair.
+    seconds = 2 * defaults.SLOW * job.timeout
     try:
-        results = list(work() if here else isolation.isolated(work, lambda: 20 * job.timeout))
+        return list(work() if here else isolation.isolated(work, lambda: seconds))[0]
     except Died as death:
-        return [rule("export-failed").finding(detail=f"its process {death}")]
-    outcome.program, outcome.graph, found = results[0]
-    outcome.notes = [note for note in found if isinstance(note, str)]
-    return [finding for finding in found if isinstance(finding, Finding)]
+        return _Proof([rule("export-failed").finding(detail=f"its process {death}")])
 
 
 def fix(
@@ -176,4 +207,6 @@ def fix_subject(
     outcome = repair(lambda: subject, job, lambda _: None, here=True)
     if outcome.failed or outcome.program is None:
         raise NotRepaired(outcome.remaining)
+    if outcome.unsteady:
+        warnings.warn(f"not checked: {outcome.unchecked[0]}", stacklevel=3)
     return outcome.program

@@ -2,20 +2,15 @@
 
 import contextlib
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from codegen.diagnostics.model import Finding
 from codegen.emit.generate import generate
-from codegen.evidence.capture import Capture
-from codegen.evidence.history import History, read_history
-from codegen.examine.driver import examine
-from codegen.examine.report import OpReport, Stop
-from codegen.examine.task import Profile, Task
-from codegen.files.disk import check_writable
-from codegen.files.source import Source
+from codegen.examine.report import OpReport
+from codegen.examine.schedule import examine_all
+from codegen.examine.task import Task
 from codegen.observe import private
 from codegen.observe.capture import modules
 from codegen.observe.packages import trying_package
@@ -25,8 +20,9 @@ from codegen.process import isolation
 from codegen.process.processes import Died
 from codegen.repair import defaults, reporting
 from codegen.repair.reconcile import Change, reconcile
+from codegen.repair.settings import Settings
 from codegen.repair.supervisor import Event, Run, Stage, Survey
-from codegen.spec.merge import merged, open_spec
+from codegen.spec.merge import merged
 from codegen.spec.model import Spec
 
 _ROUNDS = 8
@@ -34,79 +30,8 @@ _SHIMMED = "`fakegen fix` repairs this: it adds {1} to the spec's `{0}`."
 _PACKAGE = "fakegen_trial"
 
 
-@dataclass(frozen=True)
-class Settings:
-    """`source` is the text of `spec`, and `history` the calls behind it, if entries are merged."""
-
-    profile: Profile
-    spec: Spec = Spec()
-    source: Source = Source("ops.yaml", "")
-    history: History = field(default_factory=dict)
-    timeout: float = defaults.TIMEOUT
-    assume: bool = False
-
-    def surveyed(self, run: Run) -> Iterator[Event]:
-        return Loop(run, self).events(traces=run.is_whole)
-
-    def tasks(self, captures: Mapping[str, Capture], module: str = "") -> dict[str, Task]:
-        tasks = {}
-        for name, capture in captures.items():
-            inner = [
-                c for c in captures.values() if any(capture.key in s.inside for s, _ in c.sites)
-            ]
-            known = self.spec.find(name)
-            earlier = self.history.get(str(capture.schema), ()) if known and known.inferred else ()
-            tasks[name] = Task(
-                capture,
-                known,
-                earlier,
-                [c.without_data() for c in inner],
-                module=module,
-                library=modules.library(capture),
-            )
-        return tasks
-
-
-def merging(path: Path, budget: int, **options: Any) -> Settings:
-    """The settings of a command that writes the spec at `path`."""
-    source, spec = open_spec(path)
-    check_writable(path)
-    profile = Profile(
-        budget, min(budget, defaults.VERIFY_BUDGET), budget > 0, infers=True, merges=True
-    )
-    return Settings(profile, spec, source, read_history(path), **options)
-
-
-def examine_all(
-    tasks: Mapping[str, Task],
-    profile: Profile,
-    opaque: set[str],
-    how: Callable[[Task, Profile], OpReport] = examine,
-) -> Iterator[OpReport]:
-    """Callers come first: what is called only inside a twin needs nothing. `opaque` gains those."""
-
-    def look(task: Task) -> OpReport:
-        return how(task, profile)
-
-    def announce(running: list[Task]) -> None:
-        isolation.tell_parent(f"examining {', '.join(task.capture.name for task in running)}")
-
-    def lost(task: Task, cause: str) -> OpReport:
-        return OpReport(task.capture.without_data(), Stop.DIED, cause)
-
-    pending = dict(tasks)
-    while pending:
-        waiting = {
-            c.name for task in pending.values() for c in task.inner if c.name != task.capture.name
-        }
-        ready = [
-            pending.pop(name) for name in [n for n in pending if n not in waiting] or [*pending]
-        ]
-        met = [task for task in ready if task.capture.traced_sites(opaque)]
-        for report in isolation.in_parallel(look, met, lost, announce):
-            if private.has_twin(report.capture.key) or (report.entry and report.entry.wrap):
-                opaque.add(report.capture.key)
-            yield report
+def surveyed(settings: Settings, run: Run) -> Iterator[Event]:
+    return Loop(run, settings).events(traces=run.is_whole)
 
 
 class Loop:
@@ -149,7 +74,7 @@ class Loop:
             ours = {
                 name
                 for name, report in self.reports.items()
-                if report.entry or self.tasks[name].known
+                if report.entry or (self.settings.profile.merges and self.tasks[name].known)
             }
             left = (
                 t

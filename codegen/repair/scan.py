@@ -1,5 +1,6 @@
 """`scan`: everything that stops or endangers export, in one report."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -17,7 +18,8 @@ from codegen.observe.cases.subjects import is_program, loader, subject_from
 from codegen.observe.trace.draft_report import findings_of
 from codegen.repair import defaults, reporting
 from codegen.repair.fix import fix_subject
-from codegen.repair.loop import Settings
+from codegen.repair.loop import surveyed
+from codegen.repair.settings import Settings
 from codegen.repair.supervisor import Progress, survey
 from codegen.spec.reader import load_spec
 
@@ -89,11 +91,11 @@ def scan(
         findings = policy.apply(reporting.tidy(findings_of(model)))
         return Report(tuple(findings), "draft export", lambda: subject_from(model), tuple(paths))
     load = loader(model, args, kwargs, dynamic_shapes, strict, preserve_module_call_signature)
-    budgets = (defaults.BUDGET, min(defaults.BUDGET, defaults.VERIFY_BUDGET)) if probe else (0, 0)
-    settings = Settings(
-        Profile(*budgets, repeats=True, infers=probe), load_spec(as_paths(spec)), timeout=timeout
+    profile = Profile.within(defaults.BUDGET if probe else 0, repeats=True, infers=probe)
+    work = functools.partial(
+        surveyed, Settings(profile, load_spec(as_paths(spec)), timeout=timeout)
     )
-    result = survey(load, settings.surveyed, timeout, progress or (lambda _: None))
+    result = survey(load, work, timeout, progress or (lambda _: None))
     findings = policy.apply(reporting.tidy(result.findings))
     is_file = isinstance(model, (str, os.PathLike))
     title = os.fspath(model) if is_file else getattr(model, "name", type(model).__name__)

@@ -43,11 +43,8 @@ def examine_unless_sealed(task: Task, profile: Profile, seal: str) -> OpReport:
     """The program's calls are replayed in any case, and must agree with the saved rule."""
     known, capture = task.known, task.capture
     if seal and known and known.has_rule and seal == seal_of(known, capture, profile.budget):
-        worker = Worker(capture, task.frozen, task.inner)
-        try:
+        with Worker(capture, task.frozen, task.inner) as worker:
             log, stop, _ = open_log(task, replace(profile, check_budget=0), worker)
-        finally:
-            worker.renew()
         is_sound = not claim_of(known).judge(log.accepted) and not effects.writes(
             log, known.fake_schema
         )

@@ -1,7 +1,6 @@
 """Runs a case in child processes, so that what was found outlives a crash or a hang."""
 
 import logging
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -106,8 +105,7 @@ def survey(load: Callable[[], Subject], work: Work, timeout: float, progress: Pr
 
 def _host(load: Callable[[], Subject], work: Work, timeout: float) -> Iterator[Event]:
     """Holds the loaded case, so that it outlives an eager run that dies."""
-    if isolation.is_child():
-        os.dup2(2, 1)  # what the model prints is not a result
+    isolation.print_to_stderr()
     subject = load()
     yield (stage := Stage("eager", is_alone=not isolation.can_fork()))
     seen, result = dict[str, Capture](), None

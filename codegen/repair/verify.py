@@ -18,7 +18,8 @@ from codegen.observe.cases.loading import Subject
 from codegen.observe.cases.subjects import loader
 from codegen.observe.packages import trying_package
 from codegen.repair import defaults, reporting
-from codegen.repair.loop import Loop, Settings
+from codegen.repair.loop import Loop
+from codegen.repair.settings import Settings
 from codegen.repair.supervisor import Event, Progress, Run, Survey, survey
 from codegen.spec.reader import load_spec
 
@@ -42,11 +43,14 @@ def verify(
     """
     __tracebackhide__ = True
     libraries = [library] if isinstance(library, str) else list(library)
-    findings = verified(loader(model, args, kwargs), as_paths(spec), libraries, budget).findings
+    result = verified(loader(model, args, kwargs), as_paths(spec), libraries, budget)
+    findings = result.findings
     if any(finding.fails for finding in findings):
         raise AssertionError(f"\n{render_text(reporting.tidy(findings))}")
     for finding in findings:
         warnings.warn(finding.message, stacklevel=2)
+    for report in (report for report in result.reports if not report.is_examined):
+        warnings.warn(f"{report.capture.name} was not examined: {report.why_stopped}", stacklevel=2)
 
 
 def verified(

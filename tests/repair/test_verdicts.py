@@ -306,3 +306,98 @@ def test_a_rank_that_the_data_decides_is_made_uniform(write, fix, use):
     write("case.py", HEAD + case)
     assert "unsteady-result" in fix()
     use()
+
+
+def test_what_the_program_showed_counts_though_no_probe_shows_it(write, fakegen, tmp_path):
+    case = """
+    dtype, fresh = torch.float32, [True]
+
+    def once(x, buffer):
+        if fresh:
+            buffer.fill_(fresh.pop())
+        return like(x)
+
+    first = define("first(Tensor x, Tensor buffer) -> Tensor", once, like)
+    moody = define("moody(Tensor x) -> Tensor", lambda x: like(x).to(dtype), like)
+    late = define("late(Tensor x, int n) -> Tensor", lambda x, n: like(x[None] if n == 7771 else x), like)
+    busy = define("busy(Tensor x, int n) -> Tensor", like, like)
+
+    def model(x):
+        global dtype
+        dtype = torch.float16
+        half = moody(x)
+        dtype = torch.float32
+        many = [late(x, n) for n in (*range(20), 7771)] + [busy(x, n) for n in range(80)]
+        return first(x, x * 0), half, many
+
+    example_args = (torch.ones(3),)
+    """
+    write("case.py", HEAD + case)
+    done = fakegen("verify", "case.py", "--budget", 100, "--format", "json", status=1)
+    assert {(f["op"], f["rule"]) for f in json.loads(done.stdout)["findings"]} == {
+        ("v::first", "undeclared-mutation"),
+        ("v::moody", "mismatched-fake-kernel"),
+        ("v::late", "mismatched-fake-kernel"),
+    }
+    assert re.findall(r"(\S+), some of the program's calls", done.stderr) == ["v::busy"]
+
+
+def test_a_spec_that_scan_does_not_apply_hides_no_fault(write, fakegen, tmp_path):
+    case = """
+    op = define("op(Tensor x) -> Tensor", like, lambda x: like(x) if len(x.shape) and x.shape[0] > 2 else like(x))
+    model, example_args = lambda x: op(x[x > 0]), (torch.ones(6),)
+    """
+    write("case.py", HEAD + case)
+    write("ops.yaml", "{version: 1, ops: [{func: v::op(Tensor x) -> Tensor, returns: x.clone()}]}")
+    found = faults(fakegen, tmp_path, "scan", "--no-probe", "--spec", "ops.yaml")
+    assert found == {("v::op", "fake-kernel-raises")}
+
+
+def test_record_sees_a_write_by_an_op_that_only_a_child_has(write, fakegen):
+    child = 'define("op(Tensor x) -> Tensor", lambda x: x.add_(1) * 2, like)(torch.ones(3))'
+    write("child.py", f"{HEAD}\n    {child}")
+    write("run.py", "import subprocess, sys\nsubprocess.check_call([sys.executable, 'child.py'])")
+    assert "undeclared-mutation" in fakegen("record", "--out", "ops.yaml", "run.py").stdout
+
+
+def test_fix_says_what_it_did_not_prove(write, fakegen):
+    case = """
+        import os, torch
+
+        class Model(torch.nn.Module):
+            runs = []
+
+            def forward(self, x):
+                self.runs.append(os.getpid())
+                assert self.runs.count(os.getpid()) <= {most}, "it is full"
+                return {result}
+
+        model, example_args = Model(), (torch.ones(3),)
+    """
+
+    def fix(result, most=99, status=0):
+        write("case.py", case.format(result=result, most=most))
+        places = ("--out", "ops.yaml", "--install-dir", "gen", "--rules", "rules.yaml")
+        return fakegen("fix", "case.py", *places, status=status)
+
+    write("rules.yaml", "{version: 1, rules: [{name: data-dependent-expression, xfail: known}]}")
+    done = fix("x + 1, x * len(self.runs)")
+    assert "Not all values were compared" in done.stdout
+    assert "the values of result 1: two eager runs differ" in done.stderr
+    assert "export, and harm from the repair" in fix("x if x.sum() > 0 else -x").stderr
+    assert "it is full when it is run again" in fix("x + 1", most=1, status=1).stdout
+
+
+def test_verify_warns_of_an_op_that_it_could_not_examine(write, python):
+    script = """
+    import codegen, contextlib
+
+    op = define("op(Tensor x) -> Tensor", lambda x: 1 / 0, like)
+
+    def model(x):
+        with contextlib.suppress(ZeroDivisionError):
+            op(x)
+
+    codegen.verify(model, (torch.ones(2),))
+    """
+    assert "UserWarning: v::op was not examined" in python(write("run.py", HEAD + script)).stderr

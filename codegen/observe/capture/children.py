@@ -66,5 +66,7 @@ def joined(own: dict[str, Capture], folder: Path) -> dict[str, Capture]:
             own[capture.name] = capture
         elif first.schema == capture.schema and capture.hazard == first.hazard:
             new = (c for c in capture.calls if all(c.arguments != k.arguments for k in first.calls))
-            own[capture.name] = replace(first, calls=(*first.calls, *new)[:MAX_CALLS])
+            calls = (*first.calls, *new)
+            has_more = first.has_more or len(calls) > MAX_CALLS
+            own[capture.name] = replace(first, calls=calls[:MAX_CALLS], has_more=has_more)
     return own

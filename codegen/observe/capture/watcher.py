@@ -14,8 +14,8 @@ from typing import Any
 import torch
 
 from codegen.evidence import probes
-from codegen.evidence.capture import MAX_CALLS, Call, Capture, Data, Site, Stack
-from codegen.evidence.probes import Arguments, Stale
+from codegen.evidence.capture import MAX_CALLS, MAX_LATER, Call, Capture, Data, Site, Stack
+from codegen.evidence.probes import Arguments, Probe, Stale
 from codegen.observe import private, stacks, values
 from codegen.observe.capture import hazards, signatures
 from codegen.observe.capture.attributes import attributes_of
@@ -44,6 +44,7 @@ class Watcher:
         self.refusals: list[tuple[str, str, Stack]] = []
         self._captures: dict[str, Capture] = {}
         self._large: list[Data] = []
+        self._seen: dict[str, set[Arguments]] = defaultdict(set)
         self._sites: dict[str, Counter[Site]] = defaultdict(Counter)
         self._on_call, self._on_enter, self._thread = on_call, on_enter, threading.local()
         self._function_calls: dict[str, list[tuple[list[Any], Any]]] = {}
@@ -54,6 +55,8 @@ class Watcher:
     def take(self, names: Iterable[str] | None = None) -> dict[str, Capture]:
         """The captures of these ops, or of all, which the watcher then forgets."""
         names = [n for n in self._captures if names is None or n in names]
+        for name in names:
+            self._seen.pop(name, None)
         sites = {name: tuple(self._sites.pop(name, {}).items()) for name in names}
         return {name: replace(self._captures.pop(name), sites=sites[name]) for name in names}
 
@@ -134,7 +137,8 @@ class Watcher:
                     if all(map(private.has_data, tensors))
                     else None
                 )
-            if capture and given is not None and _is_new(capture, values.describe(given), given):
+            arguments = () if given is None else values.describe(given)
+            if capture and given is not None and _is_new(capture, arguments, given):
                 before = values.frozen(given, self._large)
                 self._large += (
                     d
@@ -153,6 +157,8 @@ class Watcher:
             private.note_makers(values.tensors_in(returned), (*site.inside, name))
             if before is not None:
                 self._add(name, _call(self._captures[name].schema, before, given, returned))
+            elif arguments not in self._seen[name]:
+                self._add_later(name, arguments, given, returned)
         return returned
 
     def _capture(self, op: Any) -> Capture | None:
@@ -173,6 +179,7 @@ class Watcher:
 
     def _add(self, name: str, call: Call) -> None:
         capture = self._captures[name]
+        self._seen[name].add(call.arguments)
         # An address is always a hazard, so the first one settles both.
         addresses = capture.addresses or hazards.addresses(call.arguments)
         hazard = capture.hazard or hazards.hazard(capture.schema, call.arguments, addresses)
@@ -181,6 +188,29 @@ class Watcher:
         )
         self._awaits_backward |= bool(call.needs_grad)
         self._on_call(replace(self._captures[name], sites=tuple(self._sites[name].items())))
+
+    def _add_later(self, name: str, arguments: Arguments, given: Any, returned: Any) -> None:
+        """Such a call is not repeated, so it counts only where it shows all that a replay would."""
+        capture = self._captures.get(name)
+        if capture is None or capture.has_more or not capture.calls:
+            return
+        if (
+            len(capture.later) >= MAX_LATER
+            or capture.function
+            or simulation.device()
+            or _region(given)
+        ):
+            self._captures[name] = replace(capture, has_more=True)
+            return
+        outlines = [probes.outline(call.arguments) for call in capture.calls]
+        origin = outlines.index(own) if (own := probes.outline(arguments)) in outlines else 0
+        writable = {*_declared(capture.schema), *capture.calls[origin].outcome.written}
+        outcome = values.outcome_of(
+            (), given, values.results_of(capture.schema, returned), writable
+        )
+        self._seen[name].add(arguments)
+        later = (*capture.later, (Probe(arguments, origin), outcome))
+        self._captures[name] = replace(capture, later=later)
 
     def _note_refusal(self, name: str, reason: str, stack: Stack) -> None:
         if len(self.refusals) < _MAX_SITES:
@@ -240,6 +270,8 @@ class Watcher:
         if _is_new(capture, call.arguments, given):
             self._function_calls[name] = [*earlier, (before, returned)]
             self._add(name, call)
+        elif call.arguments not in self._seen[name]:
+            self._add_later(name, call.arguments, given, returned)
         return ""
 
 
@@ -261,19 +293,25 @@ def _bound(schema: Schema, args: Any, kwargs: Any) -> tuple[Any, ...] | None:
 
 
 def _call(schema: Schema, before: Sequence[Any], after: Sequence[Any], returned: Any) -> Call:
-    declared = [at for at, argument in enumerate(schema.arguments) if argument.is_written]
+    written = values.writes(values.checksums(before), after)
     outcome = values.outcome_of(
-        values.checksums(before), after, values.results_of(schema, returned), declared
+        written, after, values.results_of(schema, returned), _declared(schema)
     )
     if simulation.device() and any(t.is_cuda for t in values.tensors_in([after, returned])):
         outcome = outcome._replace(stale=Stale.UNKNOWN)  # until a probe has repeated it
-    devices = filter(
-        torch.amp.is_autocast_available, {t.device.type for t in values.tensors_in(after)}
-    )
-    region = next(map(torch.get_autocast_dtype, filter(torch.is_autocast_enabled, devices)), None)
-    return Call(
-        tuple(before), values.describe(before), outcome, _needs_grad(after), values.describe(region)
-    )
+    return Call(tuple(before), values.describe(before), outcome, _needs_grad(after), _region(after))
+
+
+def _declared(schema: Schema) -> list[int]:
+    return [at for at, argument in enumerate(schema.arguments) if argument.is_written]
+
+
+def _region(given: Sequence[Any]) -> str | None:
+    """The dtype of the autocast region that a call is in."""
+    kinds = {tensor.device.type for tensor in values.tensors_in(given)}
+    enabled = filter(torch.is_autocast_enabled, filter(torch.amp.is_autocast_available, kinds))
+    dtype: str | None = values.describe(next(map(torch.get_autocast_dtype, enabled), None))
+    return dtype
 
 
 def _requiring_grad(given: Sequence[Any]) -> tuple[int, ...]:

@@ -113,7 +113,8 @@ class Runner:
         if len(results) != len(kinds) or not all(map(isinstance, results, kinds)):
             return Outcome(Status.UNUSABLE, message="its results are not those of its schema")
         random = not all(map(torch.equal, states, accelerators.generator_states(self._devices)))
-        return values.outcome_of(before, arguments, results, self._written)._replace(random=random)
+        written = values.writes(before, arguments)
+        return values.outcome_of(written, arguments, results, self._written)._replace(random=random)
 
     def call(self, probe: Probe) -> Call | None:
         """A probe as if a program had made it."""

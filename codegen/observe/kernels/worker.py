@@ -21,7 +21,7 @@ from codegen.observe.kernels.runner import Question, Runner, resolve
 from codegen.observe.simulated.device import become
 from codegen.process import isolation, processes, simulation
 from codegen.process.processes import Died
-from codegen.process.server import SECONDS, Server
+from codegen.process.server import SECONDS, Server, Unanswered
 
 #: CPU seconds. An accelerator's kernel may be loaded, or compiled, for each new size.
 PROBE_SECONDS, ACCELERATOR_SECONDS = 1.0, 10.0
@@ -64,6 +64,7 @@ class Worker(Server[Runner]):
             self.renew()
         if answers and isinstance(death := answers[-1], Died):
             status = Status.HUNG if death.hung else Status.CRASHED
+            status = Status.UNUSABLE if isinstance(death, Unanswered) else status
             answers[-1] = Outcome(status, message=f"it {death}")
         return cast(list[Outcome], answers)
 

@@ -19,10 +19,11 @@ Package = Callable[[], AbstractContextManager[object]]
 
 #: Inductor adds a C++ compiler's time, and asks the fakes nothing more.
 _BACKEND = "aot_eager"
+_EXPORTS = ("non-strict export", "strict export")
 STEPS: Mapping[str, Callable[[Subject], Any]] = {
     "the eager model": lambda s: s.model,
-    "non-strict export": lambda s: replace(s, strict=False).export().module(),
-    "strict export": lambda s: replace(s, strict=True).export().module(),
+    _EXPORTS[False]: lambda s: replace(s, strict=False).export().module(),
+    _EXPORTS[True]: lambda s: replace(s, strict=True).export().module(),
     "torch.compile": lambda s: torch.compile(s.model, backend=_BACKEND),
     "torch.compile with fullgraph": lambda s: torch.compile(
         s.model, backend=_BACKEND, fullgraph=True
@@ -42,17 +43,16 @@ class Step(NamedTuple):
         return self.error or self.difference
 
 
-def attempt(subject: Subject, names: list[str], package: Package = nullcontext) -> dict[str, Step]:
+def attempt(
+    reference: Reference, names: list[str], package: Package = nullcontext
+) -> dict[str, Step]:
     """Each step in a process of its own, where there can be one."""
-    reference = Reference(replace(subject, extra_args=None))
 
     def run(name: str) -> Step:
         try:
             with package(), processes.quiet():
-                return Step(
-                    name,
-                    difference=reference.difference(STEPS[name](subject), "export" not in name),
-                )
+                module = STEPS[name](reference.subject)
+                return Step(name, difference=reference.difference(module, name not in _EXPORTS, 1))
         except Exception as error:
             return Step(name, first_line(error))
         finally:
@@ -64,21 +64,27 @@ def attempt(subject: Subject, names: list[str], package: Package = nullcontext) 
 def with_other_mode(subject: Subject, found: list[Traced]) -> list[Traced]:
     """Where export is stuck for good, says so if its other mode is not."""
     stuck = [t for t in found if t.finding.rule.name == "export-failed"]
-    other = "non-strict export" if subject.strict else "strict export"
-    if not stuck or any(t.symbolic for t in found) or attempt(subject, [other])[other].failure:
+    other = _EXPORTS[not subject.strict]
+    if not stuck or any(t.symbolic for t in found):
+        return found
+    try:
+        reference = Reference(subject)
+    except Exception:  # the model runs only once
+        return found
+    if attempt(reference, [other])[other].failure:
         return found
     hint = f"The model does go through {other}. If that will do, run {'without' if subject.strict else 'with'} --strict."
     return [t._replace(finding=replace(t.finding, hint=hint)) if t in stuck else t for t in found]
 
 
-def harm(subject: Subject, package: Package) -> Iterator[Finding | str]:
+def harm(reference: Reference, package: Package) -> Iterator[Finding | str]:
     """What the package breaks, and a note on each step that works neither with it nor without."""
-    own = "strict export" if subject.strict else "non-strict export"
-    after = attempt(subject, [name for name in STEPS if name != own], package)
+    own = _EXPORTS[reference.subject.strict]
+    after = attempt(reference, [name for name in STEPS if name != own], package)
     failed = [name for name in STEPS if name in after and after[name].failure]
-    before = attempt(subject, failed) if failed else {}
+    before = attempt(reference, failed) if failed else {}
     for name in failed:
-        failure, where = after[name].failure, subject.location
+        failure, where = after[name].failure, reference.subject.location
         if not before[name].failure:
             yield rule("repair-does-harm").finding(where, mode=name, detail=f"fails: {failure}")
         elif after[name].difference and before[name].error:

@@ -1,7 +1,7 @@
 """Plain export with the generated package, and the program held to the eager model."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -18,28 +18,36 @@ from codegen.process import accelerators, processes, simulation
 
 
 class Reference:
-    """What the eager model does with each call of the case."""
+    """What the eager model does with each call of the case. It raises if the model does."""
 
     def __init__(self, subject: Subject) -> None:
         self.subject, self.calls = subject, [subject.args, *filter(None, [subject.extra_args])]
         self.state = {name: buffer.clone() for name, buffer in subject.model.named_buffers()}
         with private.eager_control_flow(taken_branch):
-            self.runs = [
+            runs = [
                 [_run(subject, subject.model, a, self.state) for _ in range(2)] for a in self.calls
             ]
+        self.runs = [first for first, _ in runs]
+        #: What differs between two eager runs, so that only its metadata can be compared.
+        self.unsteady = sorted({n for a, b in runs for n in a if _mismatch(b.get(n), a[n])})
 
-    def difference(self, module: Any, trains: bool) -> str:
-        for args, (first, second) in zip(self.calls, self.runs):
+    def difference(self, module: Any, trains: bool, count: int | None = None) -> str:
+        """On the first `count` calls."""
+        for args, run in zip(self.calls[:count], self.runs):
             found = _run(self.subject, module, args, self.state, trains)
-            for detail in _differences(first, second, found):
-                return detail
+            for name in (name for name in run if name in found and run[name] is not None):
+                wanted, actual = run[name], found[name]
+                has_values = not (simulation.device() or name in self.unsteady)
+                if not has_values and torch.is_tensor(wanted) and torch.is_tensor(actual):
+                    wanted, actual = (wanted.shape, wanted.dtype), (actual.shape, actual.dtype)
+                if reason := _mismatch(actual, wanted):
+                    return f"{name}: {reason}"
         return ""
 
 
-def prove(subject: Subject, load: Callable[[], ModuleType]) -> tuple[Any, Finding | None]:
+def prove(reference: Reference, load: Callable[[], ModuleType]) -> tuple[Any, Finding | None]:
     """The program with its guards in, if export succeeds; and what is wrong, if anything."""
-    reference = Reference(subject)
-    package = load()
+    subject, package = reference.subject, load()
     name, program = "export-failed", None
     try:
         with processes.quiet():
@@ -83,7 +91,7 @@ def _run(
         found = {f"result {i}": value for i, value in enumerate(results)}
         tensors = values.tensors_in(private.pytree.tree_leaves(inputs))
         found |= {f"input {i} afterwards": tensor for i, tensor in enumerate(tensors)}
-        return found | (_gradients(module, results) if trains else {})
+        return found | (_gradients(module, results, tensors) if trains else {})
     finally:
         with torch.no_grad():
             for name, buffer in (*module.named_buffers(), *subject.model.named_buffers()):
@@ -91,30 +99,18 @@ def _run(
                     buffer.copy_(state[name])
 
 
-def _gradients(module: Any, results: list[Any]) -> dict[str, Any]:
+def _gradients(module: Any, results: list[Any], inputs: list[torch.Tensor]) -> dict[str, Any]:
     losses = [t.abs().square() for t in values.tensors_in(results) if t.requires_grad]
     parameters = {
         name.removeprefix("_orig_mod."): p
         for name, p in module.named_parameters()
         if p.requires_grad
     }
+    parameters |= {f"input {i}": t for i, t in enumerate(inputs) if t.requires_grad and t.is_leaf}
     found = dict.fromkeys(parameters)
     with contextlib.suppress(RuntimeError, TypeError, ValueError):  # a model need not be trainable
         found |= zip(parameters, values.gradients(losses, [*parameters.values()]))
     return {f"the gradient of {name}": grad for name, grad in found.items()}
-
-
-def _differences(
-    first: dict[str, Any], second: dict[str, Any], found: dict[str, Any]
-) -> Iterator[str]:
-    """Where no kernel ran, or two eager runs disagree with each other, only the metadata can be compared."""
-    for name in (name for name in first if name in found and first[name] is not None):
-        wanted, actual = first[name], found[name]
-        is_unsteady = simulation.device() or _mismatch(second[name], wanted)
-        if is_unsteady and torch.is_tensor(wanted) and torch.is_tensor(actual):
-            wanted, actual = (wanted.shape, wanted.dtype), (actual.shape, actual.dtype)
-        if reason := _mismatch(actual, wanted):
-            yield f"{name}: {reason}"
 
 
 def _mismatch(actual: Any, wanted: Any) -> str:
