@@ -15,6 +15,7 @@ from codegen.cli.commands import (
 )
 from codegen.cli.terminal import print_findings, print_unchecked, status_line
 from codegen.diagnostics.model import Level
+from codegen.evidence.history import history_path
 from codegen.files.escaping import printable
 
 
@@ -51,13 +52,14 @@ def run(arguments: list[str]) -> int:
         why = f"it computes through {capture.called}; {capture.inner}".removesuffix("; ")
         lines.append(f"The op {capture.name} is {capture.function}, because {why}.")
     written = f"It generates {job.install_dir}, where {result.files_changed} files changed."
+    kept = " and ".join(str(p) for p in (job.out, history_path(job.out)) if p.exists())
     is_changed = result.spec_changed or result.files_changed
     folder = job.install_dir if job.standalone else job.install_dir / "python"
     use = f"Put {folder} on the Python path, and once the ops are defined"
     if any(f.rule.name == "repair-does-harm" for f in result.remaining):
         lines.append(f"Do not use {job.out} or {job.install_dir} as they are.")
     elif lines:
-        lines.append(f"Commit {job.out}. {written}" if is_changed else "Nothing changed.")
+        lines.append(f"Commit {kept}. {written}" if is_changed else "Nothing changed.")
         lines.append(f"{use}: import {job.name}")
     elif not result.failed:
         lines.append("No op needed a repair, so there is nothing to commit or import.")

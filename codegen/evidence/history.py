@@ -20,6 +20,10 @@ from codegen.spec.metadata import TensorMeta
 History = Mapping[str, Sequence[Trial]]
 
 
+def history_path(spec: Path) -> Path:
+    return spec.with_suffix(".calls.json")
+
+
 def read_history(spec: Path) -> History:
     return _read(spec)[0]
 
@@ -30,7 +34,7 @@ def read_seals(spec: Path) -> Mapping[str, str]:
 
 
 def _read(spec: Path) -> tuple[History, Mapping[str, str]]:
-    path = spec.with_suffix(".calls.json")
+    path = history_path(spec)
     try:
         ops = json.loads(Source.read(path).text) if path.exists() else {}
         seals = dict(ops.pop("seals", {}))
@@ -50,7 +54,7 @@ def update_history(spec: Path, new: History, seals: Mapping[str, str] = {}) -> N
             blocks.append(f"{json.dumps(schema)}: [\n  {lines}\n]")
         if seals := {**old_seals, **seals}:
             blocks.append(f'"seals": {json.dumps(seals, indent=2, sort_keys=True)}')
-        path, text = spec.with_suffix(".calls.json"), ("{" + ",\n".join(blocks) + "}\n").encode()
+        path, text = history_path(spec), ("{" + ",\n".join(blocks) + "}\n").encode()
         if new and disk.read_if_present(path) != text:
             disk.write_users_file(path, text)
 

@@ -153,8 +153,12 @@ def has_twin(name: str) -> bool:
     return name in _state().originals
 
 
+def twin_op(name: str) -> Any:
+    return _state().twins.get(name)
+
+
 def live_twin(name: str) -> Wrap | None:
-    twin = _state().twins.get(name)
+    twin = twin_op(name)
     return twin and Wrap(parse_schema(schema_text(twin)), uniform=_state().uniform.get(name, False))
 
 
@@ -200,7 +204,7 @@ def attributes(instance: Any) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def has_effects(name: str) -> bool:
     """Whether torch already keeps the op's calls, in order."""
-    twin = _state().twins.get(name)
+    twin = twin_op(name)
     return _registry.find(name_of(twin) if twin else name).effect.effect is not None
 
 
@@ -582,6 +586,13 @@ def drafting() -> Iterator[None]:
         patch(_utils, "MutationChecker", lambda _: lambda *a: mock.Mock()),
     ):
         yield
+
+
+def written_by(node: Any) -> list[Any]:
+    """The arguments of a graph's node that its op declares to write."""
+    declared = node.target._schema.arguments if isinstance(node.target, _OpOverload) else ()
+    given = dict(zip((argument.name for argument in declared), node.args)) | node.kwargs
+    return [given.get(a.name) for a in declared if a.alias_info and a.alias_info.is_write]
 
 
 def is_drafting() -> bool:

@@ -124,7 +124,7 @@ def repair(load: Callable[[], Subject], job: Job, progress: Progress, here: bool
         )
     if all(f.rule.level is not Level.ERROR or f.rule.name == "baked-address" for f in remaining):
         progress("proving the repair")
-        proof = _prove(load_alone, job, bool(changes or result.shims), here)
+        proof = _prove(load_alone, job, outcome, here)
         remaining += proof.findings
         outcome.graph, outcome.program, outcome.notes = proof.graph, proof.program, proof.notes
         outcome.unsteady = proof.unsteady
@@ -142,7 +142,10 @@ class _Proof(NamedTuple):
     program: Any = None
 
 
-def _prove(load: Callable[[], Subject], job: Job, is_changed: bool, here: bool) -> _Proof:
+def _prove(load: Callable[[], Subject], job: Job, outcome: Repair, here: bool) -> _Proof:
+    is_changed = outcome.changes or outcome.survey.shims
+    captures = [report.capture for report in outcome.survey.reports]
+
     def work() -> Iterator[_Proof]:
         isolation.print_to_stderr()
         subject, package = load(), (job.install_dir, job.name, job.standalone)
@@ -153,7 +156,7 @@ def _prove(load: Callable[[], Subject], job: Job, is_changed: bool, here: bool) 
             yield _Proof([rule("model-failed").finding(subject.location, detail=detail)])
             return
         found = list(harm(reference, lambda: trying_package(*package))) if is_changed else []
-        program, finding = prove(reference, lambda: import_package(*package))
+        program, finding = prove(reference, lambda: import_package(*package), captures)
         yield _Proof(
             [finding] if finding else [each for each in found if isinstance(each, Finding)],
             [] if finding else [each for each in found if isinstance(each, str)],

@@ -3,6 +3,7 @@
 import random
 import re
 
+import pytest
 from hypothesis import assume, event, given, settings
 from hypothesis import strategies as st
 
@@ -115,6 +116,17 @@ def test_names_change_nothing_but_names(infer_from, result):
 def test_what_is_printed_is_what_was_tested(result):
     printer, scope = Printer(SCHEMA.rule_names), scope_of(SCHEMA)
     assert check(Syntax.parse(printer.text(result)), scope) == check(printer.syntax(result), scope)
+
+
+@pytest.mark.parametrize("clamp, bound", [(min, 2), (min, 3), (max, 2)])
+def test_a_low_cap_is_no_step_of_a_huge_block(infer_from, clamp, bound):
+    def kernel(x):
+        if x.ndim != 2 or not x.numel:
+            raise Refusal("it wants a matrix")
+        return (tensor(clamp(x.shape[0], bound), x.shape[1]),)
+
+    entry = infer_from("a::f(Tensor x) -> Tensor", kernel, [(tensor(6, 3),)], 600)
+    assert f"{clamp.__name__}(x.shape[0], {bound})" in str((entry.let, entry.cases))
 
 
 def test_a_loop_variable_gives_way_to_an_argument(infer_from):

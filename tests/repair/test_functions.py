@@ -270,3 +270,29 @@ def test_a_script_object_gets_a_fake_class(write, fix, tmp_path):
     write("case.py", case)
     assert "the program agrees with the eager model" in fix("--no-grad")
     assert "script_classes: [fbgemm.AtomicCounter]" in (tmp_path / "ops.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    "body, status",
+    [
+        ("evens(y).clamp_(max=5.0); return y", 1),
+        ("e = evens(y); y.relu_(); return e + 1", 1),
+        ("e = evens(y) + 1; y.relu_(); return e, y", 0),
+    ],
+)
+def test_a_write_that_a_twins_copy_would_lose_is_found_on_any_values(write, fix, body, status):
+    case = f"""
+        import torch
+
+        def evens(x):
+            return torch.from_numpy(x.numpy()[::2])
+
+        def model(x):
+            y = x * 2
+            with torch.no_grad():
+                {body}
+
+        example_args = (torch.rand(6),)
+    """
+    write("case.py", case)
+    assert ("then writes to one of the two" in fix(status=status, budget=200)) == bool(status)

@@ -146,10 +146,11 @@ class _Search:
                 # Any `start` in this range gives `steps == (values - start) // divisor`.
                 starts = range(int(rest.max()) - divisor + 1, int(rest.min()) + 1)
                 if starts:
-                    yield _quotient(numerator, divisor, starts, scale, lowest)
+                    yield from _quotient(numerator, divisor, starts, scale, lowest, top)
 
     def clamped(self) -> Iterator[Formula]:
         for operator, bound in (("min", self.wanted.max()), ("max", self.wanted.min())):
+            yield from (combine(operator, v, v.number(int(bound))) for v in self.variables)
             free = self.rows[self.wanted != bound]
             if self.depth < 2 and 4 <= len(free) <= len(self.rows) - 2:
                 if inner := find_formula(self.variables, self.target, self.depth + 1, free):
@@ -236,16 +237,21 @@ def _follows(other: Formula, variable: Formula) -> bool:
     return other is variable or bool((other.values == variable.values).mean() > 0.8)
 
 
-def _quotient(numerator: Formula, divisor: int, starts: range, scale: int, lowest: int) -> Formula:
+def _quotient(
+    numerator: Formula, divisor: int, starts: range, scale: int, lowest: int, steps: int
+) -> Iterator[Formula]:
     by = numerator.number(divisor)
     for operator, phase in (("//", 0), ("ceil_div", 1)):
         start = starts[0] + (phase - starts[0]) % divisor
         if start in starts:
             shift = (start - phase) // divisor + phase
-            return combine(operator, numerator, by).affine(scale, lowest - scale * shift)
-    # Of the offsets that fit, a person would have written the roundest.
-    start = min(starts[:_MAX_OFFSET], key=lambda s: (-math.gcd(s, 1000 * 2**10), abs(s)))
-    return combine("//", numerator.plus(-start), by).affine(scale, lowest)
+            yield combine(operator, numerator, by).affine(scale, lowest - scale * shift)
+            return
+    # One step shows where the offset is, but not how far off the next one would be.
+    if steps > 1:
+        # Of the offsets that fit, a person would have written the roundest.
+        start = min(starts[:_MAX_OFFSET], key=lambda s: (-math.gcd(s, 1000 * 2**10), abs(s)))
+        yield combine("//", numerator.plus(-start), by).affine(scale, lowest)
 
 
 def _fit_polynomial(

@@ -258,7 +258,7 @@ class Watcher:
         frozen = values.frozen(values.bind(schema, before, {}))
         call = _call(schema, frozen, values.bind(schema, given, {}), returned)
         if not values.tensors_in(returned) and not call.outcome.written:
-            return "it returns no tensor"
+            return "it returns no tensor, and changed none. If it writes to one, return that too"
         if isinstance(visit.function, type):  # its `forward` runs with gradients off
             call = replace(call, needs_grad=_requiring_grad(given))
         inner = "; ".join(

@@ -1,7 +1,7 @@
 """Plain export with the generated package, and the program held to the eager model."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -11,9 +11,11 @@ import torch
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
 from codegen.diagnostics.stacks import first_line
+from codegen.evidence.capture import Capture
 from codegen.observe import private, stacks, values
 from codegen.observe.capture.eager import taken_branch
 from codegen.observe.cases.loading import Subject
+from codegen.observe.trace.copies import lost_write
 from codegen.process import accelerators, processes, simulation
 
 
@@ -45,7 +47,9 @@ class Reference:
         return ""
 
 
-def prove(reference: Reference, load: Callable[[], ModuleType]) -> tuple[Any, Finding | None]:
+def prove(
+    reference: Reference, load: Callable[[], ModuleType], captures: Sequence[Capture]
+) -> tuple[Any, Finding | None]:
     """The program with its guards in, if export succeeds; and what is wrong, if anything."""
     subject, package = reference.subject, load()
     name, program = "export-failed", None
@@ -56,6 +60,9 @@ def prove(reference: Reference, load: Callable[[], ModuleType]) -> tuple[Any, Fi
             # Only after decomposition is a write that the schema hides dropped.
             modules = (program.module(), program.run_decompositions().module())
             name = "program-differs"
+            if detail := lost_write(program, captures):
+                hint = "Clone the result, or write before the call."
+                return program, rule(name).finding(subject.location, hint=hint, detail=detail)
             for module, trains in zip(modules, (True, False)):
                 if detail := reference.difference(module, trains):
                     return program, rule(name).finding(subject.location, detail=detail)
@@ -66,7 +73,7 @@ def prove(reference: Reference, load: Callable[[], ModuleType]) -> tuple[Any, Fi
             finding = rule("constraint-violation").finding(
                 subject.location,
                 expression=str(error).removeprefix("Guard failed: "),
-                hint="`extra_args` breaks it. Export keeps a size that is 0 or 1 in the example, so try a larger one.",
+                hint="`extra_args` breaks it. Declare that size in `dynamic_shapes`, and make it 2 or more in the example.",
             )
             return program, finding
         where = stacks.blamed(stack, in_forward=False) or subject.location
