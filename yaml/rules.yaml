@@ -253,7 +253,7 @@ rules:
     level: warning
     summary: An op whose kernel did not run returns nothing and declares no write.
     message: "{op} returns nothing and declares no write, so tracing would drop it"
-    next_step: Declare its writes with `Tensor(a!)`, or keep it out of traced code.
+    next_step: Declare its writes with `Tensor(a!)`, in its schema or its entry's `wrap.schema`.
     help: >-
       The op was not called, or its kernel was only simulated, so a hidden write cannot be told from an
       effect outside torch. A compiler removes the call in either case.
@@ -275,11 +275,12 @@ rules:
   - id: FG216
     name: depends-on-device
     level: warning
-    summary: An op's results have other sizes on another GPU.
+    summary: An op's results differ on another device.
     message: "the results of {op} change with the device: {detail}"
     next_step: Write a fake that asks the device as the kernel does, or a rule with `dynamic()`.
     help: >-
-      With `--simulate-cuda`, the accepted probes are repeated on a smaller device. A rule has no word
+      With `--simulate-cuda`, the accepted probes are repeated on a smaller device, where Triton's
+      autotuner also picks another config, and on the CPU if a fake is to be replaced. A rule has no word
       for the device, so none is inferred. An existing fake was checked only on the first device.
     example: |
       x.new_empty(at::cuda::getCurrentDeviceProperties()->multiProcessorCount)

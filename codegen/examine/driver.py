@@ -137,7 +137,8 @@ class _Examination:
 
     def has_only_effects(self) -> bool:
         """With no result and no write, whatever it is for lies outside torch."""
-        declares = self.schema.returns or any(a.is_written for a in self.schema.arguments)
+        schema = self.saved.fake_schema if self.saved else self.schema
+        declares = schema.returns or any(argument.is_written for argument in schema.arguments)
         return not declares and not effects.writes(self.log, self.schema)
 
     def challenged(self, claim: Claim) -> Verdict:

@@ -24,8 +24,14 @@ def fake_claim(
 ) -> Claim:
     """What the op's fake says, or the one that `function` names."""
     observed = explorer.log.observed
+    # Another program's call may have been on a device that this torch lacks.
+    devices = {"cpu", "meta", *worker.capture.devices}
+
+    def is_possible(probe: Probe) -> bool:
+        return all(t.device in devices for t in probes.tensors(probe.arguments).values())
 
     def judge(trials: Sequence[Trial]) -> list[Fault]:
+        trials = [trial for trial in trials if is_possible(trial[0])]
         symbolic = {*observed, *(probe for probe, _ in trials[:: len(trials) // _SYMBOLIC + 1])}
         questions = [Question(p, o.seen_through(twin), p in symbolic, function) for p, o in trials]
         return list(_faults(worker, questions))

@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+from codegen.evidence import probes
 from codegen.evidence.capture import Capture
-from codegen.evidence.comparison import Fault
+from codegen.evidence.comparison import Fault, compare
 from codegen.evidence.log import ProbeLog
 from codegen.evidence.probes import Fill, Stale, Trial, show
-from codegen.examine.report import OpReport
+from codegen.examine.report import Objection, OpReport
 from codegen.examine.task import Task
+from codegen.observe import private
 from codegen.observe.kernels.worker import Worker
+from codegen.probe import tuning
 from codegen.process import simulation
 from codegen.spec.entry import Entry
 from codegen.spec.evaluator import DYNAMIC, evaluator
@@ -29,16 +33,25 @@ def qualified(report: OpReport, task: Task, log: ProbeLog) -> OpReport:
     failure, returns = "", task.capture.schema.returns
     if stale and entry and entry.cases and returns and not _leaves_open(entry, stale):
         failure = f"a size may depend on data, as {_COMPUTED}"
-    if log.is_open and returns and (fault := _on_other_devices(task, log)):
+    # A new rule also takes the place of a fake that may be right for the CPU's kernel.
+    replaces = task.capture.has_fake and not task.capture.function and entry and entry.cases
+    fault = _on_other_devices(task, log) if log.is_open and returns else None
+    if fault := fault or (_on_cpu(task, log) if replaces and log.is_open else None):
         report = replace(report, faults=[*report.faults, fault])
         failure = f"its results change with the device: {fault.detail}"
-    if any(fault.rule == "no-visible-effect" for fault in report.faults):
-        # With a fake, a compiler would drop the call.
-        failure = "it may write to an argument, and no kernel ran; declare that with `Tensor(a!)`"
+    if any(fault.rule == "no-visible-effect" for fault in report.faults) and not _is_kept(task):
+        failure = "it may write to an argument, and no kernel ran"
+        objection = Objection("it has a fake and no write, so a compiler would drop the call", True)
+        if task.known and task.known.has_rule:
+            report = replace(report, objection=objection)
     if failure and entry and entry.cases:
         blank = replace(entry, requires=(), domain=(), let={}, assume=(), cases=(), probes=0)
         report = replace(report, entry=blank, failure=failure)
     return replace(report, gaps=gaps, simulated=simulation.device())
+
+
+def _is_kept(task: Task) -> bool:
+    return bool(task.known and "hidden-effect" in task.known.flagged)
 
 
 def _leaves_open(entry: Entry, stale: Sequence[Trial]) -> bool:
@@ -79,4 +92,20 @@ def _on_other_devices(task: Task, log: ProbeLog) -> Fault | None:
                 detail = f"{show(first.results)} on {own}, and {there}"
                 return Fault("depends-on-device", detail, probe=probe)
         pending = [probe for probe in pending if probe not in answers or not answers[probe].ok]
+    return None
+
+
+def _on_cpu(task: Task, log: ProbeLog) -> Fault | None:
+    def moved(values: tuple[Any, ...]) -> tuple[Any, ...]:
+        tensors = probes.tensors(values).items()
+        return probes.with_leaves(values, {at: t._replace(device="cpu") for at, t in tensors})
+
+    steady = [(p, o) for p, o in log.accepted if p.fill is Fill.OBSERVED and not o.stale]
+    trials = steady[: tuning.BATCH] if "cpu" in private.devices_of(task.capture.name) else []
+    with Worker(task.capture, task.frozen, task.inner) as worker:
+        answers = worker.run([p._replace(arguments=moved(p.arguments)) for p, _ in trials])
+    for (probe, own), there in zip(trials, answers):
+        if there.ok and not there.random and compare(lambda _: moved(own.results), there):
+            detail = f"{show(own.results)} on {simulation.device()}, and {show(there.results)} on the CPU"
+            return Fault("depends-on-device", detail, probe=probe)
     return None

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from codegen.evidence.capture import Call
-from codegen.evidence.probes import Arguments, Outcome, Probe
+from codegen.evidence.comparison import Fault
+from codegen.evidence.probes import Arguments, Outcome, Probe, Status
 from codegen.examine.driver import examine
 from codegen.examine.report import OpReport, Stop, flags
 from codegen.examine.task import Profile, Task
@@ -20,8 +21,12 @@ def examine_uncalled(task: Task, profile: Profile) -> OpReport:
     cause = Stop.NO_BUDGET.value if not profile.check_budget else registered.obstacle(capture)
     if task.known and task.known.probe is False:
         cause = Stop.FORBIDDEN.value
-    calls, cause = ([], cause) if cause else _first_calls(task)
+    calls, last = ([], Outcome(Status.UNUSABLE)) if cause else _first_calls(task)
+    if not calls and last.status is Status.UNSIMULATED:
+        faults = [*static, Fault("op-not-simulated", last.message)]
+        return OpReport(capture, Stop.UNSIMULATED, last.message, faults)
     if not calls:
+        cause = cause or f"no call was accepted; the last answer was: {last.message}"
         return OpReport(capture, Stop.UNSEEN, cause, static)
     report = examine(replace(task, capture=replace(capture, calls=tuple(calls))), profile)
     # The kernel is the better witness of whether an op needs a fake, and of what it writes.
@@ -29,8 +34,8 @@ def examine_uncalled(task: Task, profile: Profile) -> OpReport:
     return replace(report, faults=[*report.faults, *misfits])
 
 
-def _first_calls(task: Task) -> tuple[list[Call], str]:
-    """Calls with their values; and if there is none, why."""
+def _first_calls(task: Task) -> tuple[list[Call], Outcome]:
+    """Calls with their values, and the last complaint."""
 
     def run(calls: Sequence[Arguments]) -> list[tuple[Arguments, Outcome]]:
         return list(zip(calls, worker.run([Probe(arguments) for arguments in calls])))
@@ -40,4 +45,4 @@ def _first_calls(task: Task) -> tuple[list[Call], str]:
         found = [Probe(arguments) for arguments in search.find()]
         worker.renew()  # a call that went before may have corrupted it
         calls = [call for call in worker.ask(Runner.call, found) if isinstance(call, Call)]
-        return calls, f"no call was accepted; the last answer was: {search.complaint}"
+        return calls, search.complaint

@@ -33,7 +33,7 @@ class FirstCalls:
         self._schema, self._run, self._rng = schema, run, random.Random(0)
         self._types = [types.from_schema(argument.type) for argument in schema.arguments]
         self._outcomes: dict[Arguments, Outcome] = {}
-        self._deaths, self.complaint, self._device = 0, "", device
+        self._deaths, self.complaint, self._device = 0, Outcome(Status.UNUSABLE), device
 
     def find(self) -> list[Arguments]:
         """A few accepted calls of different ranks, or none."""
@@ -58,7 +58,7 @@ class FirstCalls:
                 self._deaths += {Status.CRASHED: 1, Status.HUNG: 10, Status.UNSIMULATED: 10}.get(
                     outcome.status, 0
                 )
-                self.complaint = outcome.message or self.complaint
+                self.complaint = outcome if outcome.message else self.complaint
                 # A call with nothing to compute proves little, and shows no sizes.
                 if outcome.ok and not all(t.numel for t in probes.tensors(arguments).values()):
                     outcome = Outcome(Status.UNUSABLE)

@@ -89,8 +89,9 @@ def audit(
     findings = [f for report in reports for f in reporting.findings(report, shows_calls=True)]
     findings += filter(None, (result.change.finding for result in ordered if write))
     if budget and not any(report.is_examined for report in reports):
-        detail = "no op of this audit could be called"
-        findings.append(rule("op-not-examined").finding(op=order[0], detail=detail))
+        detail = f"{reports[0].why_stopped}. No other op of this audit was examined either"
+        hint = "See why under `Not checked`, or give real calls to `fakegen record`."
+        findings.append(rule("op-not-examined").finding(hint=hint, op=order[0], detail=detail))
     unchecked = reporting.unchecked(
         reports, last="whether any program makes the calls that were made up"
     )

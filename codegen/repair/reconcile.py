@@ -14,7 +14,7 @@ from codegen.examine.task import Task
 from codegen.repair import reporting
 from codegen.spec.entry import Entry
 from codegen.spec.merge import merge_into
-from codegen.spec.model import Shim
+from codegen.spec.model import Op, Shim
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,10 @@ def reconcile(report: OpReport, task: Task) -> Change:
         outlines = [probes.outline(probe.arguments) for probe, _ in task.earlier]
         new = [call for call in report.calls if probes.outline(call[0].arguments) not in outlines]
         return replace(change, history=(schema, [*task.earlier, *new]) if task.earlier else None)
-    # What a real GPU has shown counts for more than a simulated one.
-    if (
-        known
-        and objection
-        and (not known.inferred or (report.simulated and known.device == "cuda"))
-    ):
-        finding = rule("spec-disagrees").finding(known.location, op=name, detail=objection.detail)
+    if known and objection and not _may_replace(known, report):
+        origin = f". It was inferred on `{known.device}`" if known.inferred else ""
+        detail = objection.detail + origin
+        finding = rule("spec-disagrees").finding(known.location, op=name, detail=detail)
         finding = replace(finding, details=(("inferred", "\n".join(entry.lines())),))
         return replace(change, outcome="disagrees with your entry", finding=finding)
     if report.failure:
@@ -74,6 +71,15 @@ def reconcile(report: OpReport, task: Task) -> Change:
     how = f"{entry.probes} probes agree" if report.is_probed else alone
     outcome = f"{'updated' if known else 'added'}, {how}"
     return replace(change, outcome=outcome, entry=entry, history=(schema, report.calls))
+
+
+def _may_replace(known: Op, report: OpReport) -> bool:
+    """A simulated device cannot refute a real one, and neither can refute the CPU, or it them."""
+    assert report.entry and report.objection
+    if not known.inferred or (report.simulated and known.device == "cuda"):
+        return False
+    is_elsewhere = known.has_rule and (known.device == "cpu") != (report.entry.device == "cpu")
+    return not (is_elsewhere and report.objection.is_wrong)
 
 
 def apply(

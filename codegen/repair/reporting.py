@@ -73,9 +73,13 @@ def refused(refusals: Iterable[tuple[str, str, Stack]]) -> list[Finding]:
 
 def unexplained(report: OpReport) -> Finding:
     capture = report.capture
-    cause = "" if report.is_probed else f", and it was not probed: {report.why_stopped}"
+    is_blind = any(fault.rule == "no-visible-effect" for fault in report.faults)
+    cause = "" if report.is_probed or is_blind else f", and it was not probed: {report.why_stopped}"
+    hint = rule("no-visible-effect").next_step if is_blind else ""
     where = stacks.blamed(capture.sites[0][0].stack)
-    finding = rule("unexplained-op").finding(where, op=capture.name, detail=report.failure + cause)
+    finding = rule("unexplained-op").finding(
+        where, hint=hint, op=capture.name, detail=report.failure + cause
+    )
     calls = (f"({capture.call_text(p.arguments)}) -> {show(o.results)}" for p, o in report.calls)
     faults = "\n".join(dict.fromkeys(each.message for each in findings(report)))
     details = {

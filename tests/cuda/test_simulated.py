@@ -126,6 +126,57 @@ def test_what_is_not_stood_in_for_is_not_examined_and_costs_no_other_op(built, r
 
 
 @simulates
+def test_audit_fails_on_a_static_runtime(built, fakegen, write):
+    write("static_ops.py", f"import torch\ntorch.ops.load_library('{built}/static.so')")
+    done = fakegen("audit", FLAG, "static_ops", "--ops", "*by_sign", status=1)
+    assert "error[op-not-simulated]" in done.stdout and "-cudart shared" in done.stdout
+
+
+@simulates
+def test_a_secret_write_must_be_declared_in_the_entry(fakegen, write):
+    case = """
+        import torch, triton_ops
+
+        def model(x):
+            torch.ops.kernels.tally(x, total := x.new_zeros(1, dtype=torch.int32))
+            return total + 1
+
+        example_args = (torch.ones(4, device="cuda"),)
+    """
+    spec = "version: 1\nops:\n  - func: kernels::tally(Tensor x, Tensor total) -> ()\n    returns: []\n"
+    fix = ("fix", write("case.py", case), FLAG, "--out", write("ops.yaml", spec))
+    fix += ("--install-dir", "gen", "--budget", 100)
+    assert "a compiler would drop the call" in fakegen(*fix, status=1).stdout
+    write("ops.yaml", spec + "    wrap: {schema: '(Tensor x, Tensor(a!) total) -> ()'}\n")
+    assert "no-visible-effect" not in fakegen(*fix).stdout
+
+
+@simulates
+def test_one_devices_kernel_does_not_overrule_anothers(fakegen, write, tmp_path):
+    library = """
+        import torch
+
+        library = torch.library.Library("two", "DEF")
+        library.define("f(Tensor x) -> Tensor")
+        library.impl("f", lambda x: x.new_zeros(x.shape), "CPU")
+        library.impl("f", lambda x: x.new_zeros(x.shape, dtype=torch.float32), "CUDA")
+    """
+    audit = ("audit", "two", "--write", "ops.yaml", "--budget", 200)
+    write("two.py", library)
+    fakegen(*audit, FLAG, status=1)
+    spec = (tmp_path / "ops.yaml").read_text()
+    write(
+        "two.py",
+        library + '    torch.library.register_fake("two::f", lambda x: x.new_empty(x.shape))',
+    )
+    report = fakegen(*audit, status=1).stdout
+    assert "It was inferred on `simulated sm_90`" in report and "fake-kernel-raises" not in report
+    assert (tmp_path / "ops.yaml").read_text() == spec
+    report = fakegen("audit", "two", "--write", "new.yaml", "--budget", 200, FLAG, status=1).stdout
+    assert "on the CPU" in report and "returns" not in (tmp_path / "new.yaml").read_text()
+
+
+@simulates
 def test_the_programs_own_ops_have_true_values(record):
     script = """
         import torch, kernels
@@ -170,9 +221,12 @@ def test_audit_finds_the_rules_of_triton_ops_and_compiles_none(fakegen, tmp_path
     done = fakegen("audit", "triton_ops", status=1)
     assert f"kernels::slots, anything: it has only a CUDA kernel: run with {FLAG}" in done.stderr
     done = fakegen("audit", FLAG, "triton_ops", "--write", "ops.yaml", "--budget", 700, status=1)
-    interleave, slots, tally = map(str, yaml.safe_load((tmp_path / "ops.yaml").read_text())["ops"])
+    interleave, slots, tally, tuned = map(
+        str, yaml.safe_load((tmp_path / "ops.yaml").read_text())["ops"]
+    )
     assert "returns" not in tally and "kernels::tally: it may write to an argument" in done.stdout
     assert "x.shape[-1] * 2" in interleave and "dynamic()" in slots
+    assert "returns" not in tuned and "kernels::tuned change with the device" in done.stdout
     assert not list(tmp_path.glob("triton/**/*.cubin"))
 
 

@@ -36,3 +36,9 @@ def slots(x: torch.Tensor) -> torch.Tensor:
 @torch.library.custom_op("kernels::tally", mutates_args=(), device_types="cuda")
 def tally(x: torch.Tensor, total: torch.Tensor) -> None:
     _count[(triton.cdiv(x.numel(), 128),)](x.contiguous(), total, x.numel())
+
+
+@torch.library.custom_op("kernels::tuned", mutates_args=(), device_types="cuda")
+def tuned(x: torch.Tensor) -> torch.Tensor:
+    interleave(x)
+    return x.new_empty(_interleave.best_config.kwargs["BLOCK"])

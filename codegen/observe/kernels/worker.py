@@ -43,7 +43,7 @@ class Worker(Server[Runner]):
         trains: bool = False,
         device: str = "",
     ) -> None:
-        self._capture = capture
+        self.capture = capture
         self._runner = functools.partial(Runner, capture, frozen, inner)
         self._device, devices = device, [] if simulation.device() else capture.devices
         self._seconds = ACCELERATOR_SECONDS if devices else PROBE_SECONDS
@@ -81,7 +81,7 @@ class Worker(Server[Runner]):
 
     def judge(self, questions: Sequence[Question]) -> Sequence[Fault | Died | None]:
         """A new process lacks the fakes that this one has registered, and a fake touches no data."""
-        capture = self._capture
+        capture = self.capture
         if not self.is_fork and (self.cannot_start or has_fake(capture) or questions[0].function):
             with processes.quiet():
                 return list(map(self._runner().judge, questions))
@@ -90,14 +90,14 @@ class Worker(Server[Runner]):
         return self.ask(Runner.judge, questions)
 
     def _remade(self) -> Iterator[Callable[[], Runner]]:
-        modules, libraries = reproduction.homes(self._capture), sorted(torch.ops.loaded_libraries)
+        modules, libraries = reproduction.homes(self.capture), sorted(torch.ops.loaded_libraries)
         try:
             if "__main__" in modules:
                 raise Died(
                     "is defined by the program itself, which a new process must not run again; "
                     "move it to a module"
                 )
-            state = pickle.dumps((self._capture, self._runner, torch.get_default_dtype()))
+            state = pickle.dumps((self.capture, self._runner, torch.get_default_dtype()))
         except (TypeError, RuntimeError, pickle.PicklingError):
             raise Died("takes an argument that cannot be sent to another process") from None
         # Mostly a module loads its libraries, in an order that matters. But a program may have.

@@ -13,7 +13,13 @@ def install() -> None:
     if importlib.util.find_spec("triton"):
         runtime = importlib.import_module("triton.runtime")
         runtime.JITFunction.run = _launch
-        runtime.Autotuner._bench = lambda *args, **kwargs: [1.0] * 3
+        runtime.Autotuner._bench = _bench
+
+
+def _bench(tuner: Any, /, *args: Any, config: Any, **kwargs: Any) -> list[float]:
+    """The first config wins, but on the smaller device the last, so that a size that follows it shows."""
+    at = tuner.configs.index(config) if config in tuner.configs else 0
+    return [1 / (1 + at) if "smaller" in simulation.device() else 1.0 + at] * 3
 
 
 def _launch(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
