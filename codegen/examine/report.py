@@ -98,11 +98,10 @@ class OpReport:
         return [*gaps, *self.gaps]
 
     def __str__(self) -> str:
-        counts = (
-            f"{self.counts[status]} {status.name.lower()}"
-            for status in Status
-            if self.counts[status]
+        shown = (
+            {*self.counts, Status.ACCEPTED, Status.REJECTED, Status.CRASHED} if self.counts else ()
         )
+        counts = (f"{self.counts[s]} {s.name.lower()}" for s in Status if s in shown)
         seconds = (f"{stage} {taken:.1f} s" for stage, taken in self.seconds.items())
         parts = (", ".join(counts), f"stopped because {self.why_stopped}", ", ".join(seconds))
         return f"{self.capture.name}: {'; '.join(filter(None, (*parts, self.failure)))}"
