@@ -73,11 +73,11 @@ class Outcome(NamedTuple):
 
     def seen_through(self, twin: Wrap | None) -> Outcome:
         """As the twin would return it."""
-        copy = (
-            self._replace(results=self.copies, aliases=(), shifted=())
-            if twin and self.copies
-            else self
-        )
+        copy = self
+        if twin and self.copies:
+            # It may hand back an argument itself, but no view of one.
+            kept = tuple(alias for alias in self.aliases if alias[2])
+            copy = self._replace(results=self.copies, aliases=kept, shifted=())
         if twin and twin.uniform:
             dense = {
                 at: t._replace(strides=dense_strides(t.shape))

@@ -61,6 +61,7 @@ class _Examination:
         self.report, self.seconds = OpReport(self.capture.without_data()), dict[str, float]()
         self.twin = private.live_twin(self.capture.name)
         self.has_twin = self.twin is not None
+        self.refused = set[Probe]()
         #: The schema that tracing believes.
         self.schema = self.twin.schema if self.twin else self.capture.schema
         with self.stage("replay"):
@@ -144,6 +145,7 @@ class _Examination:
     def challenged(self, claim: Claim) -> Verdict:
         self.explorer.explore(self.profile.check_budget * 3 // 4)
         verdict = challenge(claim, self.explorer, self.profile.check_budget // 4)
+        self.refused = {fault.probe for fault in verdict.refused if fault.probe}
         self.note(agreed=len(verdict.agreed), refused=len(verdict.refused))
         return verdict
 
@@ -198,7 +200,7 @@ class _Examination:
             is_blind = simulated.is_simulated(self.capture)
             faults.append(Fault("no-visible-effect" if is_blind else "hidden-effect"))
         if not self.has_twin:
-            faults += list(effects.aliases(self.log, self.schema, needs_rule))[:1]
+            faults += list(effects.aliases(self.log, self.schema, needs_rule, self.refused))[:1]
         # A function's twin declares all this from the start.
         return [] if self.capture.function and not self.has_twin else faults
 

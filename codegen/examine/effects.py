@@ -1,6 +1,6 @@
 """What a kernel does besides returning: writes, aliases, offsets and gradients."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from codegen.evidence import probes
 from codegen.evidence.comparison import Fault
@@ -14,10 +14,12 @@ from codegen.spec.dtypes import DTYPES, FLOATING
 from codegen.spec.schema import Schema
 
 
-def _witness(log: ProbeLog, shows: Callable[[Outcome], object]) -> Probe | None:
+def _witness(
+    log: ProbeLog, shows: Callable[[Outcome], object], ignored: Collection[Probe] = ()
+) -> Probe | None:
     """An observed call that shows something, or a sound probe that shows it twice."""
     for probe, outcome in log.accepted:
-        if shows(outcome):
+        if shows(outcome) and probe not in ignored:
             tensors = probes.tensors(probe.arguments + outcome.results).values()
             is_sound = probe.fill < Fill.PADDED and all(tensor.numel for tensor in tensors)
             if probe in log.observed or (is_sound and log.confirm([probe])):
@@ -32,10 +34,18 @@ def writes(log: ProbeLog, schema: Schema) -> dict[int, Probe]:
     return {position: probe for position, probe in found if probe}
 
 
-def aliases(log: ProbeLog, schema: Schema, needs_rule: bool) -> Iterator[Fault]:
-    """A fake may follow a declared alias or an offset. A rule cannot, so its op needs a twin."""
+def aliases(
+    log: ProbeLog, schema: Schema, needs_rule: bool, refused: Collection[Probe] = ()
+) -> Iterator[Fault]:
+    """A fake may follow a declared alias or an offset. A rule cannot, so its op needs a twin.
+
+    No trace holds the calls that the op's fake has `refused`, for as long as that fake stays.
+    """
+    ignored = () if needs_rule else refused
     for index, result in enumerate(schema.returns):
-        probe = _witness(log, lambda outcome: any(alias[0] == index for alias in outcome.aliases))
+        probe = _witness(
+            log, lambda outcome: any(alias[0] == index for alias in outcome.aliases), ignored
+        )
         if probe and (needs_rule or not result.aliases):
             at = next(alias[1] for alias in log.outcomes[probe].aliases if alias[0] == index)
             other = f"`{schema.rule_names[at]}`" if at >= 0 else "another result"

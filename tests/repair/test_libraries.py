@@ -47,6 +47,13 @@ for path in sys.argv[1:]:
     assert python("-c", script, *paths, path=["gen/python"]).stdout.count("matches") >= 4
 
 
+@needs("fbgemm_gpu")
+def test_the_fbgemm_spec_agrees_with_its_kernels(fakegen, request):
+    calls = request.config.rootpath / "tools" / "libraries" / "fbgemm_calls.py"
+    table = fakegen("verify", calls, "--library", "fbgemm", "--budget", 200).stdout
+    assert sum(row.split()[-1] == "ok" for row in table.splitlines() if "::" in row) == 40
+
+
 @needs("torch_cluster", "torch_scatter", "torch_spline_conv")
 def test_a_point_cloud_model_exports_and_trains(python, tmp_path):
     codegen.generate(tmp_path / "gen", library=list(LIBRARIES)[1:], format=False)
