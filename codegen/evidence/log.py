@@ -14,7 +14,7 @@ class ProbeLog:
     """No trial leaves it. Without a `kernel`, the program's calls are all the evidence.
 
     `renew` gives the kernel a process that no probe has damaged. `later` are calls of the program
-    that count as evidence, but that probing does not start from.
+    that count as evidence, but are never run again.
     """
 
     def __init__(

@@ -100,8 +100,10 @@ def _on_cpu(task: Task, log: ProbeLog) -> Fault | None:
         tensors = probes.tensors(values).items()
         return probes.with_leaves(values, {at: t._replace(device="cpu") for at, t in tensors})
 
+    if "cpu" not in private.devices_of(task.capture.name):
+        return None
     steady = [(p, o) for p, o in log.accepted if p.fill is Fill.OBSERVED and not o.stale]
-    trials = steady[: tuning.BATCH] if "cpu" in private.devices_of(task.capture.name) else []
+    trials = steady[: tuning.BATCH]
     with Worker(task.capture, task.frozen, task.inner) as worker:
         answers = worker.run([p._replace(arguments=moved(p.arguments)) for p, _ in trials])
     for (probe, own), there in zip(trials, answers):

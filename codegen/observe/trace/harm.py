@@ -68,7 +68,7 @@ def with_other_mode(subject: Subject, found: list[Traced]) -> list[Traced]:
     if not stuck or any(t.symbolic for t in found):
         return found
     try:
-        reference = Reference(subject)
+        reference = Reference(replace(subject, extra_args=None))
     except Exception:  # the model runs only once
         return found
     if attempt(reference, [other])[other].failure:

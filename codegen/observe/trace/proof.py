@@ -29,17 +29,18 @@ class Reference:
             runs = [
                 [_run(subject, subject.model, a, self.state) for _ in range(2)] for a in self.calls
             ]
-        self.runs = [first for first, _ in runs]
-        #: What differs between two eager runs, so that only its metadata can be compared.
-        self.unsteady = sorted({n for a, b in runs for n in a if _mismatch(b.get(n), a[n])})
+        #: Each call's results, and those that differ between two eager runs. Of these, only the
+        #: metadata can be compared.
+        self.runs = [(a, {n for n in a if _mismatch(b.get(n), a[n])}) for a, b in runs]
+        self.unsteady = sorted({name for _, names in self.runs for name in names})
 
     def difference(self, module: Any, trains: bool, count: int | None = None) -> str:
         """On the first `count` calls."""
-        for args, run in zip(self.calls[:count], self.runs):
+        for args, (run, unsteady) in zip(self.calls[:count], self.runs):
             found = _run(self.subject, module, args, self.state, trains)
             for name in (name for name in run if name in found and run[name] is not None):
                 wanted, actual = run[name], found[name]
-                has_values = not (simulation.device() or name in self.unsteady)
+                has_values = not (simulation.device() or name in unsteady)
                 if not has_values and torch.is_tensor(wanted) and torch.is_tensor(actual):
                     wanted, actual = (wanted.shape, wanted.dtype), (actual.shape, actual.dtype)
                 if reason := _mismatch(actual, wanted):
