@@ -33,6 +33,8 @@ class Wrap:
     uniform: bool = False
     #: For a method: the path and the kind of each attribute that it reads from its instance.
     attributes: tuple[tuple[str, str], ...] | None = None
+    copy: bool = False
+    exact_strides: bool = False
 
     @property
     def fake_schema(self) -> Schema:
@@ -64,6 +66,8 @@ class Op:
     location: Location | None = None
     #: The device that it was inferred on.
     device: str = ""
+    #: The library that it was inferred from, as `NAME VERSION`.
+    library: str = ""
 
     @property
     def name(self) -> str:

@@ -24,7 +24,7 @@ OP_KEYS = (
     *("func", "flagged", "inferred", "probe", "wrap", "define", "dispatch"),
     *("requires", "domain", "let", "assume", "returns", "cases", "python", "cpp"),
 )
-WRAP_FLAGS = ("random", "autocast", "uniform")
+WRAP_FLAGS = ("random", "autocast", "uniform", "copy", "exact_strides")
 WRAP_KEYS = ("schema", "function", "attributes", "differentiable", *WRAP_FLAGS)
 _BACKENDS = ("CPU", "CUDA", "HIP", "MPS", "XPU", "XLA", "HPU", "MTIA", "PrivateUse1")
 DISPATCH_KEYS = (
@@ -135,6 +135,7 @@ def _op(document: Document, node: Node) -> Op | None:
         ),
         keys["func"].locate(document.source),
         notes["device"].text if "device" in notes else "",
+        notes["library"].text if "library" in notes else "",
     )
 
 
@@ -164,7 +165,7 @@ def _wrap(document: Document, node: Node, original: Schema) -> Wrap | None:
     schema = _schema(document, keys.get("schema"), original.op) or original
     if _outline(schema) != _outline(original):
         detail = "the twin must have the op's name, arguments and results"
-        hint = "it can only change `int` to `SymInt`, and add `(a!)`"
+        hint = "it can only change `int` to `SymInt`, and add or remove `(a!)`"
         document.report("invalid-schema", keys["schema"], detail, hint)
     return Wrap(
         replace(schema, namespace=original.namespace),
