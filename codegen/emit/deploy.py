@@ -1,4 +1,4 @@
-"""Twins and guards in C++, for a process that has no Python."""
+"""Wrapper ops and guards in C++, for a process that has no Python."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ def write_sources(
     base = {"namespace": cpp.namespace(name)}
     files.write_sharded(
         "cpp/deploy/Shims.cpp",
-        [plan for plan in plans if plan.wrap or plan.guard],
+        [plan for plan in plans if plan.wrap or plan.guard or plan.effect],
         key_fn=lambda plan: plan.op.name,
         env_callable=lambda plan: {"shims": [shim(plan, rule_of)]},
         num_shards=shards,
@@ -41,28 +41,34 @@ def write_sources(
 
 
 def shim(plan: Plan, rule_of: Callable[[Plan], str]) -> Shim:
-    op, twin = plan.op, f"fakegen::{plan.identifier}"
+    op, wrapper = plan.op, f"fakegen::{plan.identifier}"
     heading = f"// {cpp_comment(str(op.schema))}"
     if plan.wrap and plan.wrap.function:
         return Shim(plan.identifier, f"{heading}\n// It needs Python: it is a Python function.")
     if plan.wrap and (plan.wrap.autocast or plan.wrap.uniform):
         return Shim(
-            plan.identifier, f"{heading}\n// It needs Python: its twin does more than call."
+            plan.identifier, f"{heading}\n// It needs Python: its wrapper op does more than call."
         )
     left_out, registrations = _list(plan.returned_arguments), []
     if plan.wrap:
-        fields = (cpp_string(twin + plan.twin_signature), cpp_string(op.name), left_out)
-        registrations.append(_struct("Twin", *fields, str(plan.replays_random).lower()))
+        fields = (cpp_string(wrapper + plan.wrapper_signature), cpp_string(op.name), left_out)
+        flags = (str(flag).lower() for flag in (plan.replays_random, plan.wrap.copy))
+        registrations.append(_struct("Wrapper", *fields, *flags, "{}"))
+    if plan.is_ordered and plan.written_positions:
+        schema = cpp_string(f"{wrapper}__once{plan.once_signature}")
+        called = (cpp_string(wrapper), "{}") if plan.wrap else (cpp_string(op.name), left_out)
+        written = _list(plan.written_positions)
+        registrations.append(_struct("Wrapper", schema, *called, "false", "false", written))
     if not plan.guard:
         return Shim(plan.identifier, heading, registrations)
     if op.python and not op.has_rule:
         note = "// Its guard needs Python: its rule is a Python function."
         return Shim(plan.identifier, f"{heading}\n{note}", registrations)
-    schemas = [f"{twin}__check_arguments({plan.guard_arguments}) -> ()"]
+    schemas = [f"{wrapper}__check_arguments({plan.guard_arguments}) -> ()"]
     if plan.checks_results:
         parameters = ", ".join(filter(None, (plan.guard_arguments, plan.guard_results)))
-        schemas.append(f"{twin}__check_results({parameters}) -> ()")
-    names = (cpp_string(op.name), cpp_string(twin if plan.wrap else op.name))
+        schemas.append(f"{wrapper}__check_results({parameters}) -> ()")
+    names = (cpp_string(op.name), cpp_string(wrapper if plan.wrap else op.name))
     rest = f"{plan.identifier}, {_list(plan.guarded_positions)}, {left_out}"
     registrations += [_struct("Guard", cpp_string(schema), *names, rest) for schema in schemas]
     return Shim(plan.identifier, cpp.guard_function(plan, rule_of), registrations)

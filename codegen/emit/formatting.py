@@ -1,7 +1,7 @@
 """What black would make of generated code. It sees only the statements that need it."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from codegen.files.hashing import digest
 
@@ -14,18 +14,19 @@ _SIMPLE = re.compile(r"\[-?\w*:-?\w*\]|lambda: ")
 _CALL = re.compile(r"((?:@|def |\w+=|return )?(?:\w+\.)?\w*\()(.+)(\)(?:,| -> [\w\[\], |]+:)?)")
 
 
+class Formatted(str):
+    """Text that is already as black would write it."""
+
+
 class Formatter:
-    """`known` maps a piece's digest to its formatted text; `used` is the same for this run.
+    """`known` maps a piece's digest to its formatted text; `used` is the same for this run."""
 
-    Files whose whole text is in `formatted` are left as they are.
-    """
-
-    def __init__(self, known: Mapping[str, str], formatted: Collection[str]) -> None:
-        self._known, self._formatted = known, formatted
+    def __init__(self, known: Mapping[str, str]) -> None:
+        self._known = known
         self.used: dict[str, str] = {}
 
     def __call__(self, text: str) -> str:
-        if text in self._formatted:
+        if isinstance(text, Formatted):
             return text
         blocks = text.split(_SEPARATOR)
         return _SEPARATOR.join(self._block(block) for block in blocks if block.strip()) + "\n"

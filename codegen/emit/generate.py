@@ -74,7 +74,6 @@ def generate(
     from codegen.diagnostics.policy import read_policy
     from codegen.emit.formatting import Formatter
     from codegen.emit.outputs import write_all
-    from codegen.emit.python import runtime_files
     from codegen.files.manager import FileManager
     from codegen.spec.reader import read_specs
 
@@ -82,7 +81,7 @@ def generate(
     policy, rules_findings = read_policy(groups[2])
     if spec_findings or rules_findings:
         raise SpecError([*spec_findings, *rules_findings])
-    formatter = Formatter(cache.formatted_blocks(), runtime_files().values())
+    formatter = Formatter(cache.formatted_blocks())
     formatters = {".py": formatter} if format else {}
     with FileManager(folder, resource("templates"), dry_run, formatters=formatters) as files:
         left_out = write_all(files, model, policy, name, None if standalone else shards)

@@ -20,6 +20,11 @@ _RUN_TIME_RULES = {
     "guard": "guard-failed",
     "drift": "schema-drift",
 }
+#: What the package adds to an identifier, to name an op of its own.
+_SUFFIXES = (
+    *("backward", "check_arguments", "check_results"),
+    *("checked", "once", "recorded", "recalled"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,14 +34,16 @@ class Plan:
     guard: bool
     wrap: Wrap | None
     effect: bool = False
+    #: Whether the rule is checked at run time with no call by the user.
+    self_check: bool = False
 
     @cached_property
     def identifier(self) -> str:
-        """Names the op's kernels, and in the `fakegen` namespace its twin and guards."""
+        """Names the op's kernels, and in the `fakegen` namespace its wrapper op and guards."""
         schema = self.op.schema
         parts = [part for part in (schema.namespace, schema.name, schema.overload) if part]
         ambiguous = any("__" in part for part in parts) or any(p[0] == "_" for p in parts[1:])
-        ambiguous |= schema.overload in ("backward", "check_arguments", "check_results")
+        ambiguous |= schema.overload in _SUFFIXES
         plain = "__".join(parts).lstrip("_")
         return f"{plain}_{digest(schema.op)[:6]}" if ambiguous or parts[0][0] == "_" else plain
 
@@ -48,18 +55,18 @@ class Plan:
 
     @cached_property
     def returned_arguments(self) -> Mapping[int, int]:
-        """Results that are a written argument, by position. The twin leaves them out."""
+        """Results that are a written argument, by position. The wrapper op leaves them out."""
         schema = self.op.fake_schema
         return {
             index: position
-            for index, result in enumerate(schema.returns if self.wrap else ())
+            for index, result in enumerate(schema.returns if self.wrap or self.effect else ())
             for position, argument in enumerate(schema.arguments)
             if result.is_written and result.aliases == argument.aliases
         }
 
     @property
     def replays_random(self) -> bool:
-        """The twin then also returns the generator's state, for its backward."""
+        """The wrapper op then also returns the generator's state, for its backward."""
         return bool(self.wrap and self.wrap.random and self.wrap.differentiable)
 
     @cached_property
@@ -77,10 +84,36 @@ class Plan:
         ]
 
     @property
-    def twin_signature(self) -> str:
-        results = [*map(str, self._results), *(["Tensor"] if self.replays_random else [])]
-        signature = f"({', '.join(map(str, self._arguments))}) -> ({', '.join(results)})"
+    def wrapper_signature(self) -> str:
+        arguments = ", ".join(map(str, self._arguments))
+        signature = f"({arguments}) -> ({', '.join(self._returns)})"
         return re.sub(r"\(\$[0-9]+! -> \)", "!", signature)
+
+    @property
+    def _returns(self) -> list[str]:
+        return [*map(str, self._results), *(["Tensor"] if self.replays_random else [])]
+
+    @property
+    def calls_once(self) -> bool:
+        """Whether a compiler may neither merge two equal calls nor repeat one."""
+        return self.effect or bool(self.wrap and self.wrap.random)
+
+    @property
+    def written_positions(self) -> list[int]:
+        return [at for at, argument in enumerate(self._arguments) if argument.is_written]
+
+    @property
+    def is_ordered(self) -> bool:
+        """torch can replay a random op from the generator's state, but not one that writes."""
+        return self.effect or bool(self.calls_once and self.written_positions)
+
+    @property
+    def once_signature(self) -> str:
+        """Of the op that is traced for one that `calls_once`. It returns what that one writes."""
+        token = "" if self.is_ordered else "Tensor fakegen_token"
+        arguments = ", ".join(filter(None, (_declared(self._arguments), token)))
+        results = [*self._returns, *(["Tensor[]"] if self.written_positions else [])]
+        return f"({arguments}) -> ({', '.join(results)})"
 
     @cached_property
     def guarded_positions(self) -> list[int]:
@@ -122,9 +155,9 @@ def make_plans(spec: Spec, policy: Policy) -> list[Plan]:
     for op in sorted(spec.ops, key=lambda op: op.name):
         outputs = policy.outputs(op.name, op.flagged)
         wrap = (op.wrap or Wrap(op.schema)) if "wrap" in outputs else None
-        # `wrap` asks for a twin by itself, unless a rules file took the twin from its flags.
+        # `wrap` asks for a wrapper op by itself, unless a rules file took the wrapper op from its flags.
         wrap = wrap or (None if any("wrap" in rule(f).generate for f in op.flagged) else op.wrap)
-        wrap = wrap and _differentiating(op, wrap)
+        wrap = wrap and _differentiating(op, wrap, "effect" in outputs)
         has_body = op.has_rule or op.has_checks or bool(op.python or op.cpp)
         wants_fake = "fake" in outputs or (
             outputs == {"effect"} and has_body and bool(op.schema.returns)
@@ -132,19 +165,23 @@ def make_plans(spec: Spec, policy: Policy) -> list[Plan]:
         fake = (wants_fake and (has_body or not op.fake_schema.needs_no_fake)) or bool(wrap)
         plan = Plan(op, fake, "guard" in outputs, wrap, "effect" in outputs)
         has_nothing_to_check = plan.guard and not (op.has_checks or plan.checks_results)
-        plans.append(replace(plan, guard=False) if has_nothing_to_check else plan)
+        self_check = op.inferred and fake and plan.checks_results and _may_check(op, policy)
+        guard = plan.guard and not has_nothing_to_check
+        plans.append(replace(plan, guard=guard, self_check=self_check))
     return plans
 
 
-def _differentiating(op: Op, wrap: Wrap) -> Wrap:
+def _may_check(op: Op, policy: Policy) -> bool:
+    """False if a rules file takes the guard from the op. A rule with no flag fills a gap."""
+    guarded = [flag for flag in op.flagged if "guard" in rule(flag).generate]
+    return "guard" in policy.outputs(op.name, guarded or ["missing-fake-kernel"])
+
+
+def _differentiating(op: Op, wrap: Wrap, has_effect: bool) -> Wrap:
     """An entry that a person wrote may leave `differentiable` out, and must not lose a gradient."""
     arguments = dict(zip(wrap.schema.rule_names, wrap.schema.arguments))
-    if (
-        wrap.differentiable
-        or op.inferred
-        or wrap.random
-        or any(a.is_written for a in arguments.values())
-    ):
+    is_hard_to_replay = wrap.random or any(a.is_written for a in arguments.values())
+    if wrap.differentiable or op.inferred or (is_hard_to_replay and not has_effect):
         return wrap
     return replace(
         wrap, differentiable=tuple(n for n, a in arguments.items() if a.type.base == "Tensor")

@@ -1,14 +1,18 @@
 """The Python package."""
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from codegen.emit import linking
+from codegen.emit.formatting import Formatted
+from codegen.emit.linking import Import, Module
 from codegen.emit.plan import Plan, run_time_messages
-from codegen.emit.python_writer import PythonWriter, annotation, spelling
+from codegen.emit.python_writer import RESERVED, PythonWriter, annotation, spelling
 from codegen.files.escaping import python_string
+from codegen.files.hashing import stable_hash
 from codegen.files.manager import FileManager
-from codegen.files.resources import PACKAGE
 from codegen.spec import types
 from codegen.spec.builtin import Builtin
 from codegen.spec.derived import DERIVED
@@ -20,13 +24,20 @@ from codegen.spec.schema import Argument, Default
 
 _WRITER = PythonWriter()
 HELPERS = [builtin for builtin in DERIVED if spelling(builtin).isidentifier()]
-_MODULES = {
-    "._derived": [spelling(builtin) for builtin in HELPERS],
-    "._entry": ["Guard", "Twin", "kernel"],
-    "._errors": ["assume", "in_domain", "no_case", "no_rule", "require"],
-    "._primitives": """all_of any_of bit_length both broadcast_shapes call_own choose dim_order
-        dynamic either equal flatten max_of min_of one_of power repeat shared_order sym_float sym_int sym_max
-        sym_min sym_not""".split(),
+#: What a rule or a helper may use, besides the runtime's primitives.
+_IMPORTS = """
+import math
+from collections.abc import Sequence
+import torch
+from torch import Tensor
+"""
+#: The module that has each name which an entry's decorator may use.
+_FEATURES = {
+    "kernel": "_entry",
+    "DynamicSizes": "_symbolic",
+    "Guard": "_guards",
+    "Wrapper": "_wrappers",
+    "Effect": "_effects",
 }
 _USES = re.compile(
     r"""  "(?:[^"\\]|\\.)*" | '(?:[^'\\]|\\.)*' | (?<![\w.]) (\w+(?=[(.\[]) | Tensor)""", re.VERBOSE
@@ -45,53 +56,74 @@ class Function:
 def write_package(
     files: FileManager, spec: Spec, plans: Sequence[Plan], name: str, shards: int
 ) -> None:
-    folder = f"python/{name}"
-    files.write_sharded(
-        f"{folder}/_kernels.py",
-        [plan for plan in plans if _has_entry(plan)],
-        key_fn=lambda plan: plan.op.name,
-        env_callable=lambda plan: {"functions": [kernel(plan)]},
-        num_shards=shards,
-        sharded_keys=("functions",),
-        base_env={"imports": _imports, "title": "Fake kernels.", "module": ""},
-        template="python/module.py.jinja",
-        everything=False,
-    )
-    files.write_with_template(
-        f"{folder}/_derived.py",
-        "python/module.py.jinja",
-        lambda: {
-            "functions": [Function(helper(builtin, _WRITER, builtin.doc)) for builtin in HELPERS],
-            "imports": _imports,
-            "title": "Built-ins of the rule language. None pins a symbolic size.",
-            "module": "._derived",
-        },
-    )
+    """Writes the shards that have an entry, and as much of the runtime as they use."""
+    folder, grouped = f"python/{name}", dict[str, list[Plan]]()
+    for plan in filter(_has_entry, plans):
+        grouped.setdefault(f"_kernels_{stable_hash(plan.op.name) % shards}", []).append(plan)
+    functions = functools.cache(lambda shard: list(map(kernel, grouped[shard])))
+    for shard in grouped:
+        files.write_with_template(
+            f"{folder}/{shard}.py",
+            "python/module.py.jinja",
+            lambda: {
+                "functions": functions(shard),
+                "import_lines": linking.import_lines(_imports(functions(shard))),
+            },
+        )
+    public = [Import("._guards", "insert_guards"), Import("._registration", "register")]
+    public += (Import("._shims", shim.key) for shim in spec.shims)
     files.write_with_template(
         f"{folder}/__init__.py",
         "python/__init__.py.jinja",
         lambda: {
+            "import_lines": linking.import_lines([*public, *(Import(".", s) for s in grouped)]),
             "imports": spec.imports,
             "shims": spec.shims,
-            "shards": [f"_kernels_{n}" for n in range(shards)],
+            "shards": sorted(grouped),
         },
     )
-    files.write_with_template(
-        f"{folder}/_messages.py",
-        "python/_messages.py.jinja",
-        lambda: {"messages": run_time_messages()},
-    )
-    for filename, text in runtime_files().items():
-        files.write(f"{folder}/{filename}", text.__str__)
+
+    @functools.cache
+    def runtime() -> dict[str, str]:
+        used = [*public, *_imports([f for shard in grouped for f in functions(shard)])]
+        own = {"_primitives": rule_library(_WRITER, docs=True), "_errors": _errors()}
+        return linking.link(_roots(used), own)
+
+    # Which modules there are does not depend on the rules, so a dry run need not write those.
+    features = {"Wrapper" for p in plans if p.wrap} | {"Effect" for p in plans if p.calls_once}
+    used = [*public, *(Import(f".{_FEATURES[feature]}", feature) for feature in features)]
+    for module in linking.link(_roots(used), {}):
+        kind = str if module == "_primitives" else Formatted
+        files.write(f"{folder}/{module}.py", lambda: kind(runtime()[module]))
     files.write(f"{folder}/py.typed", lambda: "")
 
 
-def runtime_files() -> dict[str, str]:
-    """The modules that are the same in every package. They are kept formatted."""
-    paths = sorted((PACKAGE / "runtime").glob("_[a-z]*.py"))
-    return {
-        path.name: path.read_text(encoding="utf-8") for path in paths if path.stem != "_messages"
-    }
+def _roots(imports: Sequence[Import]) -> list[tuple[str, str]]:
+    return [(each.source[1:], each.name) for each in imports if each.source.startswith("._")]
+
+
+def _imports(functions: Sequence[Function]) -> list[Import]:
+    primitives = [*linking.runtime_module("_primitives").definitions, *map(spelling, HELPERS)]
+    known = {name: Import("._primitives", name) for name in primitives if name in RESERVED}
+    known |= {name: Import(f".{module}", name) for name, module in _FEATURES.items()}
+    known |= linking.parse(_IMPORTS).imports
+    used = set[str]().union(*(function.uses for function in functions))
+    return [known[name] for name in used & known.keys()]
+
+
+def rule_library(writer: PythonWriter, docs: bool) -> Module:
+    """All that a rule can call: the primitives, and the built-ins that are made of them."""
+    helpers = (helper(builtin, writer, builtin.doc if docs else "") for builtin in HELPERS)
+    derived = linking.parse("\n\n".join([_IMPORTS, *helpers]))
+    return linking.runtime_module("_primitives").updated(derived)
+
+
+def _errors() -> Module:
+    """The runtime's module, with the advice of the failure rules in it."""
+    pairs = (map(python_string, pair) for pair in run_time_messages().items())
+    items = "".join(f"    {kind}: {text},\n" for kind, text in pairs)
+    advice = f"#: The next step for each kind of error.\nADVICE = {{\n{items}}}"
+    return linking.runtime_module("_errors").updated(linking.parse(advice))
 
 
 def _has_entry(plan: Plan) -> bool:
@@ -138,13 +170,17 @@ def _options(plan: Plan) -> Iterator[str]:
         yield "stub=True"
     if op.inferred and op.has_checks:
         yield "inferred=True"
-    if plan.effect:
-        yield "effect=True"
+    if op.library:
+        yield f"library={python_string(op.library)}"
+    if plan.self_check:
+        yield "self_check=True"
+    if op.makes_sizes:
+        yield "sizes=DynamicSizes()"
     if op.define and not op.dispatch:
         yield "define=True"
     if wrap:
         positions = [op.fake_schema.rule_names.index(name) for name in wrap.differentiable]
-        options = [python_string(plan.twin_signature)]
+        options = [python_string(plan.wrapper_signature)]
         options += [f"function={python_string(wrap.function)}"] if wrap.function else []
         if wrap.attributes is not None:
             pairs = (": ".join(map(python_string, pair)) for pair in wrap.attributes)
@@ -153,7 +189,10 @@ def _options(plan: Plan) -> Iterator[str]:
         options += [f"{flag}=True" for flag in WRAP_FLAGS if getattr(wrap, flag)]
         if plan.returned_arguments:
             options.append(f"returned={plan.returned_arguments}")
-        yield f"twin=Twin({', '.join(options)})"
+        yield f"wrapper=Wrapper({', '.join(options)})"
+    if plan.calls_once:
+        ordered = "" if plan.is_ordered else ", ordered=False"
+        yield f"effect=Effect({python_string(plan.once_signature)}{ordered})"
     if plan.guard:
         options = [python_string(plan.guard_arguments)]
         if plan.checks_results:
@@ -207,19 +246,3 @@ def helper(builtin: Builtin, writer: PythonWriter, doc: str) -> str:
         *(f"    {line}" for line in writer.statements(derived_body(builtin), are_results=False)),
     ]
     return "\n".join(lines)
-
-
-def _imports(functions: Sequence[Function], module: str) -> str:
-    used = set[str]().union(*(function.uses for function in functions))
-    groups = [
-        (["import math"] if "math" in used else [])
-        + (["from collections.abc import Sequence"] if "Sequence" in used else []),
-        (["import torch"] if "torch" in used else [])
-        + (["from torch import Tensor"] if "Tensor" in used else []),
-        [
-            f"from {home} import {', '.join(sorted(used & set(names)))}"
-            for home, names in _MODULES.items()
-            if home != module and used & set(names)
-        ],
-    ]
-    return "\n\n".join("\n".join(group) for group in groups if group)

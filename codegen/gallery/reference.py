@@ -48,7 +48,7 @@ def builtins_page() -> str:
 
 
 def op_pages(specs: Sequence[Path], libraries: Sequence[Path], policy: Policy) -> Iterator[OpPage]:
-    spec, formatter = load_spec(specs, libraries), Formatter({}, ())
+    spec, formatter = load_spec(specs, libraries), Formatter({})
     entries = dict(entry for path in (*specs, *libraries) for entry in _entries(Source.read(path)))
     for plan in make_plans(spec, policy):
         op = plan.op

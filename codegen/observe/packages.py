@@ -7,10 +7,8 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any, cast
 
 from codegen.files.errors import FakegenError
-from codegen.runtime import _state
 
 
 def import_package(install_dir: Path, name: str, standalone: bool = False) -> ModuleType:
@@ -37,21 +35,9 @@ def import_package(install_dir: Path, name: str, standalone: bool = False) -> Mo
 
 @contextlib.contextmanager
 def trying_package(install_dir: Path, name: str, standalone: bool = False) -> Iterator[None]:
-    """Takes back all that the package registers, for a process that could not fork to try it."""
-    had, before = _state.NAME in sys.modules, _state.shared()
-    state = sys.modules[_state.NAME] = cast(Any, _state.State())
-    for table in ("guards", "originals", "twins", "uniform", "defined"):
-        getattr(state, table).update(getattr(before, table))
-    state.running = before.running
-    try:
-        import_package(install_dir, name, standalone)
-        yield
-    finally:
-        for undo in reversed(state.undo):
-            undo()
-        _forget(name)
-        _forget(_state.NAME)
-        sys.modules.update({_state.NAME: cast(Any, before)} if had else {})
+    """Imports the package, which stays registered until the process ends."""
+    import_package(install_dir, name, standalone)
+    yield
 
 
 def _forget(name: str) -> None:

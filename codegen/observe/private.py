@@ -18,6 +18,7 @@ import torch
 from codegen.evidence.comparison import ANY
 from codegen.process import accelerators, launcher
 from codegen.process.versions import blaming_the_version, mismatch
+from codegen.runtime import _torch
 from codegen.runtime._state import NAME, State, shared
 from codegen.runtime._torch import find_op as find_op
 from codegen.runtime._torch import hidden_from_dynamo, replacing
@@ -56,6 +57,7 @@ _Packet = _find("torch._ops:OpOverloadPacket")
 _Library = _find("torch.library:Library", "_destroy")
 _SymNode = _find("torch.fx.experimental.sym_node:SymNode", "guard_int")
 _FakeTensor = _find("torch._subclasses.fake_tensor:FakeTensor")
+_FunctionalTensor = _find("torch._subclasses.functional_tensor:FunctionalTensor")
 _FakeMode = _find(
     "torch._subclasses.fake_tensor:FakeTensorMode", "_maybe_infer_fake_kernel_from_pytree_out"
 )
@@ -83,6 +85,9 @@ PythonPrinter = _find("torch.utils._sympy.printers:PythonPrinter")
 allow_in_graph = _find("torch._dynamo:allow_in_graph")
 pytree = _find("torch.utils._pytree")
 
+#: The example's value of each symbol, under a table's present name and its earlier one.
+_BACKED = ("backed_var_to_val", "var_to_val")
+_UNBACKED = ("real_tensor_prop_unbacked_vals", "unbacked_var_to_val")
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _BUILT_IN = {
     *("aten", "prim", "prims", "profiler", "higher_order", "export", "inductor", "rngprims"),
@@ -102,13 +107,17 @@ def preload() -> None:
     _require(tensor, "FakeTensor", "real_tensor")
     _require(torch.ops.aten.add, "OpOverloadPacket", "_qualified_op_name")
     _require(torch.ops.aten.add.Tensor, "OpOverload", "_name", "_schema")
-    tables = (
-        "backed_var_to_val",
-        "real_tensor_prop_unbacked_vals",
-        "var_to_range",
-        "var_to_sources",
-    )
-    _require(mode.shape_env, "ShapeEnv", "is_unbacked_symint", *tables)
+    _require(mode.shape_env, "ShapeEnv", "is_unbacked_symint", "var_to_range", "var_to_sources")
+    _table(mode.shape_env, *_BACKED)
+    _table(mode.shape_env, *_UNBACKED)
+
+
+def _table(env: Any, *names: str) -> Any:
+    """The first of these attributes that a ShapeEnv has."""
+    for name in names:
+        if hasattr(env, name):
+            return getattr(env, name)
+    raise mismatch(f"has no ShapeEnv.{names[0]}")
 
 
 def patch(
@@ -158,8 +167,12 @@ def twin_op(name: str) -> Any:
 
 
 def live_twin(name: str) -> Wrap | None:
-    twin = twin_op(name)
-    return twin and Wrap(parse_schema(schema_text(twin)), uniform=_state().uniform.get(name, False))
+    """The wrapper op that a generated package has registered, with its flags."""
+    if (twin := twin_op(name)) is None:
+        return None
+    registered, kept = getattr(twin, "wrapper", None), ("uniform", "copy", "exact_strides")
+    flags: dict[str, Any] = {flag: getattr(registered, flag, False) for flag in kept}
+    return Wrap(parse_schema(schema_text(twin)), **flags)
 
 
 def undecided() -> set[str]:
@@ -205,7 +218,7 @@ def attributes(instance: Any) -> tuple[dict[str, Any], dict[str, Any]]:
 def has_effects(name: str) -> bool:
     """Whether torch already keeps the op's calls, in order."""
     twin = twin_op(name)
-    return _registry.find(name_of(twin) if twin else name).effect.effect is not None
+    return _torch.has_effects(name_of(twin) if twin else name)
 
 
 @contextlib.contextmanager
@@ -382,9 +395,7 @@ def eager_control_flow(on_cond: Callable[..., Any]) -> Iterator[None]:
 
 
 def is_traced(tensor: torch.Tensor) -> bool:
-    is_functional = type(tensor).__name__ == "FunctionalTensor" or torch._is_functional_tensor(
-        tensor
-    )
+    is_functional = isinstance(tensor, _FunctionalTensor) or torch._is_functional_tensor(tensor)
     return isinstance(tensor, _FakeTensor) or tensor.is_meta or bool(is_functional)
 
 
@@ -399,7 +410,7 @@ def has_data(tensor: torch.Tensor) -> bool:
 def real_value(value: Any) -> Any:
     """What a traced value is for the example, or None if tracing has lost track of it."""
     if isinstance(value, SYMBOLIC):
-        number = evaluated(value, value.node.shape_env.real_tensor_prop_unbacked_vals)
+        number = evaluated(value, _table(value.node.shape_env, *_UNBACKED))
         return None if number is ANY else number
     return value.real_tensor if isinstance(value, _FakeTensor) else value
 
@@ -495,7 +506,7 @@ def evaluated(value: Any, unbacked: dict[Any, int]) -> Any:
     """A symbolic number at the example's sizes, or ANY if it still has an unbacked part."""
     if not isinstance(value, SYMBOLIC):
         return value
-    number = value.node.expr.xreplace({**value.node.shape_env.backed_var_to_val, **unbacked})
+    number = value.node.expr.xreplace({**_table(value.node.shape_env, *_BACKED), **unbacked})
     return ANY if getattr(number, "free_symbols", None) else value.node.pytype(number)
 
 
@@ -541,6 +552,11 @@ def on_pin(callback: Callable[[Any], None]) -> contextlib.AbstractContextManager
 # Tracing
 
 
+def _name(source: Any) -> str:
+    """A method in older releases, and a property in newer ones."""
+    return str(source.name() if callable(source.name) else source.name)
+
+
 @contextlib.contextmanager
 def listening(
     on_symbol: Callable[[Any], None],
@@ -555,7 +571,7 @@ def listening(
     def guard(env: Any, prefix: str, expression: Any, *args: Any, **kwargs: Any) -> None:
         sources = {s: env.var_to_sources.get(s) for s in expression.free_symbols}
         if all(sources.values()):
-            on_guard(expression, {symbol: str(found[0].name) for symbol, found in sources.items()})
+            on_guard(expression, {symbol: _name(found[0]) for symbol, found in sources.items()})
 
     def symbol(env: Any, prefix: str, made: Any, *args: Any, **kwargs: Any) -> None:
         on_symbol(made)

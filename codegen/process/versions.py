@@ -10,13 +10,14 @@ import torch
 from codegen.diagnostics.stacks import first_line
 from codegen.files.errors import FakegenError
 
-TESTED = ("2.13", "2.14")
+#: The oldest release, and the newest.
+OLDEST, NEWEST = (2, 9), (2, 16)
 
 
 def mismatch(what: str) -> FakegenError:
     return FakegenError(
         f"torch {torch.__version__} {what}. torch-fakegen uses private APIs of torch "
-        f"{' and '.join(TESTED)}: install one of those, or upgrade torch-fakegen"
+        f"{OLDEST[0]}.{OLDEST[1]} to {NEWEST[0]}.{NEWEST[1]}: install one of those, or upgrade torch-fakegen"
     )
 
 
@@ -28,7 +29,7 @@ def blaming_the_version() -> Iterator[None]:
     except (FakegenError, OSError):
         raise
     except Exception as error:
-        if ".".join(torch.__version__.split(".")[:2]) in TESTED:
+        if OLDEST <= tuple(map(int, torch.__version__.split(".")[:2])) <= NEWEST:
             raise
         at = traceback.extract_tb(error.__traceback__)[-1]
         cause = f"{first_line(error)}, at {os.path.basename(at.filename)}:{at.lineno}"

@@ -1,1 +1,1 @@
-"""The support code of every generated package, which gets a copy of these modules."""
+"""The support code of generated packages. Each gets a copy of the parts that it uses."""

@@ -1,47 +1,94 @@
-"""A twin's backward in a trace: an opaque op that runs the original again with autograd."""
+"""A wrapper op's backward in a trace. It is an opaque op that asks the original's autograd."""
 
 import contextlib
 import functools
+import itertools
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-from . import _torch
-from ._entry import Twin
-from ._tensors import device_of, generator_state, tensors_in, unaliased
+from . import _comparison, _effects, _guards, _torch
+from ._entry import Entry, listed, packed
+from ._tensors import (
+    device_of,
+    generator_state,
+    tensors_in,
+    unaliased,
+    with_copies,
+    with_tensors,
+    written_by,
+)
 from ._torch import pytree
 
+Original = Callable[[Sequence[Any]], list[Any]]
 
-class Backward:
-    def __init__(
-        self, name: str, twin: Twin, original: Callable[[Sequence[Any]], list[Any]]
-    ) -> None:
-        self.name, self.twin, self.original = name, twin, original
-        given = twin.pure_signature[1:].rpartition(") -> (")[0]
-        more = "Tensor?[] fakegen_grads, bool[] fakegen_needed, Tensor? fakegen_state"
-        self.op = _torch.define(f"{name}__backward", f"({given}, {more}) -> Tensor[]")
-        real = _torch.hidden_from_dynamo(self.real)
-        _torch.implement(self.op.name(), real, "CompositeExplicitAutograd")
-        _torch.register_fake(self.op.name(), self.fake)
+
+class _Backward:
+    def __init__(self, entry: Entry, op: Any, original: Original) -> None:
+        self.entry, self.name, self.original = entry, op.name(), original
+        self.given, _, self.returns = entry.wrapper.pure_signature[1:-1].rpartition(
+            ") -> ("
+        )
 
     def candidates(self, values: Sequence[Any]) -> list[Tensor]:
-        return tensors_in([values[position] for position in self.twin.differentiable])
+        return tensors_in([values[at] for at in self.entry.wrapper.differentiable])
 
     def inputs(self, values: Sequence[Any], needed: Sequence[bool]) -> list[Tensor]:
         return [t for t, is_needed in zip(self.candidates(values), needed) if is_needed]
+
+    def needed(self, values: Sequence[Any]) -> list[bool]:
+        return [
+            torch.is_grad_enabled() and t.requires_grad for t in self.candidates(values)
+        ]
+
+    def refuse_second_derivative(self) -> None:
+        if torch.is_grad_enabled():
+            raise NotImplementedError(
+                f"a trace of {self.name} has no second derivative"
+            )
+
+
+def _gradients(
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    grads: Sequence[Tensor | None],
+    keep: bool,
+) -> list[Tensor]:
+    live = [
+        (out, g)
+        for out, g in zip(outputs, grads)
+        if out.requires_grad and g is not None
+    ]
+    roots, seeds = [out for out, _ in live], [grad for _, grad in live]
+    found = torch.autograd.grad(
+        roots, inputs, seeds, retain_graph=keep, materialize_grads=True
+    )
+    return [grad.contiguous() for grad in found]
+
+
+class Replayed(_Backward):
+    """Runs the original again, from the same state of torch's generator."""
+
+    def __init__(self, entry: Entry, op: Any, original: Original) -> None:
+        super().__init__(entry, op, original)
+        more = "Tensor?[] fakegen_grads, bool[] fakegen_needed, Tensor? fakegen_state"
+        self.op = _torch.define(
+            f"{self.name}__backward", f"({self.given}, {more}) -> Tensor[]"
+        )
+        real = _torch.hidden_from_dynamo(self.real)
+        _torch.implement(self.op.name(), real, "CompositeExplicitAutograd")
+        _torch.register_fake(self.op.name(), self.fake)
 
     def real(self, *arguments: Any) -> list[Tensor]:
         *given, grads, needed, state = arguments
         with _torch.with_autograd(), torch.enable_grad(), _replaying(state, given):
             values = pytree.tree_map_only(Tensor, Tensor.detach, given)
             wanted = [tensor.requires_grad_() for tensor in self.inputs(values, needed)]
-            pairs = zip(tensors_in(self.original(values)), grads)
-            live = [(out, g) for out, g in pairs if out.requires_grad and g is not None]
-            outputs, seeds = [out for out, _ in live], [grad for _, grad in live]
-            found = torch.autograd.grad(outputs, wanted, seeds, materialize_grads=True)
-        return unaliased([grad.contiguous() for grad in found], arguments)
+            found = _gradients(tensors_in(self.original(values)), wanted, grads, False)
+        return unaliased(found, arguments)
 
     def fake(self, *arguments: Any) -> list[Tensor]:
         return [
@@ -50,8 +97,7 @@ class Backward:
 
     def attach(self, forward: Callable[[], Any], values: Sequence[Any]) -> Any:
         """The results of `forward()`, with this as their backward."""
-        needed = [tensor.requires_grad for tensor in self.candidates(values)]
-        if not (torch.is_grad_enabled() and any(needed)):
+        if not any(needed := self.needed(values)):
             return forward()
         leaves, structure = pytree.tree_flatten(list(values))
         made: list[Any] = []
@@ -61,28 +107,117 @@ class Backward:
             def forward(ctx: Any, *_: Tensor) -> tuple[Tensor, ...]:
                 made.append(forward())
                 results = tensors_in(made)
-                state = results[-1] if self.twin.random else None
+                state = results[-1] if self.entry.wrapper.random else None
                 ctx.save_for_backward(*tensors_in(leaves), state)
                 return tuple(results)
 
             @staticmethod
             def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
-                if torch.is_grad_enabled():
-                    raise NotImplementedError(
-                        f"a trace of {self.name} has no second derivative"
-                    )
+                self.refuse_second_derivative()
                 *tensors, state = ctx.saved_tensors
-                given = pytree.tree_unflatten(_with(tensors, leaves), structure)
+                given = pytree.tree_unflatten(with_tensors(tensors, leaves), structure)
                 return tuple(self.op(*given, list(grads), needed, state))
 
         results = cast(Any, Function).apply(*self.inputs(values, needed))
-        return _with(results, made.pop())
+        return with_tensors(results, made.pop())
 
 
-def _with(tensors: Sequence[Tensor], values: Any) -> Any:
-    """`values`, with `tensors` in the places of its own."""
-    remaining = iter(tensors)
-    return pytree.tree_map_only(Tensor, lambda _: next(remaining), values)
+class Recorded(_Backward):
+    """Keeps the autograd graph of the one forward call, for an op that may not run again.
+
+    A compiled forward passes its backward only tensors, so the graph stays in a table, and
+    lives as long as the tensor that holds its key.
+    """
+
+    def __init__(self, entry: Entry, op: Any, original: Original) -> None:
+        super().__init__(entry, op, original)
+        self.op, self.written = op, written_by(op)
+        self.graphs: dict[int, tuple[list[Tensor], list[Tensor]]] = {}
+        self.keys, self.check = itertools.count(), _comparison.checker(entry)
+        tags = tuple({*op.tags, torch.Tag.cudagraph_unsafe})
+        returns = ", ".join(filter(None, (self.returns, "Tensor[]", "Tensor")))
+        signature = f"({self.given}, bool[] fakegen_needed) -> ({returns})"
+        self.record = _torch.define(f"{self.name}__recorded", signature, tags)
+        signature = "(Tensor key, Tensor?[] grads, Tensor[] like) -> Tensor[]"
+        unsafe = (torch.Tag.cudagraph_unsafe,)
+        self.recall = _torch.define(f"{self.name}__recalled", signature, unsafe)
+        _guards.implement(self.record, self.real_record, self.fake_record)
+        _guards.implement(self.recall, self.real_recall, self.fake_recall)
+        _torch.keep_in_order(self.record.name())
+        _torch.never_recompute(self.record)
+
+    def real_record(self, *arguments: Any) -> Any:
+        *given, needed = arguments
+        # The graph may save an argument or a result, whose memory a compiler would reuse.
+        everything = range(len(given))
+        with _torch.with_autograd(), torch.enable_grad():
+            values = pytree.tree_map_only(Tensor, Tensor.detach, given)
+            wanted = [tensor.requires_grad_() for tensor in self.inputs(values, needed)]
+            values = with_copies(values, everything)
+            results = self.original(values)
+        if self.entry.self_check:
+            self.check(values, results)
+        results.append(tensors_in([values[position] for position in self.written]))
+        key = torch.tensor(number := next(self.keys), device="cpu")
+        self.graphs[number] = (tensors_in(results), wanted)
+        weakref.finalize(key.untyped_storage(), self.graphs.pop, number)
+        copies = pytree.tree_map_only(Tensor, lambda t: t.detach().clone(), results)
+        return (*copies, key)
+
+    def fake_record(self, *arguments: Any) -> Any:
+        values = with_copies(arguments[:-1], range(len(arguments)))
+        results = listed(self.op, self.op(*values))
+        results.append(tensors_in([values[position] for position in self.written]))
+        key = torch.empty((), dtype=torch.int64, device="cpu")
+        return (*with_copies(results, range(len(results))), key)
+
+    def real_recall(self, key: Tensor, grads: list[Tensor], like: list[Tensor]) -> Any:
+        if int(key) not in self.graphs:
+            raise RuntimeError(
+                f"{self.entry.name} may not run twice, and the autograd graph of its call is "
+                "gone. Do not offload or copy the tensors that are saved for its backward"
+            )
+        with _torch.with_autograd():
+            found = _gradients(*self.graphs[int(key)], grads, keep=True)
+        return [grad.clone() for grad in found]
+
+    def fake_recall(self, key: Tensor, grads: list[Tensor], like: list[Tensor]) -> Any:
+        return [tensor.new_empty(tensor.shape) for tensor in like]
+
+    def attach(self, forward: Callable[[], Any], values: Sequence[Any]) -> Any:
+        """The results of one call, with this as their backward."""
+        if not any(needed := self.needed(values)):
+            return forward()
+        inputs, is_compiling = self.inputs(values, needed), _torch.is_compiling()
+        layouts = [(t.shape, t.dtype, t.device) for t in inputs]
+        made: list[Any] = []
+
+        class Function(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx: Any, *_: Tensor) -> tuple[Tensor, ...]:
+                if is_compiling:
+                    *results, key = self.record(*values, needed)
+                    ctx.save_for_backward(key)
+                else:
+                    results = listed(self.op, forward())
+                made.append(results)
+                return tuple(tensors_in(results))
+
+            @staticmethod
+            def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
+                self.refuse_second_derivative()
+                if not is_compiling:
+                    raise NotImplementedError(
+                        f"{self.entry.name} may not run twice, so only torch.compile can "
+                        "trace its backward. An exported program has it when it is run"
+                    )
+                like = [torch.empty(s, dtype=t, device=d) for s, t, d in layouts]
+                return tuple(self.recall(*ctx.saved_tensors, list(grads), like))
+
+        results = with_tensors(cast(Any, Function).apply(*inputs), made.pop())
+        if is_compiling:
+            _effects.write_back([values[at] for at in self.written], results.pop())
+        return packed(results)
 
 
 @contextlib.contextmanager

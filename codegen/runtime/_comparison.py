@@ -1,6 +1,5 @@
 """Holds a real call to its rule."""
 
-import bisect
 import contextvars
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,12 +9,14 @@ from torch import Tensor
 
 from . import _torch
 from ._entry import Entry
-from ._errors import LENIENT, SIZES, TRIAL, Refusal, describe, failure
-from ._tensors import tensors_in
+from ._errors import describe, failure
+from ._primitives import LENIENT, SIZES, TRIAL, Refusal
 from ._torch import pytree
 
+_REMEMBERED = 4096
 
-class _Sizes:
+
+class Sizes:
     """Stands in for torch's context, and answers `dynamic()` with given values."""
 
     def __init__(self, values: Sequence[int]) -> None:
@@ -29,7 +30,7 @@ class _Sizes:
         return value
 
 
-def _runner(entry: Entry, arguments: Sequence[Any]) -> Callable[..., list[Any]]:
+def runner(entry: Entry, arguments: Sequence[Any]) -> Callable[..., list[Any]]:
     """Runs the rule on tensors like `arguments`, with given data-dependent sizes."""
 
     def like(t: Tensor) -> Tensor:
@@ -38,7 +39,7 @@ def _runner(entry: Entry, arguments: Sequence[Any]) -> Callable[..., list[Any]]:
     with (mode := _torch.fake_mode()):
         values = pytree.tree_map_only(Tensor, like, list(arguments))
 
-    def run(sizes: _Sizes, trial: bool) -> list[Any]:
+    def run(sizes: Sizes, trial: bool) -> list[Any]:
         SIZES.set(sizes)
         TRIAL.set(trial)
         LENIENT.set(entry.inferred)
@@ -48,28 +49,12 @@ def _runner(entry: Entry, arguments: Sequence[Any]) -> Callable[..., list[Any]]:
     return lambda sizes, trial=True: contextvars.copy_context().run(run, sizes, trial)
 
 
-def uniform(entry: Entry, arguments: Sequence[Any], results: list[Any]) -> list[Any]:
-    """`results` made contiguous. An empty one of another rank gets the rule's shape."""
-
-    def conform(real: Any, wanted: Any) -> Any:
-        if isinstance(real, (list, tuple)):
-            return list(map(conform, real, wanted))
-        if isinstance(real, Tensor) and isinstance(wanted, Tensor):
-            is_void = real.ndim != wanted.ndim and not real.numel() + wanted.numel()
-            return real.reshape(wanted.shape) if is_void else real.contiguous()
-        return real
-
-    is_plain = all(tensor.numel() for tensor in tensors_in(results))
-    rule = results if is_plain else _runner(entry, arguments)(_Sizes([0] * 64))
-    return list(map(conform, results, rule))
-
-
 def check(
     entry: Entry, arguments: Sequence[Any], results: Sequence[Any] | None
 ) -> None:
     """Raises if the arguments break a condition, or `results` are not the rule's."""
-    run = _runner(entry, arguments)
-    first = _Sizes(())
+    run = runner(entry, arguments)
+    first = Sizes(())
     try:
         expected = run(first)
     except RuntimeError as error:
@@ -80,45 +65,40 @@ def check(
     if results is None:
         return
     if first.asked:
-        solved = _solve(
-            lambda v: _numbers(run(_Sizes(v))), first.asked, _numbers(results)
-        )
-        expected = run(_Sizes(solved), trial=False)
+        solved = entry.sizes.solve(lambda v: run(Sizes(v)), first.asked, results)
+        expected = run(Sizes(solved), trial=False)
     for index, (wanted, found) in enumerate(zip(expected, results)):
         for difference in _differences(wanted, found):
             reason = f"result {index} {difference}"
             raise failure(entry.name, reason, "guard", zip(entry.parameters, arguments))
 
 
-def _numbers(results: Sequence[Any]) -> list[Any]:
-    leaves = pytree.tree_leaves(list(results))
-    return [
-        n
-        for leaf in leaves
-        for n in (leaf.shape if isinstance(leaf, Tensor) else (leaf,))
-    ]
+def checker(entry: Entry) -> Callable[[Sequence[Any], Sequence[Any] | None], None]:
+    """`check` for one entry. A rule reads only metadata, so it skips a call like an earlier one."""
+    passed: set[tuple[Any, ...]] = set()
+
+    def check_once(arguments: Sequence[Any], results: Sequence[Any] | None) -> None:
+        key = _key((*arguments, *(results or ())))
+        if key not in passed:
+            check(entry, arguments, results)
+            if len(passed) >= _REMEMBERED:
+                passed.clear()
+            passed.add(key)
+
+    return check_once
 
 
-def _solve(
-    sizes: Callable[[list[int]], list[int]], count: int, real: list[int]
-) -> list[int]:
-    """The data-dependent sizes with which the rule comes closest to the `real` sizes."""
-    values = [2] * count
-    for index in range(count):
-
-        def with_value(value: int) -> list[int]:
-            return sizes([*values[:index], value, *values[index + 1 :]])
-
-        pairs = list(zip(with_value(3), with_value(1 << 20), real))
-        moved = [at for at, (low, high, _) in enumerate(pairs) if low != high]
-        bare = [size for low, high, size in pairs if (low, high) == (3, 1 << 20)]
-        if bare:
-            values[index] = bare[0]
-        elif moved:
-            at, sign = moved[0], 1 if pairs[moved[0]][0] < pairs[moved[0]][1] else -1
-            key = lambda value: sign * with_value(value)[at]  # noqa: E731
-            values[index] = bisect.bisect_left(range(1 << 31), sign * real[at], key=key)
-    return values
+def _key(values: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(
+        [
+            (
+                (v.shape, v.stride(), v.dtype, v.device)
+                if isinstance(v, Tensor)
+                else _key(v) if isinstance(v, (list, tuple)) else v
+            )
+            for v in values
+        ]
+    )
 
 
 def _differences(wanted: Any, found: Any) -> Iterator[str]:

@@ -1,60 +1,35 @@
 """One op of the spec: its rule, and what to make of it."""
 
 import functools
-import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from . import _torch
-from ._errors import Refusal, failure
+from ._errors import failure
+from ._primitives import Refusal
 
 NAMESPACE = "fakegen"
 
 
 @dataclass(frozen=True)
-class Twin:
-    """An opaque op that stands in for the original while a program is traced."""
-
-    signature: str
-    function: str | None = None
-    #: For a method; see `Attributes`.
-    attributes: Mapping[str, str] | None = None
-    differentiable: tuple[int, ...] = ()
-    random: bool = False
-    #: It has one more argument: the dtype of the autocast region, or None.
-    autocast: bool = False
-    uniform: bool = False
-    #: Results that are a written argument: the result's position, and the argument's.
-    returned: Mapping[int, int] = field(default_factory=dict)
-
-    @property
-    def pure_signature(self) -> str:
-        """With no write declared."""
-        return re.sub(r"\([^()]*!\)|!", "", self.signature)
-
-
-@dataclass(frozen=True)
-class Guard:
-    """The parameters of the ops that check a call before and after it runs."""
-
-    arguments: str
-    results: str = ""
-    before: bool = False
-    positions: tuple[int, ...] | None = None
-
-
-@dataclass(frozen=True)
 class Entry:
+    """A feature is an object, so that a package holds its code only if an entry has it."""
+
     rule: Callable[..., Any]
     schema: str
     fake: bool = True
     stub: bool = False
     define: bool = False
-    effect: bool = False
     inferred: bool = False
-    twin: Twin | None = None
-    guard: Guard | None = None
+    #: The library that the rule was inferred from, as `NAME VERSION`.
+    library: str = ""
+    self_check: bool = False
+    #: A DynamicSizes, a Wrapper, an Effect and a Guard, or None.
+    sizes: Any = None
+    wrapper: Any = None
+    effect: Any = None
+    guard: Any = None
 
     @property
     def name(self) -> str:
@@ -67,7 +42,7 @@ class Entry:
     @property
     def traced(self) -> str:
         """The name of the op that a traced program calls."""
-        return f"{NAMESPACE}::{self.identifier}" if self.twin else self.name
+        return f"{NAMESPACE}::{self.identifier}" if self.wrapper else self.name
 
     @functools.cached_property
     def parsed(self) -> Any:
@@ -113,12 +88,28 @@ class Entry:
         named = zip(self.parsed.arguments[count:], values[count:])
         return values[:count], {argument.name: value for argument, value in named}
 
+    def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        """One value per argument, from a call that may leave out defaults."""
+        rest = self.parsed.arguments[len(args) :]
+        return [*args, *(kwargs.get(a.name, a.default_value) for a in rest)]
+
     def results(self, returned: Any) -> list[Any]:
-        """One value per result, without those that a twin leaves out."""
+        """One value per result, without those that a wrapper op leaves out."""
         count = len(self.parsed.returns)
         values = [returned] if count == 1 else list(returned) if count else []
-        left_out = self.twin.returned if self.twin else {}
+        left_out = self.wrapper.returned if self.wrapper else {}
         return [value for index, value in enumerate(values) if index not in left_out]
+
+
+def listed(op: Any, returned: Any) -> list[Any]:
+    """What a call of `op` returned, as one value per result."""
+    count = len(_torch.schema_of(op).returns)
+    return [returned] if count == 1 else list(returned) if count else []
+
+
+def packed(results: list[Any]) -> Any:
+    """One value per result, as a kernel returns them."""
+    return tuple(results) if len(results) > 1 else results[0] if results else None
 
 
 def kernel(schema: str, **options: Any) -> Callable[[Callable[..., Any]], Entry]:

@@ -1,13 +1,10 @@
-"""Guards: ops that check a call at run time, and their insertion into a program.
-
-A check made of torch's own assertions is optimised away, because the compiler believes
-the fake. An opaque op that is marked as having side effects stays.
-"""
+"""Checks of a rule at run time: guard ops, and an inferred rule's check of itself."""
 
 import copy
 import operator
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,72 +12,109 @@ from torch import Tensor, fx
 from torch.export import ExportedProgram
 
 from . import _comparison, _torch
-from ._entry import NAMESPACE, Entry, Guard
+from ._entry import NAMESPACE, Entry
 from ._state import shared
 
-_REMEMBERED = 4096
+
+@dataclass(frozen=True)
+class Guard:
+    """The parameters of the ops that check a call before and after it runs."""
+
+    arguments: str
+    results: str = ""
+    before: bool = False
+    positions: tuple[int, ...] | None = None
+
+    def register(self, entry: Entry) -> None:
+        count = len(entry.parameters)
+        positions = range(count) if self.positions is None else self.positions
+
+        def define(suffix: str, *parameters: str) -> Any:
+            name = f"{NAMESPACE}::{entry.identifier}__{suffix}"
+            op = _torch.define(name, f"({', '.join(filter(None, parameters))}) -> ()")
+            implement(op, _guard_kernel(entry, positions), lambda *values: None)
+            _torch.has_side_effect(op)
+            return op
+
+        # Always defined, so that a saved program loads after its rule has changed.
+        before = define("check_arguments", self.arguments)
+        after = self.results and define("check_results", self.arguments, self.results)
+        left_out = entry.wrapper.returned if entry.wrapper else ()
+        results = len(entry.parsed.returns) - len(left_out)
+        ops = (before if self.before else None, after or None)
+        shared().guards[_torch.find_op(entry.traced)] = (positions, results, *ops)
 
 
-def register(entry: Entry, guard: Guard) -> None:
-    count = len(entry.parameters)
-    positions = range(count) if guard.positions is None else guard.positions
-    ops: list[Any] = []
-    for suffix, parameters, wanted in (
-        ("check_arguments", [guard.arguments], guard.before),
-        ("check_results", [guard.arguments, guard.results], bool(guard.results)),
-    ):
-        # Both are always defined, so that a saved program loads after its rule has changed.
-        name = f"{NAMESPACE}::{entry.identifier}__{suffix}"
-        if not parameters[-1] and suffix == "check_results":
-            ops.append(None)
-            continue
-        op = _torch.define(name, f"({', '.join(filter(None, parameters))}) -> ()")
-        _torch.implement(name, _checker(entry, positions), "CompositeExplicitAutograd")
-        _torch.implement(name, torch.library.fallthrough_kernel, "Autograd")
-        _torch.register_fake(name, lambda *values: None)
-        _torch.has_side_effect(op)
-        ops.append(op if wanted else None)
-    target = _torch.find_op(entry.traced)
-    results = len(entry.parsed.returns) - len(entry.twin.returned if entry.twin else ())
-    shared().guards[target] = (positions, results, *ops)
+def implement(op: Any, kernel: Callable[..., Any], fake: Callable[..., Any]) -> None:
+    """Gives an op of this package its kernel and its fake. Autograd passes through it."""
+    hidden = _torch.hidden_from_dynamo(kernel)
+    _torch.implement(op.name(), hidden, "CompositeExplicitAutograd")
+    _torch.implement(op.name(), torch.library.fallthrough_kernel, "Autograd")
+    _torch.register_fake(op.name(), fake)
+
+
+def _guard_kernel(entry: Entry, positions: Sequence[int]) -> Callable[..., None]:
+    check, count = _comparison.checker(entry), len(entry.parameters)
+    taken = len(positions)
+
+    def kernel(*values: Any) -> None:
+        arguments: Sequence[Any] = values[:taken]
+        if taken < count:
+            given = dict(zip(positions, values))
+            arguments = [given.get(index) for index in range(count)]
+        check(arguments, values[taken:] or None)
+
+    return kernel
 
 
 def follow(entry: Entry) -> None:
-    """A guard from another package must check the rule that is now the op's fake."""
-    guard = shared().guards.get(_torch.find_op(entry.name), ())
-    for op in filter(None, guard[2:]):
-        checker = _checker(entry, guard[0])
-        _torch.implement(op.name(), checker, "CompositeExplicitAutograd")
+    """Makes what an earlier package checks of the op fit the rule that is now its fake."""
+    op = _torch.find_op(entry.traced)
+    guard = shared().guards.get(op, ())
+    for each in filter(None, guard[2:]):
+        implement(each, _guard_kernel(entry, guard[0]), lambda *values: None)
+    _torch.after_export(op, None)
+    _torch.substitute(op, "check", None)
 
 
-def _key(values: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple(
-        [
-            (
-                (v.shape, v.stride(), v.dtype, v.device)
-                if isinstance(v, Tensor)
-                else _key(v) if type(v) is list else v
-            )
-            for v in values
-        ]
-    )
+def add_self_check(entry: Entry) -> None:
+    """Export then asserts the results' metadata, and `torch.compile` runs a checking op.
+
+    That op calls the original. A guard beside the original would be dropped by Inductor,
+    or make the backward pass run the original again.
+    """
+    op = _torch.find_op(entry.traced)
+    _torch.after_export(op, _assert_results)
+    if entry.effect or any(r.alias_info for r in _torch.schema_of(op).returns):
+        return
+    own = entry.schema.removeprefix(entry.name)
+    name = f"{NAMESPACE}::{entry.identifier}__checked"
+    signature = entry.wrapper.signature if entry.wrapper else own
+    checked = _torch.define(name, signature, tuple(op.tags))
+    call, check = _torch.unrouted(op), _comparison.checker(entry)
+    count, is_single = len(entry.parameters), len(_torch.schema_of(op).returns) == 1
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        results = call(*args, **kwargs)
+        values = args if len(args) == count else entry.bind(args, kwargs)
+        check(values, (results,) if is_single else results)
+        return results
+
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        if not _torch.is_compiling() or _torch.is_lowered(op):
+            return NotImplemented
+        if _torch.has_effects(entry.traced):
+            _torch.keep_in_order(name)
+        return checked(*args, **kwargs)
+
+    implement(checked, kernel, call)
+    _torch.substitute(op, "check", replacement)
 
 
-def _checker(entry: Entry, positions: Sequence[int]) -> Callable[..., None]:
-    """A rule reads only metadata, so a call like one that passed needs no second look."""
-    passed: set[tuple[Any, ...]] = set()
-
-    def check(*values: Any) -> None:
-        key = _key(values)
-        if key not in passed:
-            given = dict(zip(positions, values))
-            arguments = [given.get(index) for index in range(len(entry.parameters))]
-            _comparison.check(entry, arguments, values[len(positions) :] or None)
-            if len(passed) >= _REMEMBERED:
-                passed.clear()
-            passed.add(key)
-
-    return _torch.hidden_from_dynamo(check)
+def _assert_results(results: Any) -> None:
+    for result in _torch.pytree.tree_leaves(results):
+        if isinstance(result, Tensor):
+            _torch.assert_metadata(result)
 
 
 def insert_guards(program: ExportedProgram) -> ExportedProgram:
@@ -107,15 +141,9 @@ def insert_guards(program: ExportedProgram) -> ExportedProgram:
     return guarded
 
 
-def _called_op(node: fx.Node) -> Any:
-    """After functionalisation, an op that writes is an argument of a higher-order op."""
-    is_wrapped = getattr(node.target, "__name__", "").startswith("auto_functionalized")
-    return node.args[0] if is_wrapped else node.target
-
-
 def _guard_graph(graph: fx.Graph) -> None:
     calls = [node for node in graph.nodes if node.op == "call_function"]
-    ops = [_called_op(node) for node in calls]
+    ops = [_torch.functionalized_op(node) for node in calls]
     for at, (node, op) in enumerate(zip(calls, ops)):
         if op not in shared().guards:
             continue

@@ -1,5 +1,6 @@
-"""Python's operations, in forms that neither pin a symbolic size nor branch on one."""
+"""What rules call. None of it specialises a symbolic size, or branches on one needlessly."""
 
+import contextvars
 import functools
 import pkgutil
 import threading
@@ -9,36 +10,82 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from . import _torch
-from ._errors import SIZES, TRIAL, Refusal, require
+from ._torch import (
+    check,
+    guard_or_false,
+    if_then_else,
+    set_context,
+    statically_known_true,
+)
 
 T = TypeVar("T")
 Number = TypeVar("Number", int, float)
 
 _FAILURES = (RuntimeError, IndexError, ArithmeticError, ValueError)
-_symbolic: Any = torch
+_untyped: Any = torch
 _OWN_CONTEXT = threading.RLock()
+#: Set while a guard tries out values for data-dependent sizes.
+TRIAL = contextvars.ContextVar("trial", default=False)
+#: Set while a guard runs an inferred rule, whose conditions may ask more than the kernel.
+LENIENT = contextvars.ContextVar("lenient", default=False)
+#: What answers `dynamic()` in a guard. torch's own context is one for all threads.
+SIZES = contextvars.ContextVar[Any]("sizes", default=None)
+
+
+class Refusal(RuntimeError):
+    """A rule has no answer. The caller adds the op's name and its arguments."""
+
+    def __init__(self, reason: str, kind: str = "requires") -> None:
+        super().__init__(reason)
+        self.kind = kind
+
+
+def _hold(condition: bool, reason: str, kind: str) -> None:
+    try:
+        # Unlike `if`, this turns a condition on an unbacked size into a run-time check.
+        check(condition)
+    except RuntimeError:
+        raise Refusal(reason, kind) from None
+
+
+def require(condition: bool, text: str) -> None:
+    if condition is not True and not LENIENT.get():
+        _hold(condition, f"requires `{text}`", "requires")
+
+
+def in_domain(condition: bool, text: str) -> None:
+    if condition is not True and not LENIENT.get():
+        _hold(condition, f"the rule has evidence only where `{text}`", "domain")
+
+
+def assume(condition: bool, text: str) -> None:
+    if not TRIAL.get():
+        _hold(condition, f"the spec assumes `{text}`", "assume")
+
+
+def no_case() -> Refusal:
+    return Refusal("no case of the rule matches", "domain")
+
+
+def no_rule() -> Refusal:
+    return Refusal("its entry in the spec has no rule", "no_rule")
 
 
 def sym_min(a: Number, b: Number) -> Number:
-    return (
-        a
-        if _torch.is_known(a <= b)
-        else b if _torch.is_known(b <= a) else _symbolic.sym_min(a, b)
-    )
+    if statically_known_true(a <= b):
+        return a
+    return b if statically_known_true(b <= a) else _untyped.sym_min(a, b)
 
 
 def sym_max(a: Number, b: Number) -> Number:
-    return (
-        a
-        if _torch.is_known(a >= b)
-        else b if _torch.is_known(b >= a) else _symbolic.sym_max(a, b)
-    )
+    if statically_known_true(a >= b):
+        return a
+    return b if statically_known_true(b >= a) else _untyped.sym_max(a, b)
 
 
-sym_not: Callable[[bool], bool] = _symbolic.sym_not
-sym_int: Callable[[float], int] = _symbolic.sym_int
-sym_float: Callable[[int], float] = _symbolic.sym_float
+sym_not: Callable[[bool], bool] = _untyped.sym_not
+sym_int: Callable[[float], int] = _untyped.sym_int
+sym_float: Callable[[int], float] = _untyped.sym_float
 
 
 def min_of(values: Sequence[int], default: int | None = None) -> int:
@@ -81,7 +128,7 @@ def one_of(value: object, values: Sequence[object]) -> bool:
 
 def choose(test: bool, then: Callable[[], T], otherwise: Callable[[], T]) -> T:
     """`then() if test else otherwise()`. It guards on `test` only if it has to."""
-    if not (_torch.is_known(test) or _torch.is_known(sym_not(test))):
+    if not (statically_known_true(test) or statically_known_true(sym_not(test))):
         try:
             a: Any = then()
             b: Any = otherwise()
@@ -98,7 +145,7 @@ def _blend(test: Any, a: Any, b: Any) -> Any:
         if a is True or b is False:
             return test | b if a is True else test & a
         return (test & a) | (sym_not(test) & b)
-    return _torch.if_then_else(test, a, b)
+    return if_then_else(test, a, b)
 
 
 def both(first: bool, second: Callable[[], bool]) -> bool:
@@ -134,7 +181,7 @@ def flatten(lists: Sequence[Sequence[T]]) -> list[T]:
 
 
 def broadcast_shapes(shapes: Sequence[Sequence[int]]) -> Sequence[int]:
-    result: Sequence[int] = _symbolic.broadcast_shapes(*shapes)
+    result: Sequence[int] = _untyped.broadcast_shapes(*shapes)
     return result
 
 
@@ -144,7 +191,7 @@ def dim_order(x: Tensor) -> Sequence[int]:
 
 def shared_order(tensors: Sequence[Tensor]) -> Sequence[int]:
     """The insertion sort by which torch orders the dims of a pointwise result."""
-    shape, holds = broadcast_shapes([t.shape for t in tensors]), _torch.holds_or_false
+    shape, holds = broadcast_shapes([t.shape for t in tensors]), guard_or_false
     operands = []
     for tensor in tensors:
         missing = len(shape) - tensor.ndim
@@ -187,9 +234,9 @@ def dynamic(min: int = 0, max: int | None = None) -> int:
         max=max if isinstance(max, int) else None,
     )
     if not isinstance(min, int):
-        _torch.check(size >= min)
+        check(size >= min)
     if max is not None and not isinstance(max, int):
-        _torch.check(size <= max)
+        check(size <= max)
     result: int = size
     return result
 
@@ -198,5 +245,5 @@ def call_own(function: str, /, *args: object, **kwargs: object) -> Any:
     """Call the function that a spec's `python` names."""
     if (sizes := SIZES.get()) is None:
         return pkgutil.resolve_name(function)(*args, **kwargs)
-    with _OWN_CONTEXT, _torch.set_context(lambda: sizes):
+    with _OWN_CONTEXT, set_context(lambda: sizes):
         return pkgutil.resolve_name(function)(*args, **kwargs)

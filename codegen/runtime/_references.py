@@ -28,12 +28,10 @@ def replace_references(pairs: Sequence[tuple[Any, Any]]) -> None:
         return
     news = {id(old): new for old, new in pairs}
     olds = [old for old, _ in pairs]
-    is_frozen = gc.get_freeze_count() > 0
-    gc.unfreeze()  # a search passes over frozen objects
-    holders = gc.get_referrers(*olds)
+    holders = holders_of(*olds)
     statics = [h for h in holders if type(h) is staticmethod and id(h.__func__) in news]
     news |= {id(static): staticmethod(news[id(static.__func__)]) for static in statics}
-    holders += gc.get_referrers(*statics) if statics else []
+    holders += holders_of(*statics)
     own = {id(olds), id(statics), id(holders), id(news)}
     for _, new in pairs:
         cells = getattr(new, "__closure__", None) or ()
@@ -42,14 +40,24 @@ def replace_references(pairs: Sequence[tuple[Any, Any]]) -> None:
     _replace_in_classes(holders, news)
     for holder in holders:
         _replace_in(holder, news)
+
+
+def holders_of(*objects: Any) -> list[Any]:
+    """Whatever refers to one of `objects`."""
+    if not objects:
+        return []
+    is_frozen = gc.get_freeze_count() > 0
+    gc.unfreeze()  # a search passes over frozen objects
+    holders = gc.get_referrers(*objects)
     if is_frozen:
         gc.freeze()
+    return holders
 
 
 def _replace_in_classes(holders: list[Any], news: dict[int, Any]) -> None:
     """A class caches its attributes, so writing to its dict is not enough."""
     namespaces = [h for h in holders if type(h) is dict and "__module__" in h]
-    for owner in gc.get_referrers(*namespaces) if namespaces else ():
+    for owner in holders_of(*namespaces):
         if issubclass(type(owner), type):
             for name, value in list(vars(owner).items()):
                 if id(value) in news:

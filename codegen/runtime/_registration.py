@@ -1,28 +1,36 @@
 """Registers every entry with torch."""
 
+import contextlib
 import hashlib
 import importlib
 import re
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, cast
 
-from . import _guards, _torch, _twins
-from ._entry import Entry, Twin
-from ._messages import ADVICE
-from ._names import find_function
-from ._shims import SHIMS
+from . import _guards, _torch
+from ._entry import Entry
+from ._errors import ADVICE
 from ._symbolic import traceable
 
 
 def register(
     imports: Sequence[str],
     shards: Sequence[ModuleType],
-    shims: Sequence[tuple[str, str]],
+    shims: Sequence[tuple[Callable[[str], None], str]] = (),
 ) -> None:
+    """Registers all that it can, and names the rest in one warning."""
     problems = []
+
+    @contextlib.contextmanager
+    def feature(name: str) -> Iterator[None]:
+        try:
+            yield
+        except _torch.Unsupported as error:
+            problems.append(f"{name} do not work: {error}")
+
     for module in imports:
         try:
             importlib.import_module(module)
@@ -45,34 +53,52 @@ def register(
         )
     with _torch.replacing():
         for entry in defined:
-            if entry.twin:
-                _twins.register(entry, entry.twin)
-                _replace_fake_of_original(entry, entry.twin)
-            elif entry.fake and not (entry.stub and _torch.has_fake(entry.name)):
-                if _torch.has_kernel(entry.name, "CompositeImplicitAutograd"):
-                    problems.append(
-                        f"{entry.name} is a catch-all op: its entry needs `wrap`"
-                    )
-                _torch.register_fake(entry.name, traceable(entry.name, entry.run))
-                _guards.follow(entry)
-            if entry.effect:
-                _torch.keep_in_order(entry.traced)
-            if entry.guard:
-                _guards.register(entry, entry.guard)
-    for key, name in shims:
-        SHIMS[key](name)
-    if defined:
-        _torch.add_to_cache_key(_digest())
+            with feature("wrapper ops" if entry.wrapper else "fakes"):
+                problems += _register_fake(entry)
+                with feature("ordered effects"):
+                    if entry.effect:
+                        entry.effect.register(entry)
+                with feature("guards"):
+                    if entry.guard:
+                        entry.guard.register(entry)
+                with feature("the checks of inferred rules"):
+                    if entry.self_check:
+                        _guards.add_self_check(entry)
+    for shim, name in shims:
+        with feature(f"`{shim.__name__}` entries"):
+            shim(name)
+    with feature("torch.compile's caches, after a change of a rule,"):
+        if defined:
+            _torch.add_to_cache_key(_digest())
+    problems += _upgrades(defined)
     if problems:
-        warnings.warn(f"{__package__}: {'; '.join(problems)}", stacklevel=2)
+        text = "; ".join(dict.fromkeys(problems))
+        warnings.warn(f"{__package__}: {text}", stacklevel=2)
 
 
-def _replace_fake_of_original(entry: Entry, twin: Twin) -> None:
-    """C++ and `torch.func` pass a twin by. Where they would meet a fake, it is the rule."""
-    if not (twin.function or twin.autocast or entry.stub) and _torch.has_own_fake(
-        entry.name
-    ):
-        _torch.register_fake(entry.name, traceable(entry.name, entry.run))
+def _register_fake(entry: Entry) -> Iterator[str]:
+    """Yields what is wrong with the entry."""
+    if entry.wrapper:
+        entry.wrapper.register(entry)
+        return _guards.follow(entry)
+    if entry.fake or entry.effect:
+        if _torch.has_kernel(entry.name, "CompositeImplicitAutograd"):
+            yield f"{entry.name} is a composite op: its entry needs `wrap`"
+    if entry.fake and not (entry.stub and _torch.has_fake(entry.name)):
+        _torch.register_fake(entry.name, traceable(entry, entry.run))
+        _guards.follow(entry)
+
+
+def _upgrades(entries: Sequence[Entry]) -> Iterator[str]:
+    """Yields a line for each library that is not at the version that its rules came from."""
+    for library in sorted({entry.library for entry in entries}):
+        name, _, version = library.partition(" ")
+        found = str(getattr(sys.modules.get(name), "__version__", version))
+        if version and found.partition("+")[0] != version.partition("+")[0]:
+            yield (
+                f"rules were inferred from {library}, but {name} is at {found}. "
+                "Run `fakegen fix` or `fakegen record` again"
+            )
 
 
 def _digest() -> str:
@@ -86,8 +112,8 @@ def _digest() -> str:
 
 def _is_defined(entry: Entry) -> bool:
     """Raises before anything is registered if the op is not the one that the spec describes."""
-    if entry.twin and entry.twin.function:
-        return find_function(entry.twin.function) is not None
+    if entry.wrapper and entry.wrapper.function:
+        return bool(entry.wrapper.finds_function())
     op = _torch.find_op(entry.name)
     if op is None:
         return False

@@ -1,10 +1,11 @@
-"""Sends a trace to a twin, and leaves every other call, and every identity, as it was.
+"""Sends a trace to a wrapper op, and leaves every other call, and every identity, as it was.
 
-The dispatcher pins a size that is passed as `int` before any kernel or mode sees the
+The dispatcher specialises a size that is passed as `int` before any kernel or mode sees the
 call. So the choice is made in Python, where the op or the function is called.
 """
 
 import functools
+import inspect
 import types
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,19 +15,19 @@ import torch
 from . import _torch
 from ._methods import Attributes
 from ._names import find_function
-from ._references import replace_references
+from ._references import holders_of, replace_references
 
 Function = Callable[..., Any]
 
 
-def _wants_twin(args: Any, kwargs: Any) -> bool:
+def _wants_wrapper(args: Any, kwargs: Any) -> bool:
     """A subclass such as DTensor knows the original, and calls it again on plain parts."""
     leaves = _torch.pytree.tree_leaves((args, kwargs))
     return not any(hasattr(leaf, "__tensor_flatten__") for leaf in leaves)
 
 
-def route_op(name: str, call_twin: Function) -> Function:
-    """Returns the original, which no trace is sent away from."""
+def route_op(name: str, call_wrapper: Function) -> Function:
+    """Returns the unpatched op."""
     qualified, _, overload = name.partition(".")
     op, packet = _torch.find_op(name), _torch.find_packet(name)
 
@@ -36,12 +37,12 @@ def route_op(name: str, call_twin: Function) -> Function:
             plain = _torch.pytree.tree_map_only(
                 torch.SymInt, lambda _: 1, (args, kwargs)
             )
-            found = _torch.resolve_overload(qualified, *plain[0], **plain[1])
-            return found == (overload or "default") and _wants_twin(args, kwargs)
-        return _wants_twin(args, kwargs)
+            found = _torch.resolve_overload(qualified, *plain)
+            return found == (overload or "default") and _wants_wrapper(args, kwargs)
+        return _wants_wrapper(args, kwargs)
 
-    _torch.reroute(op, _wants_twin, call_twin)
-    _torch.reroute(packet, resolves_here, call_twin)
+    _torch.reroute(op, _wants_wrapper, call_wrapper)
+    _torch.reroute(packet, resolves_here, call_wrapper)
     return _torch.unrouted(op)
 
 
@@ -52,10 +53,10 @@ def _in_a_trace() -> bool:
 def route_function(
     name: str,
     kinds: Mapping[str, str] | None,
-    call_twin: Function,
+    call_wrapper: Function,
     is_wanted: Callable[[], bool] = _in_a_trace,
 ) -> tuple[Function, Callable[[], object]]:
-    """Returns the original, as the twin is called, and the way back.
+    """Returns the original, as the wrapper op is called, and a function that ends the routing.
 
     It may be an `autograd.Function`, or with `kinds` a method.
     """
@@ -66,9 +67,9 @@ def route_function(
         def route(*args: Any, **kwargs: Any) -> Any:
             if is_wanted():
                 if attributes is None:
-                    return call_twin(*args, **kwargs)
+                    return call_wrapper(*args, **kwargs)
                 if (values := attributes.read(args[0])) is not None:
-                    return call_twin(*values, *args[1:], **kwargs)
+                    return call_wrapper(*values, *args[1:], **kwargs)
             return original(*args, **kwargs)
 
         return route
@@ -80,7 +81,7 @@ def route_function(
 def intercept(
     target: Any, make: Callable[[Function], Function]
 ) -> tuple[Function, Callable[[], object]]:
-    """Sends calls to `make(the original)`. Returns the original, and the way back."""
+    """Sends calls to `make(the original)`. Returns the original, and a function that ends that."""
     if isinstance(target, type):
         return _intercept_apply(target, make)
     if isinstance(target, types.FunctionType):
@@ -96,8 +97,11 @@ def intercept(
 def _intercept_apply(
     target: Any, make: Callable[[Function], Function]
 ) -> tuple[Function, Callable[[], object]]:
-    """Every `apply`, even one saved under a name, goes on to the next base class's."""
-    bases = target.__bases__
+    """Puts a class between `target` and `autograd.Function`, whose `apply` is only called.
+
+    A library often keeps `Class.apply` under a name, so those references are replaced too.
+    """
+    root, bases = torch.autograd.Function, target.__bases__
 
     def apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         call = route if cls is target else super(base, cls).apply
@@ -106,41 +110,55 @@ def _intercept_apply(
     def original(*args: Any, **kwargs: Any) -> Any:
         return super(base, target).apply(*args, **kwargs)
 
-    route, last = make(original), torch.autograd.Function.__base__
-    base: Any = type(target)("Routed", (last,), {"apply": classmethod(apply)})
+    route = make(original)
+    earlier = next((b for b in bases if "is_routed" in vars(b)), root)
+    held = (vars(earlier)["apply"].__get__(None, target),)
+    members = {"apply": classmethod(apply), "is_routed": True}
+    base: Any = type(target)("Routed", (earlier,), members)
     # Dynamo would otherwise trace `forward` and never look at `apply`.
     _torch.allow_in_graph(target)
-    target.__bases__ = (*bases, base)
-    return original, lambda: setattr(target, "__bases__", bases)
+    target.__bases__ = (*(b for b in bases if b is not earlier), base)
+    routed = (types.MethodType(apply, target),)
+    aliases = [
+        (holder, routed[0])
+        for holder in holders_of(target)
+        if type(holder) is type(held[0]) and holder is not held[0] and holder == held[0]
+    ]
+    replace_references(aliases)
+
+    def undo() -> None:
+        target.__bases__ = bases
+        replace_references([(routed[0], held[0])] if aliases else [])
+
+    return original, undo
 
 
 def _intercept_code(
     target: Any, make: Callable[[Function], Function]
 ) -> tuple[Function, Callable[[], object]]:
     """The function keeps its identity, so whatever holds it gets the new code."""
-    names = ("__code__", "__defaults__", "__kwdefaults__", "__dict__")
-    before = [getattr(target, name) for name in names]
-    original = types.FunctionType(
-        before[0], target.__globals__, None, before[1], target.__closure__
+    code, attributes = target.__code__, target.__dict__
+    original: Any = types.FunctionType(
+        code, target.__globals__, None, target.__defaults__, target.__closure__
     )
-    functools.update_wrapper(original, target).__kwdefaults__ = before[2]  # type: ignore[attr-defined]
-    original.__dict__ = dict(before[3])
+    functools.update_wrapper(original, target)
+    original.__kwdefaults__, original.__dict__ = target.__kwdefaults__, dict(attributes)
+    name = f"__fakegen_route_{id(original)}__"
+    target.__globals__[name] = make(original)
     # New code must have as many free variables as the function has cells.
     cells = "".join(f"cell{n}, " for n in range(len(target.__closure__ or ())))
-    source = f"lambda {cells}: lambda *a, _route, **k: _route(*a, **k) if True else ({cells})"
+    source = f"lambda {cells}: lambda *a, **k: {name}(*a, **k) if True else ({cells})"
     outer = compile(source, __file__, "eval").co_consts[0]
-    code = next(c for c in outer.co_consts if isinstance(c, types.CodeType))
-    marks = {"__wrapped__": original, "__prepare_scriptable__": lambda: original}
-    after = (
-        code.replace(co_name=before[0].co_name),
-        None,
-        {"_route": make(original)},
-        before[3] | marks,
-    )
+    routed = next(c for c in outer.co_consts if isinstance(c, types.CodeType))
+    target.__dict__ = attributes | {
+        "__signature__": inspect.signature(target),
+        "__wrapped__": original,
+        "__prepare_scriptable__": lambda: original,
+    }
+    target.__code__ = routed.replace(co_name=code.co_name)
 
-    def become(values: Any) -> None:
-        for name, value in zip(names, values):
-            setattr(target, name, value)
+    def undo() -> None:
+        target.__code__, target.__dict__ = code, attributes
+        del target.__globals__[name]
 
-    become(after)
-    return original, lambda: become(before)
+    return original, undo

@@ -2,14 +2,13 @@
 
 import builtins
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from . import _routing, _torch
 from ._names import find_function
-from ._state import on_removal
 
 
 class _Symbolic(type):
@@ -44,11 +43,11 @@ def symbolic_ints(name: str) -> None:
     if (target := find_function(name)) is not None:
         while hasattr(target, "__wrapped__"):
             target = target.__wrapped__
-        on_removal(_routing.intercept(target, make)[1])
+        _routing.intercept(target, make)
 
 
 def keep_attributes(name: str) -> None:
-    """Export's stand-in for a tensor of this class gets the attributes of the real one."""
+    """Export's fake tensor for a tensor of this class gets the attributes of the real one."""
 
     def make(original: Any) -> Callable[..., Any]:
         def from_tensor(mode: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
@@ -60,11 +59,9 @@ def keep_attributes(name: str) -> None:
         return from_tensor
 
     if (kind := find_function(name)) is not None:
-        on_removal(_routing.intercept(_torch.fake_tensor_maker(), make)[1])
+        _routing.intercept(_torch.fake_tensor_maker(), make)
 
 
-SHIMS: Mapping[str, Callable[[str], None]] = {
-    "symbolic_ints": symbolic_ints,
-    "keep_attributes": keep_attributes,
-    "script_classes": _torch.register_opaque_class,
-}
+def script_classes(name: str) -> None:
+    """The torchbind class gets a fake with no state."""
+    _torch.register_opaque_class(name)

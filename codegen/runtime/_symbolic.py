@@ -1,5 +1,6 @@
 """Runs a rule on sizes that the data decides, on which Python cannot branch."""
 
+import bisect
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from . import _torch
+from ._entry import Entry
 from ._state import shared
 from ._torch import pytree
 
@@ -17,7 +19,7 @@ Function = Callable[..., Any]
 _MAX_PATHS = 100
 
 
-def traceable(name: str, rule: Function) -> Function:
+def traceable(entry: Entry, rule: Function) -> Function:
     """`rule` as a fake that takes any sizes, and whose new sizes torch can bind."""
 
     def run(*args: Any, **kwargs: Any) -> Any:
@@ -26,9 +28,46 @@ def traceable(name: str, rule: Function) -> Function:
         except RuntimeError as error:
             if not _torch.is_undecided(error):
                 raise
-        return _on_every_path(name, functools.partial(rule, *args, **kwargs))
+        return _on_every_path(entry.name, functools.partial(rule, *args, **kwargs))
 
-    return _torch.with_bindable_sizes(run)
+    return cast(Function, entry.sizes.bindable(run)) if entry.sizes else run
+
+
+class DynamicSizes:
+    """The feature of a rule that makes data-dependent sizes."""
+
+    def bindable(self, fake: Function) -> Function:
+        return _torch.with_bindable_sizes(fake)
+
+    def solve(self, rule: Function, count: int, results: Sequence[Any]) -> list[int]:
+        """The `count` sizes with which `rule(sizes)` comes closest to the real `results`."""
+        real, values = _numbers(results), [2] * count
+        for index in range(count):
+
+            def with_value(value: int) -> list[int]:
+                return _numbers(rule([*values[:index], value, *values[index + 1 :]]))
+
+            pairs = list(zip(with_value(3), with_value(1 << 20), real))
+            moved = [at for at, (low, high, _) in enumerate(pairs) if low != high]
+            bare = [size for low, high, size in pairs if (low, high) == (3, 1 << 20)]
+            if bare:
+                values[index] = bare[0]
+            elif moved:
+                low, high, size = pairs[at := moved[0]]
+                sign = 1 if low < high else -1
+                values[index] = bisect.bisect_left(
+                    range(1 << 31), sign * size, key=lambda v: sign * with_value(v)[at]
+                )
+        return values
+
+
+def _numbers(results: Sequence[Any]) -> list[Any]:
+    leaves = pytree.tree_leaves(list(results))
+    return [
+        n
+        for leaf in leaves
+        for n in (leaf.shape if isinstance(leaf, Tensor) else (leaf,))
+    ]
 
 
 def _on_every_path(name: str, rule: Callable[[], Any]) -> Any:

@@ -40,3 +40,22 @@ def unaliased(results: list[Any], arguments: Sequence[Any]) -> list[Any]:
         return result
 
     return list(pytree.tree_map_only(Tensor, fresh, results))
+
+
+def written_by(op: Any) -> list[int]:
+    """The positions of the arguments that the op declares to write."""
+    arguments = enumerate(_torch.schema_of(op).arguments)
+    return [i for i, a in arguments if a.alias_info and a.alias_info.is_write]
+
+
+def with_copies(values: Sequence[Any], positions: Sequence[int]) -> list[Any]:
+    return [
+        pytree.tree_map_only(Tensor, torch.clone, value) if i in positions else value
+        for i, value in enumerate(values)
+    ]
+
+
+def with_tensors(tensors: Sequence[Tensor], values: Any) -> Any:
+    """`values`, with `tensors` in the places of its own."""
+    remaining = iter(tensors)
+    return pytree.tree_map_only(Tensor, lambda _: next(remaining), values)

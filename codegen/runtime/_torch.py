@@ -1,97 +1,68 @@
-"""Every use of torch's private API."""
+"""Every use of torch's private API, and every difference between its releases.
+
+A private name is looked up when a feature first needs it, so its loss costs only that
+feature. Where releases differ, the choice goes by what torch has.
+"""
 
 import contextlib
 import functools
+import itertools
+import pkgutil
+import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
 import torch
+from torch.utils import _pytree
 
-from ._state import on_removal, shared
+from ._state import shared
 
-#: The oldest and the newest release that this package is tested with.
-TESTED = "2.13 and 2.14"
 Function = TypeVar("Function", bound=Callable[..., Any])
+pytree: Any = _pytree
 
 
-def _mismatch(error: Exception) -> ImportError:
-    return ImportError(
-        f"this package uses private APIs of torch {TESTED}, and one has changed in "
-        f"torch {torch.__version__} ({error}). Generate it again with a newer "
-        "torch-fakegen, or install a tested torch."
-    )
+class Unsupported(ImportError):
+    """This torch lacks something that a feature needs."""
+
+    def __init__(self, cause: object) -> None:
+        super().__init__(
+            f"a private API has changed in torch {torch.__version__} ({cause}). "
+            "Generate this package again with a newer torch-fakegen"
+        )
 
 
-try:
-    import torch._library.custom_ops
-    import torch._library.effects
-    import torch._library.fake_class_registry
-    import torch._library.fake_impl
-    import torch._library.simple_registry
-    from torch._subclasses import fake_tensor
-    from torch.utils import _python_dispatch, _pytree
-
-    _C: Any = torch._C
-    _library: Any = torch._library
-    _registry = _library.simple_registry.singleton
-    _custom_ops = _library.custom_ops.OPDEFS
-    _force_keys = _C._ForceDispatchKeyGuard
-    _dispatch_modes = _C._len_torch_dispatch_stack
-    has_kernel: Callable[[str, str], bool] = _C._dispatch_has_kernel_for_dispatch_key
-    parse_schema = _C.parse_schema
-    resolve_overload = _C._jit_resolve_packet
-    set_context = _library.fake_impl.set_ctx_getter
-    _frames = _C._dynamo.eval_frame
-    _skip = _frames._FrameAction.SKIP
-    below_autograd = _C._AutoDispatchBelowAutograd
-    _exclude_keys, _key_set = _C._ExcludeDispatchKeyGuard, _C.DispatchKeySet
-    _compile_context = torch._guards.CompileContext.try_get
-    _function_modes: Any = torch.overrides._get_current_function_mode_stack
-    _without_functions = _C.DisableTorchFunction
-    _settings: Any = torch.compiler.config
-    _modes: Any = _python_dispatch
-    pytree: Any = _pytree
-    check: Any = torch._check
-    _SymInt: Any = torch.SymInt
-    _Library: Any = torch.library.Library
-    _keys, _fake_key = _C.DispatchKey, _C._TorchDispatchModeKey.FAKE
-    _proxy_key = _C._TorchDispatchModeKey.PROXY
-    _excluded_keys = _C._dispatch_tls_local_exclude_set
-    _included_keys = _C._dispatch_tls_local_include_set
-    _dispatch_mode = _C._get_dispatch_mode
-    _register_fake = _library.fake_impl.FakeImplHolder.register
-    _storage_address: Any = torch.UntypedStorage._cdata
-    _update_program: Any = torch.export.ExportedProgram._update
-    has_side_effect = torch.fx.node.has_side_effect
-except (ImportError, AttributeError) as error:
-    raise _mismatch(error) from None
+@functools.cache
+def _private(*names: str) -> Any:
+    """The first of these names under `torch` that exists."""
+    for name in names:
+        with contextlib.suppress(ImportError, AttributeError):
+            return pkgutil.resolve_name(f"torch.{name}")
+    raise Unsupported(f"there is no torch.{names[0]}")
 
 
 def _checked(function: Function) -> Function:
-    """For a function that uses what cannot be looked up until it runs."""
+    """Reports a private method that has gone, or has other parameters, as Unsupported."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(*args, **kwargs)
-        except (AttributeError, ImportError, TypeError) as error:
+        except (AttributeError, TypeError) as error:
             *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
             if frame.f_globals is globals():
-                raise _mismatch(error) from None
+                raise Unsupported(error) from None
             raise
 
     return cast(Function, call)
 
 
-@_checked
 def library(namespace: str) -> Any:
-    """A registration lasts as long as its Library."""
+    """The namespace's Library. A registration lasts only as long as that does."""
     libraries = shared().libraries
     if namespace not in libraries:
-        libraries[namespace] = _Library(namespace, "FRAGMENT")
-        on_removal(libraries[namespace]._destroy)
+        libraries[namespace] = _private("library.Library")(namespace, "FRAGMENT")
     return libraries[namespace]
 
 
@@ -107,6 +78,14 @@ def find_op(name: str) -> Any:
 @_checked
 def schema_of(op: Any) -> Any:
     return op._schema
+
+
+def parse_schema(text: str) -> Any:
+    return _private("_C.parse_schema")(text)
+
+
+def has_kernel(name: str, key: str) -> bool:
+    return bool(_private("_C._dispatch_has_kernel_for_dispatch_key")(name, key))
 
 
 def define(name: str, signature: str, tags: tuple[torch.Tag, ...] = ()) -> Any:
@@ -134,108 +113,244 @@ def implement(name: str, kernel: Callable[..., Any], key: str) -> None:
     library(name.partition("::")[0]).impl(name, kernel, key, allow_override=True)
 
 
+def _registered(name: str) -> Any:
+    return _private("_library.simple_registry.singleton").find(name)
+
+
 @_checked
 def register_fake(name: str, fake: Callable[..., Any]) -> None:
     """`torch.library.register_fake` refuses ops that name a Python module of their own."""
-    holder = _registry.find(name).fake_impl
     owner = library(name.partition("::")[0])
-    handle = _register_fake(holder, fake, __package__, owner, allow_override=True)
-    on_removal(handle.destroy)
-
-
-@_checked
-def keep_in_order(name: str) -> None:
-    """Tracing then threads a token through the op's calls, and drops none."""
-    ordered = _library.effects.EffectType.ORDERED
-    on_removal(_registry.find(name).effect.register(ordered).destroy)
-    has_side_effect(find_op(name))
+    _registered(name).fake_impl.register(fake, __package__, owner, allow_override=True)
 
 
 @_checked
 def has_own_fake(name: str) -> bool:
-    """One in Python. Every `custom_op` has one, if only one that raises."""
-    kernels = _registry.find(name).fake_impl.kernels
-    if name in _custom_ops and len(kernels) == 1:
-        return _custom_ops[name]._abstract_fn is not None
+    """Whether the op has a fake in Python. A `custom_op`'s default one only raises."""
+    kernels = _registered(name).fake_impl.kernels
+    definition = _private("_library.custom_ops.OPDEFS").get(name)
+    if definition and len(kernels) == 1:
+        return definition._abstract_fn is not None
     return bool(kernels)
 
 
 def has_fake(name: str) -> bool:
-    return has_own_fake(name) or (name not in _custom_ops and has_kernel(name, "Meta"))
+    is_custom_op = name in _private("_library.custom_ops.OPDEFS")
+    return has_own_fake(name) or (not is_custom_op and has_kernel(name, "Meta"))
+
+
+def has_side_effect(op: Any) -> None:
+    _private("fx.node.has_side_effect")(op)
+
+
+@_checked
+def keep_in_order(name: str) -> None:
+    """Makes functionalisation thread a token through the op's calls, if it writes nothing."""
+    ordered = _private("_higher_order_ops.effects._EffectType").ORDERED
+    if hasattr(_registered(name), "effect"):
+        _registered(name).effect.register(ordered)
+    else:
+        _private("_higher_order_ops.effects.SIDE_EFFECTS")[find_op(name)] = ordered
+    has_side_effect(find_op(name))
 
 
 @_checked
 def has_effects(name: str) -> bool:
-    return _registry.find(name).effect.effect is not None
+    if hasattr(_registered(name), "effect"):
+        return _registered(name).effect.effect is not None
+    op = find_op(name)
+    takes_object = isinstance(op, _private("_ops.TorchBindOpOverload"))
+    return takes_object or op in _private("_higher_order_ops.effects.SIDE_EFFECTS")
+
+
+def never_recompute(op: Any) -> None:
+    """Makes a compiled checkpoint save what a call of the op gives, whatever its policy."""
+    checkpoint = _private("utils.checkpoint._CachingTorchDispatchMode")
+    must_save = _private("utils.checkpoint.CheckpointPolicy").MUST_SAVE
+
+    def rule(mode: Any, _: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        nodes = _mode("PROXY").tracer.graph.nodes if _mode("PROXY") else []
+        known = len(nodes)
+        results = mode.__torch_dispatch__(op, types, args, kwargs)
+        for node in itertools.islice(reversed(nodes), len(nodes) - known):
+            node.meta["recompute"] = must_save
+        return results
+
+    if "is_never_recomputed" not in vars(op):
+        owner, op.is_never_recomputed = library(op.namespace), True
+        torch.library.register_torch_dispatch(op, checkpoint, rule, lib=owner)
 
 
 @_checked
 def add_to_cache_key(digest: str) -> None:
     """A setting counts only in the thread that made it, so the default changes too."""
-    entry, tag = _settings._config["cache_key_tag"], _settings.cache_key_tag
+    settings = _private("compiler.config")
+    entry, tag = settings._config["cache_key_tag"], settings.cache_key_tag
     if digest not in tag:
-        on_removal(setattr, entry, "env_value_default", entry.env_value_default)
-        on_removal(setattr, _settings, "cache_key_tag", tag)
-        entry.env_value_default = _settings.cache_key_tag = tag + digest
+        entry.env_value_default = settings.cache_key_tag = tag + digest
+
+
+def _mode(key: str) -> Any:
+    keys = _private("_C._TorchDispatchModeKey")
+    return _private("_C._get_dispatch_mode")(getattr(keys, key))
 
 
 def is_tracing() -> bool:
     """In this thread. Any other dispatch mode, such as a FLOP counter, is eager."""
-    return bool(_dispatch_mode(_fake_key) or _dispatch_mode(_proxy_key))
+    if not _private("_C._len_torch_dispatch_stack")():
+        return False
+    return bool(_mode("FAKE") or _mode("PROXY"))
+
+
+@_checked
+def is_compiling() -> bool:
+    """Whether this trace is `torch.compile`'s, whose graph is never saved as a program."""
+    context = _private("_guards.CompileContext").try_get()
+    has_frame = context is not None and context.compile_id is not None
+    return has_frame and not torch.compiler.is_exporting()
+
+
+def _is_instance(value: object, module: str, name: str) -> bool:
+    """Without importing the module. torch may lack the class."""
+    return isinstance(value, getattr(sys.modules.get(f"torch.{module}"), name, ()))
 
 
 def is_checking_aliases() -> bool:
     """In a compiled program's first run, a mode holds each custom op to its schema."""
-    mode = _modes._get_current_dispatch_mode()
-    return type(mode).__name__ == "_AnalyzeCustomOpInputOutputMode"
+    mode = _private("utils._python_dispatch._get_current_dispatch_mode")()
+    module = "_functorch._aot_autograd.runtime_wrappers"
+    return _is_instance(mode, module, "_AnalyzeCustomOpInputOutputMode")
 
 
 def is_fake(tensor: torch.Tensor) -> bool:
-    return isinstance(tensor, fake_tensor.FakeTensor)
+    return isinstance(tensor, _private("_subclasses.fake_tensor.FakeTensor"))
 
 
 def refusal(message: str) -> RuntimeError:
     """Dynamo breaks its graph at this error, and runs the op, as where there is no fake."""
-    kind: Any = (
-        fake_tensor.UnsupportedOperatorException if _compile_context() else RuntimeError
-    )
+    kind: Any = RuntimeError
+    with contextlib.suppress(Unsupported):
+        if _private("_guards.CompileContext.try_get")():
+            kind = _private("_subclasses.fake_tensor.UnsupportedOperatorException")
     return cast(RuntimeError, kind(message))
+
+
+def substitute(op: Any, purpose: str, replacement: Callable[..., Any] | None) -> None:
+    """Makes functionalisation trace `replacement` where the op is called; None ends that.
+
+    It lies below autograd, and costs an eager call nothing. An op has one per purpose,
+    and is traced itself if each returns NotImplemented.
+    """
+
+    def rule(mode: Any, _: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        for _, each in sorted(vars(op)["replacements"].items()):
+            with mode:
+                if each and (results := each(*args, **kwargs)) is not NotImplemented:
+                    return results
+        return mode.__torch_dispatch__(op, types, args, kwargs)
+
+    if replacement and "replacements" not in vars(op):
+        kind = _private("_subclasses.functional_tensor.FunctionalTensorMode")
+        torch.library.register_torch_dispatch(op, kind, rule, lib=library(op.namespace))
+        op.replacements = {}
+    vars(op).get("replacements", {})[purpose] = replacement
+
+
+def is_lowered(op: Any) -> bool:
+    """Whether Inductor has code of its own for the op, and will not call its kernel."""
+    tables: Any = sys.modules.get("torch._inductor.lowering")
+    if not tables:
+        return False
+    is_own = op in tables.lowerings and op not in tables.fallbacks
+    return is_own or op in tables.decompositions
+
+
+@_checked
+def after_export(op: Any, callback: Callable[[Any], None] | None) -> None:
+    """Gives `callback` the results of each call that export records; None ends that."""
+    vars(op).pop("_get_dispatch", None)
+    if callback is None:
+        return
+    find_handler, recording = op._get_dispatch, _private("_C.DispatchKey").PreDispatch
+
+    def find(key: Any) -> Any:
+        handler = find_handler(key)
+
+        def record(*args: Any, **kwargs: Any) -> Any:
+            callback(results := handler(*args, **kwargs))
+            return results
+
+        is_recording = key == recording and callable(handler)
+        return record if is_recording and torch.compiler.is_exporting() else handler
+
+    op._get_dispatch = find
+
+
+@functools.cache
+def _asserts_sizes() -> bool:
+    """Older fakes of `_assert_tensor_metadata` take any list of sizes for a mismatch."""
+    fakes = _private("_subclasses.fake_impls.op_implementations_dict")
+    op = torch.ops.aten._assert_tensor_metadata.default
+    with _private("utils._python_dispatch._disable_current_modes")():
+        with _private("_C.DisableTorchFunction")(), excluding("PreDispatch"):
+            try:
+                fakes[op](None, op, torch.empty(2), [2])
+            except (AssertionError, RuntimeError):
+                return False
+    return True
+
+
+@_checked
+def assert_metadata(tensor: torch.Tensor) -> None:
+    """Traces torch's own assertions that the real tensor has this one's dtype and sizes."""
+    holds, shape = torch.ops.aten._assert_tensor_metadata.default, list(tensor.shape)
+    if _asserts_sizes():
+        holds(tensor, shape, dtype=tensor.dtype)
+    elif _private("fx.experimental.symbolic_shapes.free_unbacked_symbols")(tensor):
+        holds(tensor, dtype=tensor.dtype)
+    else:
+        # Only a tensor of this shape has both views, and an assertion keeps each alive.
+        with _mode("FAKE").shape_env.suppress_guards():
+            for view in (torch.ops.aten.expand.default, torch.ops.aten.view.default):
+                holds(view(tensor, shape), dtype=tensor.dtype)
+
+
+@_checked
+def _skip_frames(function: Callable[..., Any], callees: str) -> None:
+    frames = _private("_C._dynamo.eval_frame")
+    actions = (frames._FrameAction.SKIP, getattr(frames._FrameAction, callees))
+    strategy = frames._FrameExecStrategy(*actions)
+    frames.set_code_exec_strategy(function.__code__, strategy)
 
 
 @_checked
 def reroute(
-    op: Any, applies: Callable[[Any, Any], bool], twin: Callable[..., Any]
+    op: Any, applies: Callable[[Any, Any], bool], wrapper: Callable[..., Any]
 ) -> None:
-    """Gives an op or a packet a subclass, whose calls in a trace go to `twin`.
+    """Gives an op or a packet a subclass, whose calls in a trace go to `wrapper`.
 
     Its hash, its attributes and its dispatch tables stay as they were.
     """
     if "routes" not in vars(base := type(op)):
         routes: list[Any] = []
-        is_plain = base.__call__.__qualname__ in (
-            "OpOverload.__call__",
-            "OpOverloadPacket.__call__",
-        )
+        count_modes = _private("_C._len_torch_dispatch_stack")
+        is_plain = base in map(_private, ("_ops.OpOverload", "_ops.OpOverloadPacket"))
+        is_plain &= getattr(base.__call__, "__module__", "") == base.__module__
         is_plain &= not vars(op).get("_has_torchbind_op_overload")
 
         def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if is_plain and not _dispatch_modes():
+            if is_plain and not count_modes():
                 return self._op(*args, **kwargs)
             for is_wanted, route in routes if is_tracing() else ():
                 if is_wanted(args, kwargs):
                     return route(*args, **kwargs)
             return base.__call__(self, *args, **kwargs)
 
-        _frames.set_code_exec_strategy(
-            call.__code__,
-            _frames._FrameExecStrategy(_skip, _frames._FrameAction.DEFAULT),
-        )
-        on_removal(setattr, op, "__class__", base)
+        _skip_frames(call, callees="DEFAULT")
         op.__class__ = type(
             base.__name__, (base,), {"__call__": call, "routes": routes}
         )
-    type(op).routes.append((applies, twin))
-    on_removal(type(op).routes.pop)
+    type(op).routes.append((applies, wrapper))
 
 
 @_checked
@@ -243,32 +358,38 @@ def unrouted(op: Any) -> Callable[..., Any]:
     return cast(Callable[..., Any], op._op)
 
 
-@_checked
+def resolve_overload(packet: str, args: Any, kwargs: Any) -> str:
+    return str(_private("_C._jit_resolve_packet")(packet, *args, **kwargs))
+
+
+def run_composite(op: Any, args: Any, kwargs: Any) -> Any:
+    key = _private("_C.DispatchKey").CompositeImplicitAutograd
+    return op._op_dk(key, *args, **kwargs)
+
+
 def hidden_from_dynamo(kernel: Callable[..., Any]) -> Callable[..., Any]:
     """After a graph break, Dynamo would go on to trace an op's Python kernel."""
 
     def run(*values: Any, **named: Any) -> Any:
         return kernel(*values, **named)
 
-    _frames.set_code_exec_strategy(
-        run.__code__, _frames._FrameExecStrategy(_skip, _skip)
-    )
+    _skip_frames(run, callees="SKIP")
     return run
 
 
 @contextlib.contextmanager
 def in_autocast(kind: str, dtype: torch.dtype | None) -> Iterator[None]:
     """Below a dispatch mode autocast is off, and a compiled program's first run has one."""
-    with _modes._disable_current_modes(), torch.autocast(
-        kind, dtype, dtype is not None
-    ):
-        yield
+    with _private("utils._python_dispatch._disable_current_modes")():
+        with torch.autocast(kind, dtype, dtype is not None):
+            yield
 
 
 def autocast_dtype(kind: str) -> torch.dtype | None:
     """Strict export records a region without entering it."""
     is_dynamo = torch.compiler.is_dynamo_compiling()
-    modes: Any = () if is_dynamo else _function_modes()
+    stack = "overrides._get_current_function_mode_stack"
+    modes: Any = () if is_dynamo else _private(stack)()
     nodes = [node for m in modes for node in getattr(m, "enter_autocast_nodes", ())]
     for device, dtype, is_on, *_ in (node.args for node in reversed(nodes)):
         if device == kind:
@@ -277,7 +398,12 @@ def autocast_dtype(kind: str) -> torch.dtype | None:
 
 
 def excluding(key: str) -> Any:
-    return _exclude_keys(_key_set(getattr(_keys, key)))
+    keys = _private("_C.DispatchKeySet")(getattr(_private("_C.DispatchKey"), key))
+    return _private("_C._ExcludeDispatchKeyGuard")(keys)
+
+
+def below_autograd() -> Any:
+    return _private("_C._AutoDispatchBelowAutograd")()
 
 
 @_checked
@@ -298,9 +424,11 @@ def dtypes_after_autocast(name: str, args: Any, kwargs: Any) -> list[torch.dtype
             )
         return 1 if isinstance(value, torch.SymInt) else value
 
-    spy = type("Spy", (_modes.TorchDispatchMode,), {"__torch_dispatch__": dispatch})
-    # Without autograd, even a catch-all op reaches the mode whole.
-    with _modes._disable_current_modes(), _without_functions(), torch.inference_mode():
+    modes = _private("utils._python_dispatch")
+    without_functions = _private("_C.DisableTorchFunction")
+    spy = type("Spy", (modes.TorchDispatchMode,), {"__torch_dispatch__": dispatch})
+    # Without autograd, even a composite op reaches the mode whole.
+    with modes._disable_current_modes(), without_functions(), torch.inference_mode():
         args, kwargs = pytree.tree_map(blank, (args, kwargs))
         with contextlib.suppress(InterruptedError), spy():
             op(*args, **kwargs)
@@ -312,13 +440,15 @@ def dtypes_after_autocast(name: str, args: Any, kwargs: Any) -> list[torch.dtype
 @contextlib.contextmanager
 def with_autograd() -> Iterator[None]:
     """A kernel runs with the autograd keys excluded; this brings them back."""
-    excluded = _excluded_keys()
+    excluded = _private("_C._dispatch_tls_local_exclude_set")()
     for key in ("AutogradFunctionality", "AutogradOther", "ADInplaceOrView"):
-        excluded = excluded.remove(getattr(_keys, key))
-    with _force_keys(_included_keys(), excluded):
+        excluded = excluded.remove(getattr(_private("_C.DispatchKey"), key))
+    included = _private("_C._dispatch_tls_local_include_set")()
+    with _private("_C._ForceDispatchKeyGuard")(included, excluded):
         yield
 
 
+@_checked
 def storage_of(tensor: torch.Tensor, lenders: Iterable[torch.Tensor] = ()) -> int:
     """A storage from `from_blob` or NumPy counts as the first of `lenders` that has its memory."""
     storage = tensor.untyped_storage()
@@ -327,39 +457,49 @@ def storage_of(tensor: torch.Tensor, lenders: Iterable[torch.Tensor] = ()) -> in
         others = (lender.untyped_storage() for lender in lenders)
         around = (s for s in others if 0 <= start - s.data_ptr() < s.nbytes())
         storage = next(around, storage)
-    return int(_storage_address.__get__(storage))
+    return int(storage._cdata)
 
 
 def fake_mode() -> Any:
-    return fake_tensor.FakeTensorMode()
+    return _private("_subclasses.fake_tensor.FakeTensorMode")()
 
 
-@_checked
 def fake_tensor_maker() -> Any:
-    return fake_tensor.FakeTensorMode.from_tensor
+    return _private("_subclasses.fake_tensor.FakeTensorMode.from_tensor")
+
+
+def set_context(context: Callable[[], Any]) -> Any:
+    """Makes `torch.library.get_ctx` return `context()`, in every thread."""
+    return _private("_library.fake_impl.set_ctx_getter")(context)
+
+
+class _NoState:
+    """An `__obj_flatten__` that only objects of one torchbind class have, if they lack one."""
+
+    def __init__(self, qualified: str) -> None:
+        self.qualified = qualified
+        self.earlier = vars(torch.ScriptObject).get("__obj_flatten__")
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        if instance is not None and instance._type().qualified_name() == self.qualified:
+            if not instance._has_method("__obj_flatten__"):
+                return tuple
+        if self.earlier is None:
+            raise AttributeError("__obj_flatten__")  # Python goes on to `__getattr__`
+        return self.earlier.__get__(instance, owner)
 
 
 @_checked
 def register_opaque_class(name: str) -> None:
     """A fake with no state for a torchbind class. torch keeps its ops' calls in order by itself."""
-    registry, qualified = (
-        _library.fake_class_registry,
-        f"__torch__.torch.classes.{name}",
-    )
+    registry = _private("_library.fake_class_registry")
+    qualified = f"__torch__.torch.classes.{name}"
     if registry.has_fake_class(qualified):
         return
     fake = type("Opaque", (), {"__obj_unflatten__": classmethod(lambda cls, _: cls())})
     registry.register_fake_class(name.replace(".", "::"), fake)
-    on_removal(registry.deregister_fake_class, name.replace(".", "::"))
-    # torch asks every object for its state, and few classes can give it.
-    earlier = vars(torch.ScriptObject).get("__obj_flatten__")
-
-    def flatten(self: Any) -> Any:
-        if self._type().qualified_name() == qualified:
-            return tuple
-        return earlier.fget(self) if earlier else self.__getattr__("__obj_flatten__")
-
-    cast(Any, torch.ScriptObject).__obj_flatten__ = property(flatten)
+    # torch asks every object for its state, also on each call of a compiled function.
+    cast(Any, torch.ScriptObject).__obj_flatten__ = _NoState(qualified)
 
 
 def allow_in_graph(function: Any) -> None:
@@ -367,34 +507,37 @@ def allow_in_graph(function: Any) -> None:
     compiler.allow_in_graph(function)
 
 
-@_checked
-def _ask(question: str, condition: Any) -> bool:
-    # It imports sympy, which code that never traces need not pay for.
-    from torch.fx.experimental import symbolic_shapes
-
-    return bool(getattr(symbolic_shapes, question)(condition))
+def check(condition: Any) -> None:
+    _private("_check")(condition)
 
 
-def is_known(condition: Any) -> bool:
+def statically_known_true(condition: Any) -> bool:
     """Whether `condition` is true whatever the symbolic sizes are."""
     if isinstance(condition, bool):
-        return condition
-    return _ask("statically_known_true", condition)
+        return condition  # torch's imports sympy, which eager code need not pay for
+    ask = _private("fx.experimental.symbolic_shapes.statically_known_true")
+    return bool(ask(condition))
 
 
-def holds_or_false(condition: Any) -> bool:
+def guard_or_false(condition: Any) -> bool:
     if isinstance(condition, bool):
         return condition
-    return _ask("guard_or_false", condition)
+    return bool(_private("fx.experimental.symbolic_shapes.guard_or_false")(condition))
 
 
 def is_undecided(error: Exception) -> bool:
-    return type(error).__name__ == "GuardOnDataDependentSymNode"
+    module = "fx.experimental.symbolic_shapes"
+    return _is_instance(error, module, "GuardOnDataDependentSymNode")
 
 
-@_checked
 def is_known_contiguous(tensor: torch.Tensor) -> bool:
-    return bool(torch._prims_common.is_contiguous_or_false(tensor))
+    return bool(_private("_prims_common.is_contiguous_or_false")(tensor))
+
+
+def example_sizes(env: Any) -> dict[Any, Any]:
+    """The value that each backed symbol of a ShapeEnv has in the example."""
+    name = "backed_var_to_val" if hasattr(env, "backed_var_to_val") else "var_to_val"
+    return cast(dict[Any, Any], getattr(env, name))
 
 
 @contextlib.contextmanager
@@ -403,7 +546,7 @@ def deciding(decide: Callable[[Any, bool], bool]) -> Iterator[None]:
 
     What is checked on the way holds only for that path, so the program is not told.
     """
-    env, decided = _dispatch_mode(_fake_key).shape_env, dict[Any, bool]()
+    env, decided = _mode("FAKE").shape_env, dict[Any, bool]()
     evaluate, defer = env.evaluate_sym_node, env.guard_or_defer_runtime_assert
 
     def is_backed(expression: Any) -> bool:
@@ -419,7 +562,7 @@ def deciding(decide: Callable[[Any, bool], bool]) -> Iterator[None]:
         except RuntimeError as error:
             if node.pytype is not bool or not is_undecided(error):
                 raise
-        large = dict.fromkeys(node.expr.free_symbols, 1009) | env.backed_var_to_val
+        large = dict.fromkeys(node.expr.free_symbols, 1009) | example_sizes(env)
         usual = bool(node.expr.xreplace(large))
         return decided.setdefault(
             node.expr, decide(cast(Any, torch).SymBool(node), usual)
@@ -440,7 +583,7 @@ def if_then_else(test: Any, a: Any, b: Any) -> Any:
     a, b = (
         v.node if isinstance(v, torch.SymInt) else test.node.wrap_int(v) for v in (a, b)
     )
-    return _SymInt(test.node.sym_ite(a, b))
+    return _private("SymInt")(test.node.sym_ite(a, b))
 
 
 def with_bindable_sizes(fake: Callable[..., Any]) -> Callable[..., Any]:
@@ -452,7 +595,7 @@ def with_bindable_sizes(fake: Callable[..., Any]) -> Callable[..., Any]:
 
     @_checked
     def run(*args: Any, **kwargs: Any) -> Any:
-        env = getattr(_dispatch_mode(_fake_key), "shape_env", None)
+        env = getattr(_mode("FAKE"), "shape_env", None)
         known = len(env.var_to_range) if env else 0
         results = fake(*args, **kwargs)
         if not env or len(env.var_to_range) == known:
@@ -503,4 +646,12 @@ def with_bindable_sizes(fake: Callable[..., Any]) -> Callable[..., Any]:
 
 @_checked
 def with_graph(program: Any, graph_module: Any) -> Any:
-    return _update_program(program, graph_module, program.graph_signature)
+    return program._update(graph_module, program.graph_signature)
+
+
+def functionalized_op(node: Any) -> Any:
+    """The op that a graph's node calls. One that writes may be a higher-order op's argument."""
+    module = "_higher_order_ops.auto_functionalize"
+    kinds = ("AutoFunctionalized", "AutoFunctionalizedV2")
+    is_wrapped = any(_is_instance(node.target, module, kind) for kind in kinds)
+    return node.args[0] if is_wrapped else node.target

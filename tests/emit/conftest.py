@@ -1,12 +1,14 @@
 """Builds a spec with both back ends, and loads them side by side."""
 
 import importlib
+import itertools
 import json
 import os
 import shlex
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,30 @@ from codegen import generate
 TORCH = Path(torch.__file__).parent
 FLAGS = ["-std=c++20", "-Wall", "-Wextra", "-Werror", "-isystem", str(TORCH / "include")]
 COMPILER = shlex.split(os.environ.get("CXX", "c++"))
+_NUMBERS = itertools.count()
+
+
+@pytest.fixture
+def namespace():
+    return f"registration{next(_NUMBERS)}"
+
+
+@pytest.fixture
+def package(tmp_path, namespace, monkeypatch):
+    """Generates and imports a package; `$` in an entry stands for this test's namespace."""
+
+    def package(*entries, head="", rules=None):
+        name = f"{namespace}_{next(_NUMBERS)}"
+        text = f"version: 1\n{head}\nops:\n" + "".join(f"- {{{e}}}\n" for e in entries)
+        (spec := tmp_path / "ops.yaml").write_text(text.replace("$", namespace))
+        (policy := tmp_path / "rules.yaml").write_text(f"version: 1\nrules: [{rules or ''}]")
+        generate(tmp_path / name, spec, rules=policy, name=name, shards=1, format=False)
+        monkeypatch.syspath_prepend(tmp_path / name / "python")
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", UserWarning)
+            return importlib.import_module(name)
+
+    return package
 
 
 def run(command, folder):

@@ -1,40 +1,13 @@
 """What importing the generated package does to a process."""
 
 import importlib
-import itertools
 import sys
 import warnings
 
 import pytest
 import torch
 
-from codegen import generate
-
 META = torch.empty(3, device="meta")
-_NUMBERS = itertools.count()
-
-
-@pytest.fixture
-def namespace():
-    return f"registration{next(_NUMBERS)}"
-
-
-@pytest.fixture
-def package(tmp_path, namespace, monkeypatch):
-    """Generates and imports a package; `$` in an entry stands for this test's namespace."""
-
-    def package(*entries, head="", rules=None):
-        name = f"{namespace}_{next(_NUMBERS)}"
-        text = f"version: 1\n{head}\nops:\n" + "".join(f"- {{{e}}}\n" for e in entries)
-        (spec := tmp_path / "ops.yaml").write_text(text.replace("$", namespace))
-        (policy := tmp_path / "rules.yaml").write_text(f"version: 1\nrules: [{rules or ''}]")
-        generate(tmp_path / name, spec, rules=policy, name=name, shards=1, format=False)
-        monkeypatch.syspath_prepend(tmp_path / name / "python")
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", UserWarning)
-            return importlib.import_module(name)
-
-    return package
 
 
 @pytest.fixture

@@ -1,0 +1,165 @@
+"""Takes from the runtime's modules only the definitions that generated code reaches."""
+
+import ast
+import functools
+import itertools
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from codegen.files.resources import PACKAGE
+
+_WIDTH = 88
+
+
+class Import(NamedTuple):
+    """`from source import name`, or `import name` if there is no source."""
+
+    source: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A top-level statement, with the comments above it."""
+
+    text: str
+    #: The names that it reads, and `name.attribute` for each attribute of a name.
+    uses: frozenset[str]
+    is_assignment: bool
+
+
+@dataclass(frozen=True)
+class Module:
+    docstring: str
+    imports: Mapping[str, Import]
+    definitions: Mapping[str, Definition]
+
+    def updated(self, other: "Module") -> "Module":
+        """With the names of `other` too, which replace its own."""
+        imports = {n: i for n, i in self.imports.items() if n not in other.definitions}
+        definitions = {n: d for n, d in self.definitions.items() if n not in other.imports}
+        return replace(
+            self,
+            imports={**imports, **other.imports},
+            definitions={**definitions, **other.definitions},
+        )
+
+
+def parse(source: str) -> Module:
+    lines, docstring = source.split("\n"), ""
+    imports: dict[str, Import] = {}
+    definitions: dict[str, Definition] = {}
+    end = 0
+    for node in ast.parse(source).body:
+        start, end = end, node.end_lineno or 0
+        text = "\n".join(lines[start:end]).strip("\n")
+        match node:
+            case ast.Expr():
+                docstring = text
+            case ast.Import(names=names):
+                imports |= {alias.name: Import("", alias.name) for alias in names}
+            case ast.ImportFrom(module=module, names=names, level=level):
+                origin = "." * level + (module or "")
+                imports |= {alias.name: Import(origin, alias.name) for alias in names}
+            case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
+                definitions[name] = Definition(text, _uses(node), False)
+            case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
+                definitions[name] = Definition(text, _uses(node), True)
+            case _:
+                raise ValueError(f"the runtime may only import and define, not: {text}")
+    return Module(docstring, imports, definitions)
+
+
+def _uses(statement: ast.AST) -> frozenset[str]:
+    nodes = list(ast.walk(statement))
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    local = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    local |= {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    attributes = (node for node in nodes if isinstance(node, ast.Attribute))
+    dotted = (f"{a.value.id}.{a.attr}" for a in attributes if isinstance(a.value, ast.Name))
+    # A class's fields and methods' parameters may share a name with what its other methods use.
+    shadowed = local if isinstance(statement, ast.FunctionDef) else set()
+    return frozenset({name.id for name in names} - shadowed | set(dotted))
+
+
+@functools.cache
+def runtime_module(name: str) -> Module:
+    return parse((PACKAGE / "runtime" / f"{name}.py").read_text(encoding="utf-8"))
+
+
+def link(roots: Iterable[tuple[str, str]], own: Mapping[str, Module]) -> dict[str, str]:
+    """The text of each module that `roots` reach, by name. A root is a module and a name in it.
+
+    A module of `own` takes the place of the runtime's.
+    """
+    reached: dict[str, set[str]] = {}
+    pending = list(roots)
+    while pending:
+        home, name = pending.pop()
+        module, names = own.get(home) or runtime_module(home), reached.setdefault(home, set())
+        if name in names:
+            continue
+        names.add(name)
+        first, _, attribute = name.partition(".")
+        source = module.imports[first].source if first in module.imports else ""
+        if name in module.definitions:
+            pending += ((home, used) for used in module.definitions[name].uses)
+        elif source == "." and attribute:
+            pending.append((first, attribute))
+        elif source.startswith("._") and not attribute:
+            pending.append((source[1:], name))
+    return {
+        home: text_of(own.get(home) or runtime_module(home), names)
+        for home, names in sorted(reached.items())
+    }
+
+
+def reach(module: Module, roots: Iterable[str]) -> set[str]:
+    """`roots`, and the names that they use through the module's definitions."""
+    names, pending = set[str](), list(roots)
+    while pending:
+        if (name := pending.pop()) not in names:
+            names.add(name)
+            pending += module.definitions[name].uses if name in module.definitions else ()
+    return names
+
+
+def text_of(module: Module, names: set[str], more_imports: Sequence[str] = ()) -> str:
+    """The module with only these names, spaced as black would."""
+    imports = import_lines(each for name, each in module.imports.items() if name in names)
+    text = "\n\n".join(filter(None, (module.docstring, imports, "\n".join(more_imports))))
+    previous = None
+    for name, definition in module.definitions.items():
+        if name in names:
+            is_tight = definition.is_assignment and (not previous or previous.is_assignment)
+            text += ("\n" if previous else "\n\n") if is_tight else "\n\n\n"
+            text, previous = text + definition.text, definition
+    return text + "\n"
+
+
+def import_lines(imports: Iterable[Import]) -> str:
+    """In isort's order."""
+
+    def section(each: Import) -> int:
+        top = (each.source or each.name).partition(".")[0]
+        return 0 if top in sys.stdlib_module_names else 1 if top else 2
+
+    def order(each: Import) -> tuple[object, ...]:
+        kind = 0 if each.name.isupper() else 1 if each.name[0].isupper() else 2
+        return section(each), each.source, kind, each.name.lower()
+
+    sections = itertools.groupby(sorted(set(imports), key=order), section)
+    return "\n\n".join("\n".join(_statements(group)) for _, group in sections)
+
+
+def _statements(imports: Iterable[Import]) -> Iterator[str]:
+    for source, group in itertools.groupby(imports, lambda each: each.source):
+        names = [each.name for each in group]
+        if not source:
+            yield from (f"import {name}" for name in names)
+        elif len(line := f"from {source} import {', '.join(names)}") <= _WIDTH:
+            yield line
+        else:
+            yield "\n".join([f"from {source} import (", *(f"    {n}," for n in names), ")"])

@@ -1,0 +1,99 @@
+"""Keeps every call of an op whose results or effects depend on more than its arguments.
+
+torch's effect tokens do that for an op that writes no argument. For any other op,
+functionalisation traces one in its place that writes to copies and returns them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _comparison, _guards, _torch
+from ._entry import NAMESPACE, Entry, listed, packed
+from ._tensors import tensors_in, with_copies, written_by
+
+
+@dataclass(frozen=True)
+class Effect:
+    """`signature` is that of the op that is traced in the place of the entry's."""
+
+    signature: str
+    #: False for an op that only draws from torch's generator, which torch can replay.
+    ordered: bool = True
+
+    def register(self, entry: Entry) -> None:
+        op = _torch.find_op(entry.traced)
+        if self.ordered:
+            _torch.keep_in_order(entry.traced)
+        _torch.never_recompute(op)
+        returns = _torch.schema_of(op).returns
+        if not (returns or _torch.has_fake(entry.traced)):
+            _torch.register_fake(entry.traced, lambda *args, **kwargs: None)
+        if not any(r.alias_info and not r.alias_info.is_write for r in returns):
+            _torch.substitute(op, "call once", _Once(entry, self, op).replacement)
+
+
+class _Once:
+    """An op that a compiler cannot merge, drop or recompute with another result."""
+
+    def __init__(self, entry: Entry, effect: Effect, op: Any) -> None:
+        self.entry, self.op, self.written = entry, op, written_by(op)
+        self.ordered, self.returned = effect.ordered, _returned(op)
+        self.check = _comparison.checker(entry)
+        name = f"{NAMESPACE}::{entry.identifier}__once"
+        tags = tuple(tag for tag in op.tags if tag.name not in ("out", "inplace"))
+        self.once = _torch.define(name, effect.signature, tags)
+        _guards.implement(self.once, self.real, self.run)
+        if self.ordered:
+            _torch.keep_in_order(name)
+
+    def run(self, *values: Any) -> Any:
+        copies = with_copies(values if self.ordered else values[:-1], self.written)
+        args, kwargs = (copies, {}) if self.entry.wrapper else self.entry.split(copies)
+        results = listed(self.op, _torch.unrouted(self.op)(*args, **kwargs))
+        kept = [result for at, result in enumerate(results) if at not in self.returned]
+        changed = tensors_in([copies[position] for position in self.written])
+        return packed([*kept, changed] if self.written else kept)
+
+    def real(self, *values: Any) -> Any:
+        returned = self.run(*values)
+        if self.entry.self_check and not self.returned:
+            self.check(
+                values[: len(self.entry.parameters)], listed(self.once, returned)
+            )
+        return returned
+
+    def replacement(self, *args: Any, **kwargs: Any) -> Any:
+        if not (self.written or _torch.is_compiling()):
+            return NotImplemented
+        values = self.entry.bind(args, kwargs)
+        # A compiler merges no two calls of `empty`, and so none that take its results.
+        token = [] if self.ordered else [torch.empty(0, device="cpu")]
+        results = listed(self.once, self.once(*values, *token))
+        if self.written:
+            write_back([values[position] for position in self.written], results.pop())
+        for at, position in self.returned.items():
+            results.insert(at, values[position])
+        return packed(results)
+
+
+def write_back(arguments: Sequence[Any], copies: Sequence[Tensor]) -> None:
+    for tensor, copy in zip(tensors_in(arguments), copies, strict=True):
+        is_buffer = copy.requires_grad and not tensor.requires_grad
+        tensor.copy_(copy.detach() if is_buffer else copy)
+
+
+def _returned(op: Any) -> dict[int, int]:
+    """Results that are a written argument: the result's position, and the argument's."""
+    schema = _torch.schema_of(op)
+    return {
+        at: position
+        for at, result in enumerate(schema.returns)
+        for position in written_by(op)
+        if result.alias_info
+        and result.alias_info.before_set
+        == schema.arguments[position].alias_info.before_set
+    }

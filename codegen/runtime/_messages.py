@@ -1,5 +1,0 @@
-"""A generated package has its own, made from the failure rules."""
-
-from collections import defaultdict
-
-ADVICE: dict[str, str] = defaultdict(str)

@@ -1,0 +1,317 @@
+"""Wrapper ops: opaque ops that call the original, for what cannot take a fake as it is.
+
+Only a trace makes a call of one. On real tensors it is its original, under autograd,
+autocast and `torch.func` too, so a saved program keeps all that the op had.
+"""
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from . import _backward, _comparison, _routing, _torch
+from ._entry import Entry, packed
+from ._names import find_function
+from ._state import shared
+from ._symbolic import traceable
+from ._tensors import (
+    device_of,
+    generator_state,
+    tensors_in,
+    unaliased,
+    with_copies,
+    written_by,
+)
+from ._torch import pytree
+
+Function = Callable[..., Any]
+
+_LAYOUT_TAGS = (
+    "needs_contiguous_strides",
+    "needs_fixed_stride_order",
+    "flexible_layout",
+)
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """The op that stands for an entry's op or function while a program is traced."""
+
+    signature: str
+    function: str | None = None
+    #: For a method; see `Attributes`.
+    attributes: Mapping[str, str] | None = None
+    differentiable: tuple[int, ...] = ()
+    random: bool = False
+    #: It has one more argument: the dtype of the autocast region, or None.
+    autocast: bool = False
+    uniform: bool = False
+    copy: bool = False
+    exact_strides: bool = False
+    #: Results that are a written argument: the result's position, and the argument's.
+    returned: Mapping[int, int] = field(default_factory=dict)
+
+    @property
+    def pure_signature(self) -> str:
+        """With no write declared."""
+        return re.sub(r"\([^()]*!\)|!", "", self.signature)
+
+    def finds_function(self) -> bool:
+        return find_function(self.function or "") is not None
+
+    def register(self, entry: Entry) -> None:
+        op = _torch.define(entry.traced, self.signature, _tags(entry, self))
+        written, key = written_by(op), self.function or entry.name
+        op.wrapper = self
+        shared().twins[entry.name] = op
+        _Kernels(entry, self, op, ()).register()
+        call = op
+        # torch takes a backward only for an op that writes nothing.
+        if written and self.differentiable and not _is_ordered(entry):
+            name = f"{entry.traced}__pure"
+            pure = _torch.define(name, self.pure_signature, tuple(op.tags))
+            _Kernels(entry, self, pure, written).register()
+            call = _writing_caller(entry.name, self, op, pure, written)
+        caller = _caller(entry, self, call)
+        if key not in shared().originals:
+            if self.function:
+                original, _ = _routing.route_function(key, self.attributes, caller)
+            else:
+                original = _routing.route_op(key, caller)
+                _take_over_meta(key, caller)
+            shared().originals[key] = original
+        if self.function:
+            return
+        if _torch.has_effects(entry.name):
+            _torch.keep_in_order(entry.traced)
+        # C++ and `torch.func` pass the wrapper op by. A fake that they meet is the rule.
+        if not (self.autocast or entry.stub) and _torch.has_own_fake(entry.name):
+            _torch.register_fake(entry.name, traceable(entry, entry.run))
+
+
+def _is_ordered(entry: Entry) -> bool:
+    """Whether no call may run twice."""
+    return bool(entry.effect and entry.effect.ordered)
+
+
+def _tags(entry: Entry, wrapper: Wrapper) -> tuple[torch.Tag, ...]:
+    source = None if wrapper.function else _torch.find_op(entry.name)
+    # The first two promise a schema that a wrapper op need not have.
+    dropped = ("out", "inplace", *(_LAYOUT_TAGS if wrapper.exact_strides else ()))
+    tags = {tag for tag in getattr(source, "tags", ()) if tag.name not in dropped}
+    if wrapper.exact_strides:
+        tags.add(torch.Tag.needs_exact_strides)
+    if entry.effect:
+        # Without this tag, tracing runs a call whose arguments are all constants.
+        tags.add(torch.Tag.nondeterministic_seeded)
+    return tuple(sorted(tags, key=str))
+
+
+def _take_over_meta(name: str, call_wrapper: Function) -> None:
+    """Gives meta tensors the rule. A trace that passes the wrapper op by goes on as it did."""
+    op, is_composite = _torch.find_op(name), _torch.has_kernel(
+        name, "CompositeImplicitAutograd"
+    )
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        is_trace = any(map(_torch.is_fake, tensors_in((args, kwargs))))
+        if is_trace and not is_composite:
+            raise NotImplementedError(
+                f"only Python's calls of {name} reach its wrapper op"
+            )
+        try:
+            if not is_trace:
+                return call_wrapper(*args, **kwargs)
+        except RuntimeError:
+            if not is_composite:
+                raise
+        return _torch.run_composite(op, args, kwargs)
+
+    if not _torch.has_fake(name):
+        # torch allows a composite op no Meta kernel.
+        key = "AutogradMeta" if is_composite else "Meta"
+        _torch.implement(name, _torch.hidden_from_dynamo(kernel), key)
+
+
+class _Kernels:
+    """Those of one wrapper op, which writes to copies of the arguments at `copied`."""
+
+    def __init__(
+        self, entry: Entry, wrapper: Wrapper, op: Any, copied: Sequence[int]
+    ) -> None:
+        self.entry, self.wrapper, self.op, self.copied = entry, wrapper, op, copied
+        self.replays = wrapper.random and bool(wrapper.differentiable)
+        self.writes = bool(written_by(op))
+
+    def register(self) -> None:
+        entry, name = self.entry, self.op.name()
+        self.backward: Any = None
+        if self.wrapper.differentiable and _is_ordered(entry):
+            self.backward = _backward.Recorded(entry, self.op, self.results)
+        elif self.wrapper.differentiable and not self.writes:
+            self.backward = _backward.Replayed(entry, self.op, self.original)
+        kernels: dict[str, Function] = {
+            "CompositeExplicitAutograd": torch.no_grad()(self.real),
+            "Autograd": self.autograd,
+            "FuncTorchDynamicLayerFrontMode": self.transformed,
+        }
+        for key in () if self.wrapper.function else ("AutocastCPU", "AutocastCUDA"):
+            if _torch.has_kernel(entry.name, key):
+                kernels[key] = functools.partial(self.autocast, key)
+        for key, kernel in kernels.items():
+            _torch.implement(name, _torch.hidden_from_dynamo(kernel), key)
+        _torch.register_fake(name, traceable(entry, self.fake))
+
+    def original(self, values: Sequence[Any]) -> list[Any]:
+        wrapper, region = self.wrapper, cast(Any, contextlib.nullcontext())
+        args, kwargs = self.entry.split(with_copies(values, self.copied))
+        if wrapper.autocast:
+            region = _torch.in_autocast(device_of(values).type, values[-1])
+        with _torch.with_autograd(), region:
+            function = shared().originals[wrapper.function or self.entry.name]
+            results = self.entry.results(function(*args, **kwargs))
+        if wrapper.uniform:
+            results = _uniform(self.entry, values, results)
+        return with_copies(results, range(len(results) if wrapper.copy else 0))
+
+    def results(self, values: Sequence[Any]) -> list[Any]:
+        state = [generator_state(values)] if self.replays else []
+        return unaliased(self.original(values), values) + state
+
+    def real(self, *values: Any) -> Any:
+        return packed(self.results(values))
+
+    def fake(self, *values: Any) -> Any:
+        results = self.entry.results(self.entry.apply(values))
+        copied = range(len(results) if self.wrapper.copy else 0)
+        results = unaliased(with_copies(results, copied), values)
+        if self.replays:
+            size = _STATE_BYTES.get(device_of(values).type) or 16
+            results.append(torch.empty(size, dtype=torch.uint8, device="cpu"))
+        return packed(results)
+
+    def autograd(self, *values: Any) -> Any:
+        tensors = tensors_in(values)
+        is_opaque = _torch.is_tracing() or _torch.is_checking_aliases()
+        if not (is_opaque or any(t.is_meta or _torch.is_fake(t) for t in tensors)):
+            return self.real(*values)
+        unpack: Any = torch.autograd.forward_ad.unpack_dual
+        if any(unpack(tensor).tangent is not None for tensor in tensors):
+            raise NotImplementedError(
+                f"{self.entry.name} cannot be traced in forward mode"
+            )
+
+        def forward() -> Any:
+            with _torch.below_autograd():
+                return self.op(*values)
+
+        return self.backward.attach(forward, values) if self.backward else forward()
+
+    def transformed(self, *values: Any) -> Any:
+        """Only the original has rules for `vmap` and the rest of `torch.func`."""
+        source = _torch.find_op(self.entry.name) if not self.wrapper.function else None
+        if _torch.is_tracing() and (
+            not source or written_by(self.op) != written_by(source)
+        ):
+            raise NotImplementedError(
+                f"{self.entry.name} cannot be traced under torch.func"
+            )
+        state = [generator_state(values)] if self.replays else []
+        return packed(self.original(values) + state)
+
+    def autocast(self, key: str, *values: Any) -> Any:
+        """The casts go into the graph, because a compiled program runs with autocast off."""
+        if not _torch.is_tracing():
+            return self.real(*values)
+        args, kwargs = self.entry.split(values)
+        dtypes = iter(_torch.dtypes_after_autocast(self.entry.name, args, kwargs))
+        with _torch.excluding(key):
+            cast = pytree.tree_map_only(Tensor, lambda t: t.to(next(dtypes)), values)
+            return self.op(*cast)
+
+
+_STATE_BYTES = {"cpu": torch.get_rng_state().numel()}
+
+
+def _writing_caller(
+    name: str, wrapper: Wrapper, op: Any, pure: Any, written: Sequence[int]
+) -> Function:
+    """Where a gradient is needed, `pure` gives the results and `op` only the writes."""
+
+    def call(*values: Any) -> Any:
+        wanted = tensors_in([values[position] for position in wrapper.differentiable])
+        if not (torch.is_grad_enabled() and any(t.requires_grad for t in wanted)):
+            return op(*values)
+        if wrapper.returned:
+            raise RuntimeError(
+                f"{name} writes to an argument and returns it, so its wrapper op "
+                "has no gradient. Trace it under torch.no_grad()"
+            )
+        results = pure(*with_copies(values, written))
+        detach = functools.partial(pytree.tree_map_only, Tensor, torch.detach)
+        op(
+            *[
+                detach(v) if i in wrapper.differentiable else v
+                for i, v in enumerate(values)
+            ]
+        )
+        return results
+
+    return call
+
+
+def _caller(entry: Entry, wrapper: Wrapper, op: Any) -> Function:
+    """Calls the wrapper as the original is called. Dynamo must be able to trace this."""
+    arguments = entry.parsed.arguments
+    names = [argument.name for argument in arguments]
+    defaults = {a.name: a.default_value for a in arguments if a.has_default_value()}
+    count, returned, name = (
+        len(entry.parsed.returns),
+        dict(wrapper.returned),
+        entry.name,
+    )
+    kept = count - len(returned) + (wrapper.random and bool(wrapper.differentiable))
+    takes_autocast = wrapper.autocast
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given, rest = {**defaults, **kwargs}, names[len(args) :]
+        if any(n not in rest for n in kwargs) or any(n not in given for n in rest):
+            raise TypeError(f"{name} takes {names}; this call does not match")
+        values = [*args, *[given[n] for n in rest]]
+        if takes_autocast:
+            values.append(_torch.autocast_dtype(device_of(values).type))
+        outputs = op(*values)
+        left = [outputs] if kept == 1 else list(outputs) if kept else []
+        return packed(
+            [
+                values[returned[i]] if i in returned else left.pop(0)
+                for i in range(count)
+            ]
+        )
+
+    return call
+
+
+def _uniform(entry: Entry, arguments: Sequence[Any], results: list[Any]) -> list[Any]:
+    """`results` made contiguous. An empty one of another rank gets the rule's shape."""
+
+    def conform(real: Any, wanted: Any) -> Any:
+        if isinstance(real, (list, tuple)):
+            return list(map(conform, real, wanted))
+        if isinstance(real, Tensor) and isinstance(wanted, Tensor):
+            is_void = real.ndim != wanted.ndim and not real.numel() + wanted.numel()
+            return real.reshape(wanted.shape) if is_void else real.contiguous()
+        return real
+
+    is_plain = all(tensor.numel() for tensor in tensors_in(results))
+    rule = (
+        results
+        if is_plain
+        else _comparison.runner(entry, arguments)(_comparison.Sizes([0] * 64))
+    )
+    return list(map(conform, results, rule))
