@@ -144,7 +144,7 @@ class Recorded(_Backward):
         _guards.implement(self.record, self.real_record, self.fake_record)
         _guards.implement(self.recall, self.real_recall, self.fake_recall)
         _torch.keep_in_order(self.record.name())
-        _torch.never_recompute(self.record)
+        _torch.always_save(self.record)
 
     def real_record(self, *arguments: Any) -> Any:
         *given, needed = arguments
@@ -196,7 +196,8 @@ class Recorded(_Backward):
             @staticmethod
             def forward(ctx: Any, *_: Tensor) -> tuple[Tensor, ...]:
                 if is_compiling:
-                    *results, key = self.record(*values, needed)
+                    with _torch.saving():
+                        *results, key = self.record(*values, needed)
                     ctx.save_for_backward(key)
                 else:
                     results = listed(self.op, forward())

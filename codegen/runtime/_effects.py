@@ -28,7 +28,7 @@ class Effect:
         op = _torch.find_op(entry.traced)
         if self.ordered:
             _torch.keep_in_order(entry.traced)
-        _torch.never_recompute(op)
+        _torch.always_save(op)
         returns = _torch.schema_of(op).returns
         if not (returns or _torch.has_fake(entry.traced)):
             _torch.register_fake(entry.traced, lambda *args, **kwargs: None)
@@ -72,8 +72,12 @@ class _Once:
         values = self.entry.bind(args, kwargs)
         # A compiler merges no two calls of `empty`, and so none that take its results.
         token = [] if self.ordered else [torch.empty(0, device="cpu")]
-        results = listed(self.once, self.once(*values, *token))
+        with _torch.saving():
+            results = listed(self.once, self.once(*values, *token))
         if self.written:
+            # Older releases cannot save a program that leaves this list unused.
+            for copy in () if _torch.is_compiling() else results[-1]:
+                _torch.keep_alive(copy)
             write_back([values[position] for position in self.written], results.pop())
         for at, position in self.returned.items():
             results.insert(at, values[position])

@@ -163,21 +163,29 @@ def has_effects(name: str) -> bool:
     return takes_object or op in _private("_higher_order_ops.effects.SIDE_EFFECTS")
 
 
-def never_recompute(op: Any) -> None:
-    """Makes a compiled checkpoint save what a call of the op gives, whatever its policy."""
+@contextlib.contextmanager
+def saving() -> Iterator[None]:
+    """Makes a compiled checkpoint save what is traced here, and not recompute it."""
+    nodes = _mode("PROXY").tracer.graph.nodes if _mode("PROXY") else []
+    known = len(nodes)
+    yield
+    for node in itertools.islice(reversed(nodes), len(nodes) - known):
+        if "recompute" in node.meta:
+            node.meta["recompute"] = _private(
+                "utils.checkpoint.CheckpointPolicy"
+            ).MUST_SAVE
+
+
+def always_save(op: Any) -> None:
+    """Keeps `saving` in force for the op under a checkpoint's mode, which marks nodes last."""
     checkpoint = _private("utils.checkpoint._CachingTorchDispatchMode")
-    must_save = _private("utils.checkpoint.CheckpointPolicy").MUST_SAVE
 
     def rule(mode: Any, _: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        nodes = _mode("PROXY").tracer.graph.nodes if _mode("PROXY") else []
-        known = len(nodes)
-        results = mode.__torch_dispatch__(op, types, args, kwargs)
-        for node in itertools.islice(reversed(nodes), len(nodes) - known):
-            node.meta["recompute"] = must_save
-        return results
+        with saving():
+            return mode.__torch_dispatch__(op, types, args, kwargs)
 
-    if "is_never_recomputed" not in vars(op):
-        owner, op.is_never_recomputed = library(op.namespace), True
+    if "is_always_saved" not in vars(op):
+        owner, op.is_always_saved = library(op.namespace), True
         torch.library.register_torch_dispatch(op, checkpoint, rule, lib=owner)
 
 
@@ -300,6 +308,11 @@ def _asserts_sizes() -> bool:
     return True
 
 
+def keep_alive(tensor: torch.Tensor) -> None:
+    """Traces an assertion of the tensor's dtype, which no pass of export removes."""
+    torch.ops.aten._assert_tensor_metadata.default(tensor, dtype=tensor.dtype)
+
+
 @_checked
 def assert_metadata(tensor: torch.Tensor) -> None:
     """Traces torch's own assertions that the real tensor has this one's dtype and sizes."""
@@ -307,12 +320,12 @@ def assert_metadata(tensor: torch.Tensor) -> None:
     if _asserts_sizes():
         holds(tensor, shape, dtype=tensor.dtype)
     elif _private("fx.experimental.symbolic_shapes.free_unbacked_symbols")(tensor):
-        holds(tensor, dtype=tensor.dtype)
+        keep_alive(tensor)
     else:
         # Only a tensor of this shape has both views, and an assertion keeps each alive.
         with _mode("FAKE").shape_env.suppress_guards():
             for view in (torch.ops.aten.expand.default, torch.ops.aten.view.default):
-                holds(view(tensor, shape), dtype=tensor.dtype)
+                keep_alive(view(tensor, shape))
 
 
 @_checked
