@@ -211,7 +211,7 @@ rules:
     level: error
     generate: [effect]
     summary: An op has an effect that its schema does not show.
-    message: "{op} returns nothing and writes no argument, so tracing drops it"
+    message: "{op} has an effect that a compiler would drop: {detail}"
     next_step: Run `fakegen fix` to keep its calls, in order.
     help: >-
       The compiler removes a call that seems to do nothing, and the check, the log line or the
@@ -379,12 +379,12 @@ rules:
   - id: FG402
     name: spec-disagrees
     level: error
-    summary: A hand-written entry disagrees with the kernel.
+    summary: An entry that a person wrote or edited disagrees with the kernel.
     message: "the entry for {op} was left as it is, but {detail}"
     next_step: Correct the entry, or delete it so that it is inferred.
     help: >-
-      `record` and `fix` never overwrite an entry that lacks `inferred`. They report the call on
-      which it is wrong, or what it lacks.
+      `record` and `fix` never overwrite an entry that lacks `inferred`, or that was edited since it
+      was inferred. They report the call on which it is wrong, or what it lacks.
     example: |
       - func: lib::pad(Tensor x) -> Tensor
         returns: torch.empty_like(x)    # the kernel adds rows
@@ -405,12 +405,12 @@ rules:
     name: op-not-probed
     level: warning
     summary: A fake was held only to the calls that were seen.
-    message: "{op} was not probed, so its fake may be wrong for other inputs: {detail}"
+    message: "{op} was not probed, so nothing is known of it for other inputs: {detail}"
     next_step: "Remove the cause, or give the op `probe: false` in a spec."
     help: >-
       Probes count only if the worker process repeats the program's own calls. It cannot if the
-      kernel depends on state outside its arguments. On a GPU the worker is a new process, so the op
-      must also be defined by importing a module.
+      kernel depends on state outside its arguments. For a kernel that uses a GPU or the program's
+      threads, the worker is a new process, so the op should be defined by importing a module.
     example: |
       ops.BLOCK = 128    # set by the program, and read by the kernel
 
@@ -424,7 +424,7 @@ rules:
       The process that examined the op died or failed. Nothing is known of its fake. The other ops
       were examined as usual.
     example: |
-      os.kill(os.getppid(), signal.SIGKILL)    # in a kernel
+      kill -9 PID    # of the job, as the system does when memory runs out
 
   - id: FG406
     name: op-not-simulated
@@ -437,6 +437,30 @@ rules:
       the launches and copies of a static runtime, nor those of cuDNN, cuFFT, cuSOLVER or cuSPARSE.
     example: |
       nvcc -shared ops.cu    # links the runtime statically
+
+  - id: FG407
+    name: check-not-run
+    level: error
+    summary: A step of the proof could not be run.
+    message: "{mode} was not checked: {detail}"
+    next_step: If it ran out of time, raise `--timeout`. Otherwise report this as a bug.
+    help: >-
+      The job for this step failed in this tool's own code, or did not finish. That says nothing of
+      the model, so the repair is not proven.
+    example: |
+      fakegen fix model.py --timeout 1 ...    # for a model that takes a minute to compile
+
+  - id: FG408
+    name: entry-replaced
+    level: warning
+    summary: An inferred entry that has no digest was replaced.
+    message: "the entry for {op} was replaced, and has no digest to show whether it had been edited"
+    next_step: If you had corrected it, make the correction again. From then on the entry is left alone.
+    help: >-
+      The `digest` in `inferred` tells an entry that a person has edited from one that is as the tool
+      wrote it. Without one, the entry is taken to be the tool's, and its old text is shown.
+    example: |
+      inferred: {probes: 1695, device: cpu}    # and the kernel has changed since
 
   # Raised by generated code
   - id: FG501

@@ -10,7 +10,7 @@ from typing import Any
 from codegen.files.disk import check_writable
 from codegen.files.errors import FakegenError
 from codegen.observe.cases.support import SupportLevel
-from codegen.process import simulation
+from codegen.process import simulation, variables
 from codegen.repair import defaults
 
 #: Each is the module of this name, with a `run(arguments) -> int`.
@@ -80,10 +80,21 @@ class _Jobs(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, _: object, count: Any, *__: Any) -> None:
         if count < 1:
             parser.error("--jobs must be 1 or more")
-        os.environ["FAKEGEN_JOBS"] = str(count)
+        os.environ[variables.JOBS] = str(count)
+
+
+class _Unconfined(argparse.Action):
+    def __call__(self, *_: Any, **__: Any) -> None:
+        os.environ[variables.UNCONFINED] = "1"
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--probe-unconfined",
+        nargs=0,
+        action=_Unconfined,
+        help="probe ops that take a string even where the system cannot confine their writes",
+    )
     parser.add_argument(
         "--jobs",
         type=int,
@@ -118,10 +129,6 @@ def parse_run(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse
         words[words.index(simulation.FLAG)] += f"={simulation.DEFAULT_DEVICE}"
     if device := parser.parse_args(words).simulate_cuda:
         simulation.restart_with(device)
-    if simulation.device():
-        from codegen.observe.simulated.device import prepare
-
-        prepare()
     return parser.parse_args(words if device else arguments)
 
 

@@ -39,10 +39,12 @@ def run(arguments: list[str]) -> int:
     options = parse_run(parser, arguments)
 
     from codegen.observe.cases.subjects import loader, set_training
-    from codegen.repair.fix import Job, repair
+    from codegen.repair.fix import Options, repair
 
     set_training(not options.no_grad)
-    job = Job(**{field.name: getattr(options, field.name) for field in dataclasses.fields(Job)})
+    job = Options(
+        **{field.name: getattr(options, field.name) for field in dataclasses.fields(Options)}
+    )
     with status_line(f"fixing {options.case}", options.verbose) as progress:
         result = repair(loader(options.case, strict=options.strict), job, progress)
     lines = [f"{change.op}: {change.summary}" for change in result.changes]
@@ -65,11 +67,11 @@ def run(arguments: list[str]) -> int:
         lines.append("No op needed a repair, so there is nothing to commit or import.")
     print(printable("".join(f"{line}\n" for line in lines)), end="")
     print_findings(result.remaining)
-    if result.graph and all(f.rule.level is not Level.ERROR for f in result.remaining):
-        how = " in sizes and dtypes. Not all values were compared" if result.unsteady else ""
+    if result.proof.graph and all(f.rule.level is not Level.ERROR for f in result.remaining):
+        how = " in sizes and dtypes. Not all values were compared" if result.proof.unsteady else ""
         how = " in sizes and dtypes. No values were compared" if options.simulate_cuda else how
         print(f"torch.export.export succeeds, and the program agrees with the eager model{how}.")
-    for note in result.notes:
+    for note in result.proof.notes:
         print(printable(f"Note: {note}"))
     if result.survey.python_ops:
         print(

@@ -16,6 +16,8 @@ from codegen.files.errors import FakegenError
 from codegen.files.escaping import printable
 
 _CLEAR = "\r\x1b[K"
+#: In a log, a step that takes longer than this is named again.
+_REMINDER_SECONDS = 30
 
 
 def wants_colour(stream: TextIO) -> bool:
@@ -42,38 +44,41 @@ def report_error(error: FakegenError) -> None:
 def status_line(first: str, verbose: bool = False) -> Iterator[Callable[[str], None]]:
     """Progress, and with `verbose` the log. On a terminal it overwrites itself, and counts seconds.
 
-    A timer's signal does that, because a spinner's thread would not survive a fork.
+    Elsewhere a slow step is named again from time to time. A timer's signal does both, because
+    a spinner's thread would not survive a fork.
     """
-    is_live, last = sys.stderr.isatty() and os.environ.get("TERM") != "dumb", (
-        first,
-        time.monotonic(),
-    )
+    is_live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    text, since = first, time.monotonic()
     handler, log = logging.StreamHandler(), logging.getLogger("codegen")
     handler.setFormatter(logging.Formatter(f"{_CLEAR if is_live else ''}%(message)s"))
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.DEBUG if verbose else logging.WARNING)
-    if not is_live:
-        yield say
-        return
 
     def draw(*_: object) -> None:
-        if last[0]:
-            text = printable(f"{last[0]} ({time.monotonic() - last[1]:.0f} s)")
-            os.write(2, (_CLEAR + text[: shutil.get_terminal_size().columns - 1]).encode())
+        line = printable(f"{text} ({time.monotonic() - since:.0f} s)")
+        line = _CLEAR + line[: shutil.get_terminal_size().columns - 1] if is_live else f"{line}\n"
+        if text:
+            with contextlib.suppress(OSError):
+                os.write(2, line.encode())
 
     def show(message: str) -> None:
-        nonlocal last
-        last = (message, time.monotonic())
-        draw()
+        nonlocal text, since
+        text, since = message, time.monotonic()
+        signal.setitimer(signal.ITIMER_REAL, period, period)
+        if is_live:
+            draw()
+        elif message:
+            say(message)
 
-    before = signal.signal(signal.SIGALRM, draw)
-    signal.setitimer(signal.ITIMER_REAL, 0.01, 1)
+    period, before = 1 if is_live else _REMINDER_SECONDS, signal.signal(signal.SIGALRM, draw)
+    signal.setitimer(signal.ITIMER_REAL, 0.01 if is_live else period, period)
     try:
         yield show
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
-        os.write(2, _CLEAR.encode())
+        if is_live:
+            os.write(2, _CLEAR.encode())
 
 
 def print_unchecked(lines: Sequence[str]) -> None:

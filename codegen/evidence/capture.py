@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from codegen.diagnostics.model import Frame
 from codegen.evidence import probes
-from codegen.evidence.probes import Arguments, Opaque, Outcome, Probe, Trial, show
+from codegen.evidence.probes import Arguments, Outcome, Probe, Trial, show
 from codegen.spec.metadata import TensorMeta
-from codegen.spec.model import with_autocast
+from codegen.spec.model import Wrap, with_autocast
 from codegen.spec.schema import Schema
 
 Stack = tuple[Frame, ...]
@@ -35,15 +35,49 @@ class Site(NamedTuple):
 
 @dataclass(frozen=True)
 class Call:
-    """`values` are the arguments as they were before the call, with Data for each tensor."""
+    """`saved` is the file with the arguments as they were before the call."""
 
-    values: tuple[Any, ...]
+    saved: str
     arguments: Arguments
     outcome: Outcome
     #: The positions of the arguments that needed a gradient.
     needs_grad: tuple[int, ...] = ()
     #: The dtype of the autocast region that it was made in.
     autocast: str | None = None
+    seconds: float = 0
+
+
+class Registration(NamedTuple):
+    """What torch has for an op, besides its schema."""
+
+    has_fake: bool = False
+    #: Where its Python fake is defined, if it has one.
+    fake_source: str = ""
+    #: Whether a generated package has wrapped it, and the wrapper op if so.
+    is_wrapped: bool = False
+    twin: Wrap | None = None
+    has_effects: bool = False
+    may_run_on_meta: bool = False
+    has_autocast_rule: bool = False
+    has_python_kernel: bool = False
+    devices: tuple[str, ...] = ()
+
+
+class Recipe(NamedTuple):
+    """How a new process gets an op or a model: what to import, and the program's settings."""
+
+    modules: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
+    path: tuple[str, ...] = ()
+    folder: str = "."
+    environment: Mapping[str, str] = {}
+    default_dtype: str = "float32"
+    is_grad_enabled: bool = True
+    #: Generated packages whose import does nothing; and the folder and name of one to import.
+    hidden: tuple[str, ...] = ()
+    package: tuple[str, str] | None = None
+    #: What only the script defines.
+    pickled: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -57,7 +91,13 @@ class Capture:
     attributes: tuple[tuple[str, str], ...] | None = None
     inner: str = ""
     is_catch_all: bool = False
-    has_fake: bool = False
+    registration: Registration = Registration()
+    #: The modules that a spec imports to define it, and their library with its version.
+    imports: tuple[str, ...] = ()
+    library: str = ""
+    recipe: Recipe = Recipe()
+    #: What its process has used that a simulated device cannot do.
+    obstacle: str = ""
     #: The op's own schema, if `schema` has the autocast region as one more argument.
     declared: Schema | None = None
     #: Why it must not be called again, if it must not.
@@ -97,21 +137,7 @@ class Capture:
         return ", ".join(f"{n}={show(v)}" for n, v in zip(self.schema.rule_names, arguments))
 
     def with_autocast(self) -> Capture:
-        calls = (
-            replace(c, values=(*c.values, None), arguments=(*c.arguments, c.autocast))
-            for c in self.calls
-        )
+        calls = (replace(c, arguments=(*c.arguments, c.autocast)) for c in self.calls)
         return replace(
             self, schema=with_autocast(self.schema), declared=self.schema, calls=tuple(calls)
         )
-
-    def without_data(self) -> Capture:
-        return replace(self, calls=tuple(replace(call, values=()) for call in self.calls))
-
-    def portable(self) -> Capture:
-        """Small enough to send after every call. Without its data it cannot be called again."""
-        values = [value for call in self.calls for _, _, value in probes.leaves(call.arguments)]
-        if probes.elements(tuple(values)) < 2**20 and Opaque not in map(type, values):
-            return self
-        hazard = self.hazard or "its inputs were lost with the process"
-        return replace(self.without_data(), hazard=hazard)

@@ -25,35 +25,23 @@ def history_path(spec: Path) -> Path:
 
 
 def read_history(spec: Path) -> History:
-    return _read(spec)[0]
-
-
-def read_seals(spec: Path) -> Mapping[str, str]:
-    """By op, a digest of what was last probed."""
-    return _read(spec)[1]
-
-
-def _read(spec: Path) -> tuple[History, Mapping[str, str]]:
     path = history_path(spec)
     try:
         ops = json.loads(Source.read(path).text) if path.exists() else {}
-        seals = dict(ops.pop("seals", {}))
-        return {
-            schema: [_trial(*_decoded(c)) for c in calls] for schema, calls in ops.items()
-        }, seals
+        # Any other key is a cache, which holds no calls.
+        found = ((schema, calls) for schema, calls in ops.items() if "::" in schema)
+        return {schema: [_trial(*_decoded(c)) for c in calls] for schema, calls in found}
     except (ValueError, TypeError, AttributeError) as error:
         raise FakegenError(f"{path} is damaged ({error}); restore it or delete it") from None
 
 
-def update_history(spec: Path, new: History, seals: Mapping[str, str] = {}) -> None:
+def update_history(spec: Path, new: History) -> None:
     with disk.locked(spec.resolve().parent):
-        blocks, (old, old_seals) = [], _read(spec)
-        for schema, trials in sorted({**old, **new}.items()):
+        blocks = []
+        for schema, trials in sorted({**read_history(spec), **new}.items()):
             calls = ((p.arguments, o.results, o.copies) for p, o in trials)
             lines = ",\n  ".join(dict.fromkeys(json.dumps(_encoded(call)) for call in calls))
             blocks.append(f"{json.dumps(schema)}: [\n  {lines}\n]")
-        if seals := {**old_seals, **seals}:
-            blocks.append(f'"seals": {json.dumps(seals, indent=2, sort_keys=True)}')
         path, text = history_path(spec), ("{" + ",\n".join(blocks) + "}\n").encode()
         if new and disk.read_if_present(path) != text:
             disk.write_users_file(path, text)

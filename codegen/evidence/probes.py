@@ -66,6 +66,8 @@ class Outcome(NamedTuple):
     #: An empty result stands for an empty one of any other rank.
     is_uniform: bool = False
     stale: Stale = Stale.NO
+    #: What it tried to change outside its process, as in `it writes to /data/log`.
+    effect: str = ""
 
     @property
     def ok(self) -> bool:

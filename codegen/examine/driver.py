@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -18,54 +18,65 @@ from codegen.examine.saved import covers, objection_to
 from codegen.examine.task import Profile, Task
 from codegen.infer.inference import infer
 from codegen.infer.rule import Unexplained
-from codegen.observe import private
-from codegen.observe.kernels import reproduction
 from codegen.observe.kernels.runner import Question, Runner
-from codegen.observe.kernels.worker import Worker, has_fake
+from codegen.observe.kernels.worker import Worker
 from codegen.probe.challenge import Verdict, challenge
 from codegen.probe.explorer import Explorer
-from codegen.process import simulation
+from codegen.process.hosts import Hosts
 from codegen.spec.entry import Entry
 from codegen.spec.model import Op, Wrap
 
 
-def examine(task: Task, profile: Profile) -> OpReport:
+def examine(
+    task: Task, profile: Profile, hosts: Hosts, progress: Callable[[str], None]
+) -> OpReport:
     if not task.capture.calls:
-        faults = [Fault("op-not-simulated", cause)] if (cause := simulation.obstacle()) else []
+        faults = [Fault("op-not-simulated", cause)] if (cause := task.capture.obstacle) else []
         return OpReport(task.capture, Stop.UNSEEN, cause, faults)
     if profile.merges and task.known and task.known.wrap and task.known.wrap.autocast:
         task = replace(
             task, capture=task.capture if task.capture.declared else task.capture.with_autocast()
         )
-    with Worker(task.capture, task.frozen, task.inner) as worker:
-        return _Examination(task, profile, worker).run()
+    with Worker(task.capture, hosts, task.frozen, task.inner) as worker:
+        if not worker.has_op():
+            return _examine_remains(task, profile, worker, hosts)
+        return _Examination(task, profile, worker, hosts, progress).run()
 
 
-def examine_remains(task: Task) -> OpReport:
-    """For a program that died: its ops are gone, and only their calls are left."""
+def _examine_remains(task: Task, profile: Profile, worker: Worker, hosts: Hosts) -> OpReport:
+    """For an op that is gone with its process, of which only the calls are left."""
     capture = task.capture
-    is_missing = not (capture.has_fake or capture.schema.needs_no_fake)
+    is_missing = not (capture.registration.has_fake or capture.schema.needs_no_fake)
     log = ProbeLog(capture.observed)
     shown = [*effects.writes(log, capture.schema), *effects.aliases(log, capture.schema, False)]
+    cause = f"its process ended, and {worker.obstacle}"
     if capture.function or capture.is_catch_all or not (is_missing or shown):
-        return OpReport(capture, Stop.UNSEEN, "its process ended")
-    profile = Profile(0, 0, repeats=False, infers=True, merges=True)
+        return OpReport(capture, Stop.UNSEEN, cause)
+    profile = replace(profile, budget=0, check_budget=0, repeats=False)
     faults = [Fault("missing-fake-kernel")] if is_missing else []
-    report = _Examination(task, profile, Worker(capture)).concluded(faults)
-    return replace(report, cause="its process ended")
+    report = _Examination(task, profile, worker, hosts, lambda _: None).concluded(faults)
+    return replace(report, cause=cause)
 
 
 class _Examination:
-    def __init__(self, task: Task, profile: Profile, worker: Worker) -> None:
+    def __init__(
+        self,
+        task: Task,
+        profile: Profile,
+        worker: Worker,
+        hosts: Hosts,
+        progress: Callable[[str], None],
+    ) -> None:
         self.task, self.profile, self.worker, self.capture = task, profile, worker, task.capture
-        self.report, self.seconds = OpReport(self.capture.without_data()), dict[str, float]()
-        self.twin = private.live_twin(self.capture.name)
+        self.hosts, self.progress, self.known = hosts, progress, task.capture.registration
+        self.report, self.seconds = OpReport(self.capture), dict[str, float]()
+        self.twin = self.known.twin
         self.has_twin = self.twin is not None
         self.refused = set[Probe]()
         #: The schema that tracing believes.
         self.schema = self.twin.schema if self.twin else self.capture.schema
         with self.stage("replay"):
-            self.log, stop, cause = open_log(task, profile, worker)
+            self.log, stop, cause = open_log(task, profile, worker, progress)
         self.explorer = Explorer(self.capture.schema, self.log, task.frozen)
         self.note(stop=stop, cause=cause)
 
@@ -85,10 +96,15 @@ class _Examination:
         if self.report.stop is Stop.UNSIMULATED:
             return replace(self.report, faults=[Fault("op-not-simulated", self.report.cause)])
         is_wrapper = capture.fault == "wrapper-reads-data" and not self.has_twin
-        if is_wrapper and True not in self.worker.ask(Runner.reads_data, observed):
+        if is_wrapper and True not in self.worker.ask_fakes(Runner.reads_data, observed):
             return replace(self.report, stop=Stop.TRACEABLE, cause="")
         if self.depends_on_autocast():
-            return examine(replace(self.task, capture=capture.with_autocast()), self.profile)
+            return examine(
+                replace(self.task, capture=capture.with_autocast()),
+                self.profile,
+                self.hosts,
+                self.progress,
+            )
         with self.stage("probes"):
             # A write to a buffer that already holds the answer shows only with other values in it.
             self.explorer.refill(observed[:1])
@@ -132,8 +148,7 @@ class _Examination:
         )
         differs = any(dtypes(seen) != dtypes(again) for seen, again in pairs)
         return differs and (
-            bool(capture.function)
-            or not (capture.is_catch_all or private.has_autocast_rule(capture.name))
+            bool(capture.function) or not (capture.is_catch_all or self.known.has_autocast_rule)
         )
 
     def has_only_effects(self) -> bool:
@@ -157,7 +172,7 @@ class _Examination:
                 for name in (capture.fault, capture.declared and "autocast-dependent")
                 if name
             ]
-        if not (has_fake(capture) or private.may_run_on_meta(capture.name)):
+        if not (self.known.has_fake or self.known.may_run_on_meta):
             return [] if capture.schema.needs_no_fake else [Fault("missing-fake-kernel")]
         claim = fakes.fake_claim(self.worker, self.explorer, self.twin)
         first = claim.judge(self.log.accepted[: len(self.log.observed)])
@@ -167,7 +182,7 @@ class _Examination:
                 f"it pins {f.detail}" if f.rule == "fake-pins-size" else f.detail for f in faults
             )
             return [Fault("catch-all-reads-data", detail) for detail in details][:1]
-        if any(fault.is_refusal for fault in faults) and not has_fake(capture):
+        if any(fault.is_refusal for fault in faults) and not self.known.has_fake:
             return [Fault("missing-fake-kernel")]
         if self.task.is_made_up:
             faults = fakes.believable(self.challenged(claim), self.explorer)
@@ -181,12 +196,11 @@ class _Examination:
     def reproduce(self, probe: Probe | None) -> None:
         assert probe is not None and self.profile.reproduction is not None
         outcome = self.log.outcomes[probe].seen_through(self.twin)
-        needs_symbols = not self.worker.judge([Question(probe, outcome, False)])[0]
-        lines = [
-            *reproduction.import_lines(self.capture, self.task.module),
-            *self.profile.reproduction,
+        needs_symbols = not self.worker.ask_fakes(Runner.judge, [Question(probe, outcome, False)])[
+            0
         ]
-        program = self.worker.ask(Runner.program, [(probe, lines, needs_symbols)])[0]
+        request = (probe, self.task.module, self.profile.reproduction, needs_symbols)
+        program = self.worker.ask_fakes(Runner.program, [request])[0]
         self.note(program=program if isinstance(program, str) else "")
 
     def effect_faults(self, needs_rule: bool) -> list[Fault]:
@@ -195,14 +209,25 @@ class _Examination:
         if written:
             names = " and ".join(f"`{self.schema.rule_names[at]}`" for at in written)
             faults.append(Fault("undeclared-mutation", names, probe=next(iter(written.values()))))
-        elif self.has_only_effects() and not private.has_effects(self.capture.name):
+        elif self.has_only_effects() and not self.known.has_effects:
             # A simulated kernel writes nothing, so the effect may well be a write.
             is_blind = simulated.is_simulated(self.capture)
-            faults.append(Fault("no-visible-effect" if is_blind else "hidden-effect"))
+            faults.append(
+                Fault(
+                    "no-visible-effect" if is_blind else "hidden-effect",
+                    "it returns nothing and writes no argument",
+                )
+            )
         if not self.has_twin:
             faults += list(effects.aliases(self.log, self.schema, needs_rule, self.refused))[:1]
         # A function's twin declares all this from the start.
-        return [] if self.capture.function and not self.has_twin else faults
+        faults = [] if self.capture.function and not self.has_twin else faults
+        if (effect := effects.outside_effect(self.log)) and not self.known.has_effects:
+            faults = [
+                *(f for f in faults if f.rule != "hidden-effect"),
+                Fault("hidden-effect", effect),
+            ]
+        return faults
 
     def concluded(self, faults: list[Fault]) -> OpReport:
         """Probes for one answer may show a fault that changes the question, so this goes round."""
@@ -219,24 +244,25 @@ class _Examination:
             found, written = done = state
             found = [*faults, *(f for f in found if f.rule not in {g.rule for g in faults})]
             with self.stage("gradients"):
-                may_call = self.report.stop not in (Stop.FORBIDDEN, Stop.HAZARD, Stop.UNREPEATABLE)
+                may_call = self.report.stop not in (
+                    Stop.FORBIDDEN,
+                    Stop.HAZARD,
+                    Stop.UNREPEATABLE,
+                    Stop.UNCONFINED,
+                )
                 asks = may_call and self.profile.repeats and not self.has_twin
-                trained, lost = effects.gradients(task, asks, needs_twin(flags(found)))
+                trained, lost = effects.gradients(task, self.worker, asks, needs_twin(flags(found)))
             self.note(faults=found + lost)
             self.settle(entries.needed_entry(task, self.log, flags(found + lost), written, trained))
         if task.is_undecided and self.report.entry and self.report.entry.cases:
             self.make_uniform(self.report, written)
         if self.explorer.crashes.are_too_many:
             self.note(stop=Stop.CRASHES)
-        if (
-            self.report.stop is Stop.UNREPEATABLE
-            and self.profile.check_budget
-            and not self.report.entry
-        ):
+        if self.report.stop is Stop.UNREPEATABLE and self.profile.check_budget:
             self.note(faults=[*self.report.faults, Fault("op-not-probed", self.report.cause)])
         if simulated.is_simulated(self.capture):
             with self.stage("other devices"):
-                self.report = simulated.qualified(self.report, task, self.log)
+                self.report = simulated.qualified(self.report, task, self.log, self.hosts)
         calls = [(probe, self.log.outcomes[probe]) for probe in self.log.observed]
         counts, unvaried = self.log.counts, self.log.unvaried()
         return replace(
@@ -255,7 +281,7 @@ class _Examination:
             objection = objection or entries.lack(entry, saved, self.task)
             if not objection and saved.is_simulated and entry.device == "cuda" and self.log.is_open:
                 objection = Objection("it was inferred on a simulated device")
-        if objection and saved and (saved.inferred or not entry.flagged):
+        if objection and saved and (saved.is_rewritable or not entry.flagged):
             entry = entries.inheriting(entry, saved)
         elif self.has_twin and self.task.known:
             entry = replace(entry, wrap=entry.wrap or self.task.known.wrap)
@@ -274,7 +300,7 @@ class _Examination:
                 raise Unexplained(f"the rule is outside the language: {problems[0].message}")
             stands = (
                 saved
-                and saved.inferred
+                and saved.is_rewritable
                 and saved.has_rule
                 and not (objection and objection.is_wrong)
             )
@@ -288,7 +314,7 @@ class _Examination:
     def make_uniform(self, before: OpReport, written: Collection[int]) -> None:
         """Tries a twin that needs no branch on a size. The rule with the branch is the fallback."""
         faults = [*before.faults, Fault("unsteady-result")]
-        trained, _ = effects.gradients(self.task, self.log.is_open, has_twin=True)
+        trained, _ = effects.gradients(self.task, self.worker, self.log.is_open, has_twin=True)
         entry = entries.needed_entry(self.task, self.log, flags(faults), written, trained)
         assert entry.wrap is not None
         self.settle(replace(entry, wrap=replace(entry.wrap, uniform=True)))

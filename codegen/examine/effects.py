@@ -9,7 +9,7 @@ from codegen.evidence.probes import Fill, Outcome, Probe
 from codegen.examine.task import Task
 from codegen.observe.kernels.runner import Runner
 from codegen.observe.kernels.worker import Worker
-from codegen.process.processes import Died
+from codegen.process.jobs import Died, Failed
 from codegen.spec.dtypes import DTYPES, FLOATING
 from codegen.spec.schema import Schema
 
@@ -56,23 +56,31 @@ def aliases(
             yield Fault("unaligned-result", f"result {index}", probe=probe)
 
 
-def gradients(task: Task, may_call: bool, has_twin: bool) -> tuple[Sequence[int], list[Fault]]:
+def outside_effect(log: ProbeLog) -> str:
+    """What a call that the kernel accepts has tried to change outside its process, if any has."""
+    return next((outcome.effect for _, outcome in log.accepted if outcome.effect), "")
+
+
+def gradients(
+    task: Task, worker: Worker, may_call: bool, has_twin: bool
+) -> tuple[Sequence[int], list[Fault]]:
     """The arguments that a twin must differentiate, and whether tracing needs one to do that."""
     capture = task.capture
     observed = [probe for probe, _ in capture.observed]
     trained = [probe for probe in observed if capture.calls[probe.origin].needs_grad]
-    with Worker(capture, inner=task.inner, trains=True) as worker:
-        asks = may_call and (trained or has_twin)
-        answers = worker.ask(Runner.differentiable, trained or observed) if asks else []
-        found = [answer for answer in answers if not isinstance(answer, Died)]
-        # If the kernel cannot be asked, no gradient must be dropped.
-        given = probes.tensors(capture.calls[0].arguments).items()
-        floats = [at for (at, _), t in given if DTYPES[t.dtype].category >= FLOATING]
-        unknown = [[at for at in floats if at not in capture.calls[0].outcome.written]]
-        positions = sorted(set[int]().union(*(found or unknown)))
-        if not (found and trained) or has_twin or capture.is_catch_all:
-            return positions, []
-        wanted = [at for at in capture.calls[trained[0].origin].needs_grad if at in positions]
-        loss = worker.ask(Runner.gradient_loss, [(trained[0], wanted)])[0] if wanted else ""
-        detail = loss if isinstance(loss, str) else f"tracing its backward {loss}"
-        return positions, [Fault("lost-gradient", detail)] if detail else []
+    asks = may_call and (trained or has_twin)
+    answers = worker.ask_autograd(Runner.differentiable, trained or observed) if asks else []
+    found = [answer for answer in answers if not isinstance(answer, Died)]
+    # If the kernel cannot be asked, no gradient must be dropped.
+    given = probes.tensors(capture.calls[0].arguments).items()
+    floats = [at for (at, _), t in given if DTYPES[t.dtype].category >= FLOATING]
+    unknown = [[at for at in floats if at not in capture.calls[0].outcome.written]]
+    positions = sorted(set[int]().union(*(found or unknown)))
+    if not (found and trained) or has_twin or capture.is_catch_all:
+        return positions, []
+    wanted = [at for at in capture.calls[trained[0].origin].needs_grad if at in positions]
+    loss = worker.ask_autograd(Runner.gradient_loss, [(trained[0], wanted)])[0] if wanted else ""
+    if isinstance(loss, Failed):
+        raise loss
+    detail = loss if isinstance(loss, str) else f"tracing its backward {loss}"
+    return positions, [Fault("lost-gradient", detail)] if detail else []

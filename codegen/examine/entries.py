@@ -46,7 +46,7 @@ def needed_entry(
         wrap,
         probe,
         device=device,
-        library=task.library,
+        library=capture.library,
         is_made_up=task.is_made_up,
         assume=task.assume,
     )
@@ -116,7 +116,7 @@ def lack(entry: Entry, known: Op, task: Task) -> Objection | None:
             return Objection("the op needs the `wrap` that is shown below")
     if "hidden-effect" in entry.flagged and "hidden-effect" not in known.flagged:
         return Objection("it lacks `flagged: [hidden-effect]`")
-    if task.is_undecided and known.inferred and not (known.wrap and known.wrap.uniform):
+    if task.is_undecided and known.is_rewritable and not (known.wrap and known.wrap.uniform):
         return Objection("it branches on a size that the data decides")
     if set(entry.assume) - set(_assumptions(known)):
         return Objection(f"it lacks `assume: [{', '.join(entry.assume)}]`")

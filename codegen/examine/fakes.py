@@ -11,7 +11,7 @@ from codegen.observe.kernels.runner import Question, Runner
 from codegen.observe.kernels.worker import Worker
 from codegen.probe.challenge import Verdict
 from codegen.probe.explorer import Explorer
-from codegen.process.processes import Died
+from codegen.process.jobs import Died, Failed
 from codegen.spec.metadata import TensorMeta
 from codegen.spec.model import Wrap
 
@@ -36,14 +36,16 @@ def fake_claim(
         questions = [Question(p, o.seen_through(twin), p in symbolic, function) for p, o in trials]
         return list(_faults(worker, questions))
 
-    answers = worker.ask(Runner.constants, observed[:3]) if explorer.log.is_open else ()
+    answers = worker.ask_fakes(Runner.constants, observed[:3]) if explorer.log.is_open else ()
     return Claim(judge, [n for found in answers if not isinstance(found, Died) for n in found])
 
 
 def _faults(worker: Worker, questions: Sequence[Question]) -> Iterator[Fault]:
     for _ in range(3):
-        answers = worker.judge(questions) if questions else ()
+        answers = worker.ask_fakes(Runner.judge, questions) if questions else ()
         for question, answer in zip(questions, answers):
+            if isinstance(answer, Failed):
+                raise answer
             if isinstance(answer, Died):
                 yield Fault("fake-kernel-raises", f"it {answer}", probe=question.probe)
             elif answer:

@@ -1,17 +1,22 @@
 """Opens an op's log. Before any probe, the worker must give the answers that the program got."""
 
+import os
+from collections.abc import Callable, Sequence
+
 from codegen.evidence import probes
-from codegen.evidence.capture import Call
+from codegen.evidence.capture import Call, Capture
 from codegen.evidence.log import ProbeLog
-from codegen.evidence.probes import Outcome, Status
+from codegen.evidence.probes import Outcome, Probe, Status
 from codegen.examine.report import Stop
 from codegen.examine.task import Profile, Task
 from codegen.observe.kernels.worker import Worker
-from codegen.process import simulation
+from codegen.process import variables
 from codegen.spec.metadata import TensorMeta
 
 
-def open_log(task: Task, profile: Profile, worker: Worker) -> tuple[ProbeLog, Stop, str]:
+def open_log(
+    task: Task, profile: Profile, worker: Worker, progress: Callable[[str], None]
+) -> tuple[ProbeLog, Stop, str]:
     """The log; and why it can get no probes, or FINISHED."""
     capture, observed = task.capture, task.capture.observed
     seen = {call.arguments for call in capture.calls}
@@ -28,16 +33,24 @@ def open_log(task: Task, profile: Profile, worker: Worker) -> tuple[ProbeLog, St
         return closed, Stop.HAZARD, capture.hazard
     if not profile.repeats:
         return closed, Stop.NO_BUDGET, ""
-    replays = [worker.replay(probe) for probe, _ in observed]
+    if needs_confinement(capture, worker):
+        return closed, Stop.UNCONFINED, ""
+
+    def is_acceptable(outcomes: Sequence[Outcome]) -> bool:
+        has_word = (again.effect or again.status is Status.UNSIMULATED for again in outcomes)
+        return any(map(_repeats, outcomes, capture.calls)) or all(has_word)
+
+    may_vary = bool(profile.check_budget and capture.schema.returns)
+    replays = worker.replay_observed(is_acceptable, may_vary)
     if all(again.status is Status.UNSIMULATED for again in replays):
         return closed, Stop.UNSIMULATED, replays[0].message
-    if worker.cannot_start and simulation.obstacle():
-        return closed, Stop.UNSIMULATED, simulation.obstacle()
     repeats = [_repeats(again, call) for again, call in zip(replays, capture.calls)]
+    if not any(repeats) and capture.obstacle:
+        return closed, Stop.UNSIMULATED, capture.obstacle
+    observed = [(p, o._replace(effect=again.effect)) for (p, o), again in zip(observed, replays)]
     if not any(repeats):
-        where = "" if worker.is_fork else " in a new process, which lacks what the program has set"
-        cause = f"a replay of its call went differently{where} ({replays[0].message or 'other results'})"
-        return closed, Stop.UNREPEATABLE, f"it {death}" if (death := worker.cannot_start) else cause
+        closed = ProbeLog([*observed, *earlier], later=later)
+        return closed, Stop.UNREPEATABLE, _why_different(replays[0], worker)
     # A call that went differently stays as the program saw it.
     trials = [
         (p, again._replace(written=again.written or o.written) if same else o)
@@ -47,7 +60,28 @@ def open_log(task: Task, profile: Profile, worker: Worker) -> tuple[ProbeLog, St
         return ProbeLog([*trials, *earlier], later=later), Stop.NO_BUDGET, ""
     # The library may have changed since another program's call. Its values were not kept, though.
     earlier = [(p, again if (again := worker.replay(p)).ok else o) for p, o in earlier]
-    return ProbeLog([*trials, *earlier], worker.run, worker.renew, later), Stop.FINISHED, ""
+
+    def run(batch: Sequence[Probe]) -> list[Outcome]:
+        progress("")
+        return worker.run(batch)
+
+    return ProbeLog([*trials, *earlier], run, worker.renew, later), Stop.FINISHED, ""
+
+
+def needs_confinement(capture: Capture, worker: Worker) -> bool:
+    """Whether the op takes a string, which may be a path, where its writes would be real."""
+    takes_text = any(argument.type.base == "str" for argument in capture.schema.arguments)
+    return takes_text and not worker.is_confined and variables.UNCONFINED not in os.environ
+
+
+def _why_different(again: Outcome, worker: Worker) -> str:
+    if again.effect:
+        return f"{again.effect}, and fails when that is denied"
+    where = (
+        " in a new process, which lacks what the program has set" if worker.is_new_process else ""
+    )
+    cause = f"a replay of its call went differently{where} ({again.message or 'other results'})"
+    return f"{cause}, and {worker.obstacle}" if worker.obstacle else cause
 
 
 def _repeats(again: Outcome, call: Call) -> bool:

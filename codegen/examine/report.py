@@ -20,7 +20,7 @@ class Stop(enum.Enum):
     CRASHES = "too many probes crashed or hung"
     TRACEABLE = "tracing goes through it, so it has no fake"
     EFFECTS = "each call may have an effect outside torch"
-    UNCHANGED = "an earlier run probed this rule, with this library and such calls"
+    UNCONFINED = "it takes a string, which may name a file, and this system cannot confine it. To probe it anyway, add --probe-unconfined"
     NO_BUDGET = "no probes were asked for"
     FORBIDDEN = "its entry says `probe: false`"
     HAZARD = "it must not be called again"

@@ -11,10 +11,10 @@ from codegen.evidence.log import ProbeLog
 from codegen.evidence.probes import Fill, Stale, Trial, show
 from codegen.examine.report import Objection, OpReport
 from codegen.examine.task import Task
-from codegen.observe import private
 from codegen.observe.kernels.worker import Worker
 from codegen.probe import tuning
 from codegen.process import simulation
+from codegen.process.hosts import Hosts
 from codegen.spec.entry import Entry
 from codegen.spec.evaluator import DYNAMIC, evaluator
 from codegen.spec.problem import Refusal
@@ -26,7 +26,7 @@ def is_simulated(capture: Capture) -> bool:
     return bool(simulation.device() and capture.devices)
 
 
-def qualified(report: OpReport, task: Task, log: ProbeLog) -> OpReport:
+def qualified(report: OpReport, task: Task, log: ProbeLog, hosts: Hosts) -> OpReport:
     """`report` without a rule that may hold only because no kernel ran, or only on this device."""
     stale, entry = [trial for trial in log.accepted if trial[1].stale], report.entry
     gaps = [f"sizes that depend on data: {_COMPUTED}"] if stale else []
@@ -34,9 +34,11 @@ def qualified(report: OpReport, task: Task, log: ProbeLog) -> OpReport:
     if stale and entry and entry.cases and returns and not _leaves_open(entry, stale):
         failure = f"a size may depend on data, as {_COMPUTED}"
     # A new rule also takes the place of a fake that may be right for the CPU's kernel.
-    replaces = task.capture.has_fake and not task.capture.function and entry and entry.cases
-    fault = _on_other_devices(task, log) if log.is_open and returns else None
-    if fault := fault or (_on_cpu(task, log) if replaces and log.is_open else None):
+    replaces = (
+        task.capture.registration.has_fake and not task.capture.function and entry and entry.cases
+    )
+    fault = _on_other_devices(task, log, hosts) if log.is_open and returns else None
+    if fault := fault or (_on_cpu(task, log, hosts) if replaces and log.is_open else None):
         report = replace(report, faults=[*report.faults, fault])
         failure = f"its results change with the device: {fault.detail}"
     if any(fault.rule == "no-visible-effect" for fault in report.faults) and not _is_kept(task):
@@ -75,15 +77,12 @@ def _leaves_open(entry: Entry, stale: Sequence[Trial]) -> bool:
     return True
 
 
-def _on_other_devices(task: Task, log: ProbeLog) -> Fault | None:
+def _on_other_devices(task: Task, log: ProbeLog, hosts: Hosts) -> Fault | None:
     """A smaller device of another generation; and for what that rejects, a smaller one of this."""
     own = simulation.device()
     pending = [probe for probe, _ in log.accepted if probe.fill is Fill.OBSERVED]
     for other in ("sm_80" if int(own[3:]) >= 89 else "sm_90", own):
-        with Worker(task.capture, task.frozen, task.inner, device=f"{other} smaller") as worker:
-            if pending and not worker.starts():
-                # Only the program defines the op. A fork still shows what is not cached.
-                worker.is_fork, worker.cannot_start = True, None
+        with Worker(task.capture, hosts, task.frozen, task.inner, f"{other} smaller") as worker:
             answers = dict(zip(pending, worker.run(pending) if pending else ()))
         for probe, outcome in answers.items():
             first = log.outcomes[probe]
@@ -95,16 +94,16 @@ def _on_other_devices(task: Task, log: ProbeLog) -> Fault | None:
     return None
 
 
-def _on_cpu(task: Task, log: ProbeLog) -> Fault | None:
+def _on_cpu(task: Task, log: ProbeLog, hosts: Hosts) -> Fault | None:
     def moved(values: tuple[Any, ...]) -> tuple[Any, ...]:
         tensors = probes.tensors(values).items()
         return probes.with_leaves(values, {at: t._replace(device="cpu") for at, t in tensors})
 
-    if "cpu" not in private.devices_of(task.capture.name):
+    if "cpu" not in task.capture.registration.devices:
         return None
     steady = [(p, o) for p, o in log.accepted if p.fill is Fill.OBSERVED and not o.stale]
     trials = steady[: tuning.BATCH]
-    with Worker(task.capture, task.frozen, task.inner) as worker:
+    with Worker(task.capture, hosts, task.frozen, task.inner) as worker:
         answers = worker.run([p._replace(arguments=moved(p.arguments)) for p, _ in trials])
     for (probe, own), there in zip(trials, answers):
         if there.ok and not there.random and compare(lambda _: moved(own.results), there):

@@ -31,6 +31,11 @@ class Profile:
     ) -> "Profile":
         return cls(budget, min(budget, tuning.CHECK_BUDGET), repeats, infers, merges)
 
+    @classmethod
+    def merging(cls, budget: int) -> "Profile":
+        """For a command that writes a spec."""
+        return cls.within(budget, repeats=budget > 0, infers=True, merges=True)
+
 
 @dataclass(frozen=True)
 class Task:
@@ -38,6 +43,7 @@ class Task:
     #: Its entry in the spec, and the calls of other programs that the entry was inferred from.
     known: Op | None = None
     earlier: Sequence[Trial] = ()
+    known_text: str = ""
     #: The ops that it or its backward calls.
     inner: Sequence[Capture] = ()
     #: From tracing: the ints that were symbolic, and conditions on its data-dependent sizes.
@@ -47,8 +53,6 @@ class Task:
     is_undecided: bool = False
     #: The module that makes the calls, which may also be where the fake is registered.
     module: str = ""
-    #: The library that defines it, with its version.
-    library: str = ""
     #: No program made its calls.
     is_made_up: bool = False
 

@@ -1,48 +1,67 @@
 """Examines an op that no program has called."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from codegen.evidence.capture import Call
 from codegen.evidence.comparison import Fault
 from codegen.evidence.probes import Arguments, Outcome, Probe, Status
 from codegen.examine.driver import examine
+from codegen.examine.replay import needs_confinement
 from codegen.examine.report import OpReport, Stop, flags
 from codegen.examine.task import Profile, Task
-from codegen.observe.capture import registered
+from codegen.observe.capture import inputs, registered
 from codegen.observe.kernels.runner import Runner
 from codegen.observe.kernels.worker import Worker
 from codegen.probe.first_call import FirstCalls
+from codegen.process.hosts import Hosts
+from codegen.process.jobs import Died
 
 
-def examine_uncalled(task: Task, profile: Profile) -> OpReport:
+def examine_uncalled(
+    task: Task, profile: Profile, hosts: Hosts, progress: Callable[[str], None]
+) -> OpReport:
     """What shows without a call is reported whether or not one is found."""
     capture, static = task.capture, list(registered.static_faults(task.capture))
     cause = Stop.NO_BUDGET.value if not profile.check_budget else registered.obstacle(capture)
     if task.known and task.known.probe is False:
         cause = Stop.FORBIDDEN.value
-    calls, last = ([], Outcome(Status.UNUSABLE)) if cause else _first_calls(task)
+    calls, last = ([], Outcome(Status.UNUSABLE)) if cause else _first_calls(task, hosts, progress)
     if not calls and last.status is Status.UNSIMULATED:
         faults = [*static, Fault("op-not-simulated", last.message)]
         return OpReport(capture, Stop.UNSIMULATED, last.message, faults)
     if not calls:
+        cause = cause or (last.message if last.message == Stop.UNCONFINED.value else "")
         cause = cause or f"no call was accepted; the last answer was: {last.message}"
         return OpReport(capture, Stop.UNSEEN, cause, static)
-    report = examine(replace(task, capture=replace(capture, calls=tuple(calls))), profile)
+    report = examine(
+        replace(task, capture=replace(capture, calls=tuple(calls))), profile, hosts, progress
+    )
     # The kernel is the better witness of whether an op needs a fake, and of what it writes.
     misfits = [f for f in static if f.rule == "fake-kernel-raises" and not flags(report.faults)]
     return replace(report, faults=[*report.faults, *misfits])
 
 
-def _first_calls(task: Task) -> tuple[list[Call], Outcome]:
-    """Calls with their values, and the last complaint."""
+def _first_calls(
+    task: Task, hosts: Hosts, progress: Callable[[str], None]
+) -> tuple[list[Call], Outcome]:
+    """Calls with their values, and the last error."""
 
     def run(calls: Sequence[Arguments]) -> list[tuple[Arguments, Outcome]]:
+        progress("")
         return list(zip(calls, worker.run([Probe(arguments) for arguments in calls])))
 
-    with Worker(task.capture) as worker:
+    with Worker(task.capture, hosts) as worker:
+        if needs_confinement(task.capture, worker):
+            return [], Outcome(Status.UNUSABLE, message=Stop.UNCONFINED.value)
         search = FirstCalls(task.capture.schema, run, registered.device_for(task.capture))
         found = [Probe(arguments) for arguments in search.find()]
         worker.renew()  # a call that went before may have corrupted it
-        calls = [call for call in worker.ask(Runner.call, found) if isinstance(call, Call)]
-        return calls, search.complaint
+        answers = zip(found, worker.ask_kernel(Runner.call, found))
+    made = ((probe, *answer) for probe, answer in answers if not isinstance(answer, Died))
+    calls = [
+        Call(inputs.save(given, hosts.folder), probe.arguments, outcome)
+        for probe, outcome, given in made
+        if outcome.ok
+    ]
+    return calls, search.complaint

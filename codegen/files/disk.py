@@ -4,12 +4,18 @@ import contextlib
 import os
 import re
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from codegen.files.errors import GenerationError
 
 _PARTIAL = re.compile(r"\.fakegen-[0-9a-f]{16}\.partial")
+#: To generate 20,000 ops with formatting holds the lock for some minutes.
+LOCK_SECONDS = 1800.0
+#: The folders that a thread of a process has locked, and may lock again.
+_HELD: set[tuple[int, int, str]] = set()
 
 
 def read_if_present(path: Path) -> bytes | None:
@@ -87,16 +93,29 @@ def locked(folder: Path) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise GenerationError(f"cannot make the folder {folder}: {error.strerror}") from error
-    if sys.platform == "win32":
+    key = (os.getpid(), threading.get_ident(), os.path.realpath(folder))
+    if sys.platform == "win32" or key in _HELD:
         yield
         return
-    import fcntl
-
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        # Some network file systems have no locks. Each write is still atomic there.
-        with contextlib.suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        _lock(descriptor, folder)
+        _HELD.add(key)
         yield
     finally:
+        _HELD.discard(key)
         os.close(descriptor)
+
+
+def _lock(descriptor: int, folder: Path) -> None:
+    import fcntl
+
+    deadline = time.monotonic() + LOCK_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.005)
+        except OSError:  # some network file systems have no locks; each write is still atomic there
+            return
+    raise GenerationError(f"another process has held {folder} locked for {LOCK_SECONDS:g} s")

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from codegen.files.errors import FakegenError
-from codegen.observe import private
+from codegen.observe import startup
 from codegen.observe.cases.loading import EXAMPLES, load_cases
 from codegen.observe.cases.support import SupportLevel, check_tag
-from codegen.process import isolation
-from codegen.process.processes import Died
+from codegen.process import jobs, templates
+from codegen.process.jobs import Died
 
 _LOAD_SECONDS = 600
 
@@ -45,9 +47,14 @@ def listings(
         if not found:
             raise FakegenError(f"there is no case file in {folder}")
         paths += found
-    private.preload()
     named: dict[str, Listing] = {}
-    cases = sorted(isolation.in_parallel(_listing, paths), key=lambda case: (case.name, case.path))
+    cases = []
+    for index, case in in_jobs([functools.partial(_listing, p) for p in paths], _LOAD_SECONDS):
+        path = paths[index]
+        cases.append(
+            Listing(path.stem, path, error=f"{path}: it {case}") if isinstance(case, Died) else case
+        )
+    cases.sort(key=lambda case: (case.name, case.path))
     for case in (each for main in cases for each in (main, *main.rewrites)):
         if (first := named.setdefault(case.name, case)) is not case:
             raise FakegenError(
@@ -56,18 +63,19 @@ def listings(
     return [c for c in cases if all(map(c.has_tag, tags)) and (not levels or c.level in levels)]
 
 
-def _listing(path: Path) -> Listing:
-    def load() -> Iterator[Listing]:
-        isolation.print_to_stderr()
-        first, *rest = (
-            Listing(case.name, path, case.description, tuple(sorted(case.tags)), case.support_level)
-            for case in load_cases(path)[1]
-        )
-        yield Listing(first.name, path, first.description, first.tags, first.level, tuple(rest))
+def in_jobs(works: Sequence[jobs.Work], timeout: float) -> Iterator[tuple[int, Any]]:
+    """Yields each work's index with its result, or with Died, as it finishes."""
+    with templates.run_folder() as folder, templates.forked(folder, startup.prepare) as origin:
+        yield from jobs.in_parallel(origin, works, timeout)
 
+
+def _listing(path: Path, _: object) -> Listing:
     try:
-        return list(isolation.isolated(load, lambda: _LOAD_SECONDS))[0]
-    except (FakegenError, Died) as error:
-        return Listing(
-            path.stem, path, error=f"{path}: it {error}" if isinstance(error, Died) else str(error)
-        )
+        cases = load_cases(path)[1]
+    except FakegenError as error:
+        return Listing(path.stem, path, error=str(error))
+    first, *rest = (
+        Listing(case.name, path, case.description, tuple(sorted(case.tags)), case.support_level)
+        for case in cases
+    )
+    return replace(first, rewrites=tuple(rest))

@@ -11,9 +11,9 @@ from pathlib import Path
 from codegen.diagnostics.text import render_text
 from codegen.files.errors import FakegenError
 from codegen.gallery.bank import Listing
-from codegen.observe.cases.loading import load_subject
+from codegen.observe.cases.subjects import CaseFile
 from codegen.observe.cases.support import SupportLevel
-from codegen.repair.fix import Job, repair
+from codegen.repair.fix import Options, repair
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,8 @@ class Exhibit:
     error: str = ""
 
 
-def exhibit(case: Listing, timeout: float) -> Exhibit:
+def exhibit(case: Listing, timeout: float, _: object = None) -> Exhibit:
+    """A job, which is a whole `fix` with templates of its own."""
     with tempfile.TemporaryDirectory(prefix="fakegen-") as folder:
 
         def portable(text: str) -> str:
@@ -37,12 +38,12 @@ def exhibit(case: Listing, timeout: float) -> Exhibit:
                 text, [folder, str(case.path.parent), os.path.abspath(case.path.parent)]
             )
 
-        job = Job(Path(folder, "ops.yaml"), Path(folder, "gen"), timeout=timeout)
+        job = Options(Path(folder, "ops.yaml"), Path(folder, "gen"), timeout=timeout)
         try:
             if case.error:
                 raise FakegenError(case.error)
             result = repair(
-                lambda: load_subject(str(case.path), case.name, seed=0), job, lambda _: None
+                CaseFile(str(case.path), case_name=case.name, seed=0), job, lambda _: None
             )
         except Exception as error:  # whatever goes wrong costs only this page
             last = str(error).strip().splitlines()[-1]
@@ -52,7 +53,9 @@ def exhibit(case: Listing, timeout: float) -> Exhibit:
         findings = result.found + [f for f in result.remaining if (f.rule, f.op) not in seen]
         failure = next((finding.message for finding in result.remaining if finding.fails), "")
         level = SupportLevel.SUPPORTED_AFTER_FIX if result.changes else SupportLevel.SUPPORTED
-        graph = re.sub(r"(?m)^ *#.*\n|^ *\n|;  [\w =]+ = None$|\w+__check_\w+ = ", "", result.graph)
+        graph = re.sub(
+            r"(?m)^ *#.*\n|^ *\n|;  [\w =]+ = None$|\w+__check_\w+ = ", "", result.proof.graph
+        )
         return Exhibit(
             case,
             SupportLevel.NOT_SUPPORTED_YET if failure else level,

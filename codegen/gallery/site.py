@@ -1,5 +1,6 @@
 """The gallery and the reference, as reST for Sphinx."""
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,10 +13,13 @@ from codegen.files.manager import FileManager
 from codegen.files.resources import resource
 from codegen.files.source import Source
 from codegen.gallery import reference
-from codegen.gallery.bank import Listing
+from codegen.gallery.bank import Listing, in_jobs
 from codegen.gallery.exhibit import Exhibit, exhibit
 from codegen.observe.cases.support import TAGS, SupportLevel
-from codegen.process import isolation
+from codegen.process.jobs import Died
+
+#: For one case's whole `fix`. Each step of that has a limit of its own.
+_EXHIBIT_SECONDS = 6 * 3600.0
 
 
 def run_examples(
@@ -23,7 +27,12 @@ def run_examples(
 ) -> dict[str, Exhibit]:
     every = [each for case in cases for each in (case, *case.rewrites)]
     exhibits = {}
-    for result in isolation.in_parallel(lambda case: exhibit(case, timeout), every):
+    works = [functools.partial(exhibit, case, timeout) for case in every]
+    for index, result in in_jobs(works, _EXHIBIT_SECONDS):
+        if isinstance(result, Died):
+            result = Exhibit(
+                every[index], SupportLevel.NOT_SUPPORTED_YET, error=f"its job {result}"
+            )
         exhibits[result.case.name] = result
         progress(f"[{len(exhibits)}/{len(every)}] {result.case.name}: {result.level.value}")
     return {case.name: exhibits[case.name] for case in every}

@@ -1,20 +1,28 @@
-"""Importing a generated package, for good or on trial."""
+"""Importing a generated package, and hiding one."""
 
-import contextlib
 import importlib.util
 import sys
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any, cast
+from typing import NamedTuple
 
 from codegen.files.errors import FakegenError
-from codegen.runtime import _state
 
 
-def import_package(install_dir: Path, name: str, standalone: bool = False) -> ModuleType:
-    """From this folder, and afresh, whatever had the name before."""
+class Package(NamedTuple):
+    """Generated code on disk. An import cannot be taken back, so a trial one is made in a job."""
+
+    install_dir: Path
+    name: str
+    standalone: bool = False
+
+    def load(self) -> ModuleType:
+        """Imports it from its folder, and afresh, whatever had the name before."""
+        return _import(*self)
+
+
+def _import(install_dir: Path, name: str, standalone: bool) -> ModuleType:
     _forget(name)
     path = install_dir / (f"{name}.py" if standalone else f"python/{name}/__init__.py")
     spec = importlib.util.spec_from_file_location(name, path)
@@ -33,25 +41,6 @@ def import_package(install_dir: Path, name: str, standalone: bool = False) -> Mo
     finally:
         sys.dont_write_bytecode = before
     return module
-
-
-@contextlib.contextmanager
-def trying_package(install_dir: Path, name: str, standalone: bool = False) -> Iterator[None]:
-    """Takes back all that the package registers, for a process that could not fork to try it."""
-    had, before = _state.NAME in sys.modules, _state.shared()
-    state = sys.modules[_state.NAME] = cast(Any, _state.State())
-    for table in ("guards", "originals", "twins", "uniform", "defined"):
-        getattr(state, table).update(getattr(before, table))
-    state.running = before.running
-    try:
-        import_package(install_dir, name, standalone)
-        yield
-    finally:
-        for undo in reversed(state.undo):
-            undo()
-        _forget(name)
-        _forget(_state.NAME)
-        sys.modules.update({_state.NAME: cast(Any, before)} if had else {})
 
 
 def _forget(name: str) -> None:

@@ -16,7 +16,7 @@ from unittest import mock
 import torch
 
 from codegen.evidence.comparison import ANY
-from codegen.process import accelerators, launcher
+from codegen.process import accelerators
 from codegen.process.versions import blaming_the_version, mismatch
 from codegen.runtime._state import NAME, State, shared
 from codegen.runtime._torch import find_op as find_op
@@ -84,7 +84,7 @@ allow_in_graph = _find("torch._dynamo:allow_in_graph")
 pytree = _find("torch.utils._pytree")
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_BUILT_IN = {
+BUILT_IN = {
     *("aten", "prim", "prims", "profiler", "higher_order", "export", "inductor", "rngprims"),
     *("mkldnn", "mkl", "onednn", "quantized", "_quantized", "debugprims", "fakegen"),
 }
@@ -98,7 +98,6 @@ def preload() -> None:
         tensor = mode.from_tensor(torch.empty(3, 4, device="cpu"), static_shapes=False)
         with mode:
             tensor.new_empty((tensor.numel() // 2, tensor.shape[0] + 1))
-    launcher.PREPARATIONS.append(preload)
     _require(tensor, "FakeTensor", "real_tensor")
     _require(torch.ops.aten.add, "OpOverloadPacket", "_qualified_op_name")
     _require(torch.ops.aten.add.Tensor, "OpOverload", "_name", "_schema")
@@ -278,7 +277,7 @@ def intercepting(handler: Handler) -> Iterator[None]:
         def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
             is_packet = isinstance(self, _Packet)
             name = self._qualified_op_name if is_packet else self._name
-            if name.partition("::")[0] not in _BUILT_IN:
+            if name.partition("::")[0] not in BUILT_IN:
                 op = overload_of(self, args, kwargs) if is_packet else self
                 if op is not None:
                     return handler(op, original.__get__(self), args, kwargs)
@@ -312,7 +311,7 @@ class _Surfacing(_modes.TorchDispatchMode):  # type: ignore[name-defined, misc]
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # Without autograd, as in inference mode, a catch-all op gets here whole.
-        if isinstance(op, _OpOverload) and op.namespace not in _BUILT_IN and is_catch_all(op._name):
+        if isinstance(op, _OpOverload) and op.namespace not in BUILT_IN and is_catch_all(op._name):
             with self:
                 return op._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **(kwargs or {}))
         return self.handler(op, args, kwargs or {})

@@ -128,20 +128,15 @@ def _memory(tensor: torch.Tensor) -> Any:
     return view
 
 
-def frozen(value: Any, known: Sequence[Any] = ()) -> Any:
-    """`value` with Data for each tensor. Many operations fail on fp8 and int4; none on bytes.
-
-    Data among `known` is used again, so a weight that many calls share is kept once.
-    """
+def frozen(value: Any) -> Any:
+    """`value` with Data for each tensor. Many operations fail on fp8 and int4; none on bytes."""
     if isinstance(value, (list, tuple)):
-        return [frozen(item, known) for item in value]
+        return [frozen(item) for item in value]
     if not isinstance(value, torch.Tensor):
         return value
-    if not is_plain(value):
-        return value.detach().clone()
-    meta, memory = describe(value), _memory(value)
-    same = (data for data in known if data.meta == meta and data.raw.startswith(memory))
-    return next(same, None) or Data(meta, bytes(memory))
+    return (
+        Data(describe(value), bytes(_memory(value))) if is_plain(value) else value.detach().clone()
+    )
 
 
 def checksums(arguments: Sequence[Any]) -> list[list[tuple[TensorMeta, int]]]:
@@ -156,6 +151,12 @@ def checksums(arguments: Sequence[Any]) -> list[list[tuple[TensorMeta, int]]]:
         return [(describe(value), zlib.crc32(_memory(value)))] if is_tensor else []
 
     return list(map(of, arguments))
+
+
+def are_equal(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Whether two tensors have the same bits. False if that cannot be seen."""
+    is_readable = all(is_plain(t) and private.has_data(t) for t in (first, second))
+    return is_readable and checksums([first]) == checksums([second])
 
 
 def thawed(value: Any, device: str = "") -> Any:

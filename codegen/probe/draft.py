@@ -3,7 +3,7 @@
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from codegen.evidence import probes
 from codegen.evidence.probes import Arguments, Slot, with_leaves, with_slots
@@ -12,6 +12,12 @@ from codegen.spec.types import Type
 
 #: Sizes and ints that keep their ratios, the largest first.
 Family = tuple[Slot, ...]
+
+T = TypeVar("T")
+
+
+class Inapplicable(Exception):
+    """The call has nothing of the kind that a mutation changes."""
 
 
 @dataclass
@@ -38,6 +44,11 @@ class Draft:
         }
         found = probes.tensors(self.arguments).items()
         self.tensors = {at: tensor for at, tensor in found if at[0] not in self.frozen}
+
+    def pick(self, options: Sequence[T]) -> T:
+        if not options:
+            raise Inapplicable
+        return self.rng.choice(options)
 
     def at(self, arguments: Arguments) -> "Draft":
         return replace(self, arguments=arguments)
@@ -84,7 +95,7 @@ class Draft:
         return max(1, rng.choice((small, small, small, rng.randint(10, 40), *near)))
 
     def some_tensors(self) -> list[tuple[int, int]]:
-        every, one = list(self.tensors), self.rng.choice(list(self.tensors))
+        every, one = list(self.tensors), self.pick(list(self.tensors))
         groups = (
             every,
             [one],

@@ -12,7 +12,7 @@ from codegen.evidence.log import ProbeLog
 from codegen.evidence.probes import Arguments, Fill, Outcome, Probe, Slot, Status, Trial, with_slots
 from codegen.probe import coupling, sweeps, tuning
 from codegen.probe.crashes import Crashes
-from codegen.probe.draft import Draft, Family
+from codegen.probe.draft import Draft, Family, Inapplicable
 from codegen.probe.mutations import MUTATIONS
 from codegen.spec import types
 from codegen.spec.metadata import TensorMeta
@@ -179,7 +179,7 @@ class Explorer:
         for index in self._rng.choices(range(len(MUTATIONS)), self._weights, k=6):
             try:
                 return Probe(self._mutations[index](draft), parent.origin), index
-            except (IndexError, ValueError, ZeroDivisionError):
+            except Inapplicable:
                 continue
         return parent, -1
 

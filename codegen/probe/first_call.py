@@ -10,7 +10,7 @@ from codegen.evidence import probes
 from codegen.evidence.names import meaning_of
 from codegen.evidence.probes import Arguments, Opaque, Outcome, Status, reshaped, with_leaves
 from codegen.probe import coupling, tuning
-from codegen.probe.draft import Draft
+from codegen.probe.draft import Draft, Inapplicable
 from codegen.probe.explorer import COMMON_MODES
 from codegen.probe.hints import hints
 from codegen.probe.mutations import MUTATIONS
@@ -87,7 +87,7 @@ class FirstCalls:
         for mutate in self._rng.choices(list(MUTATIONS), list(MUTATIONS.values()), k=60):
             try:
                 yield mutate(draft)
-            except (IndexError, ValueError, ZeroDivisionError, KeyError):
+            except Inapplicable:
                 continue
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from codegen.evidence import probes
 from codegen.evidence.probes import Arguments, Opaque, reshaped, with_leaves, with_slots
-from codegen.probe.draft import Draft
+from codegen.probe.draft import Draft, Inapplicable
 from codegen.spec.dtypes import MEMORY_FORMATS
 from codegen.spec.metadata import TensorMeta, dense_strides
 from codegen.spec.types import Type
@@ -21,12 +21,12 @@ _REALS = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 2.5, 3.0, -1.0, math.inf)
 
 
 def _one_size(draft: Draft) -> Arguments:
-    slot = draft.rng.choice(draft.sizes)
+    slot = draft.pick(draft.sizes)
     return _retied(draft, with_slots(draft.arguments, {slot: draft.new_size(slot)}))
 
 
 def _tied_sizes(draft: Draft) -> Arguments:
-    slot = draft.rng.choice(draft.sizes)
+    slot = draft.pick(draft.sizes)
     return with_slots(draft.arguments, dict.fromkeys(draft.tied(slot), draft.new_size(slot)))
 
 
@@ -41,7 +41,7 @@ def _every_size(draft: Draft) -> Arguments:
 
 
 def _medium_size(draft: Draft) -> Arguments:
-    slot = draft.rng.choice(list(draft.slots))
+    slot = draft.pick(list(draft.slots))
     size = draft.rng.randint(10, 300)
     size += -size % max(draft.steps.get(slot, 1), 1) * draft.rng.randrange(2)
     return with_slots(draft.arguments, dict.fromkeys(draft.tied(slot), size))
@@ -49,7 +49,7 @@ def _medium_size(draft: Draft) -> Arguments:
 
 def _degenerate(size: int) -> Callable[[Draft], Arguments]:
     def mutate(draft: Draft) -> Arguments:
-        slot = draft.rng.choice(draft.sizes)
+        slot = draft.pick(draft.sizes)
         chosen = draft.tied(slot) if draft.rng.random() < 0.6 else [slot]
         return _retied(draft, with_slots(draft.arguments, dict.fromkeys(chosen, size)))
 
@@ -70,7 +70,7 @@ def _related(draft: Draft) -> Arguments:
 
 
 def _family(draft: Draft) -> Arguments:
-    family = draft.rng.choice(draft.families)
+    family = draft.pick(draft.families)
     return draft.sized(family, draft.steps[family[0]] * draft.rng.randint(1, 9))
 
 
@@ -186,6 +186,8 @@ def _any_int(draft: Draft, near: int = 2) -> int:
 
 def _ints(draft: Draft) -> Arguments:
     candidates = [slot for slot in draft.slots if slot.dim < 0]
+    if not candidates:
+        raise Inapplicable
     chosen = draft.rng.sample(candidates, draft.rng.choice((1, 1, min(2, len(candidates)))))
     return with_slots(draft.arguments, {s: _any_int(draft, draft.slots[s]) for s in chosen})
 
@@ -216,7 +218,7 @@ def _resummed(draft: Draft, changed: Arguments) -> Arguments:
 
 
 def _int_list(draft: Draft) -> Arguments:
-    position = draft.rng.choice(draft.of_type("int[]"))
+    position = draft.pick(draft.of_type("int[]"))
     return _resummed(draft, draft.set(position, _any_list(draft, draft.arguments[position] or ())))
 
 
@@ -226,7 +228,7 @@ def _list_length(draft: Draft) -> Arguments:
     lists = [
         i for i, v in enumerate(draft.arguments) if probes.is_list(v) and i not in draft.frozen
     ]
-    first = rng.choice(lists)
+    first = draft.pick(lists)
     length, grow = len(draft.arguments[first]), rng.random() < 0.55
     changed = draft.arguments
     if rng.random() < 0.5:
@@ -281,7 +283,7 @@ def any_value(draft: Draft, type: Type, old: Any) -> Any:
 
 def _value_of(*names: str) -> Callable[[Draft], Arguments]:
     def mutate(draft: Draft) -> Arguments:
-        position = draft.rng.choice(draft.of_type(*names))
+        position = draft.pick(draft.of_type(*names))
         return draft.set(
             position, any_value(draft, draft.types[position], draft.arguments[position])
         )
@@ -297,7 +299,7 @@ def _optional(draft: Draft) -> Arguments:
     ]
     if items and (not optionals or draft.rng.random() < 0.5):
         return with_leaves(draft.arguments, {draft.rng.choice(items): None})
-    first = draft.rng.choice(optionals)
+    first = draft.pick(optionals)
     absent = draft.arguments[first] is None
     value = any_value(draft, draft.types[first], None) if absent else None
     alike = [i for i in optionals if draft.types[i] == draft.types[first]]
@@ -307,7 +309,7 @@ def _optional(draft: Draft) -> Arguments:
 
 def _dtypes(choices: Sequence[str], together: bool) -> Callable[[Draft], Arguments]:
     def mutate(draft: Draft) -> Arguments:
-        first, new = draft.rng.choice(list(draft.tensors)), draft.rng.choice(choices)
+        first, new = draft.pick(list(draft.tensors)), draft.rng.choice(choices)
         old = draft.tensors[first].dtype
         if choices is FLOATS and old not in FLOATS:
             return draft.arguments
@@ -348,7 +350,7 @@ def _layout(draft: Draft) -> Arguments:
     )
 
 
-#: Each with its weight. One may raise IndexError or ValueError if the call has nothing of its kind.
+#: Each with its weight. One raises Inapplicable if the call has nothing of its kind.
 MUTATIONS: Mapping[Callable[[Draft], Arguments], float] = {
     _one_size: 3,
     _tied_sizes: 3,

@@ -1,1 +1,1 @@
-"""Forks, clean interpreters, caps and deaths: the one place that decides how a child starts."""
+"""How work is run in other processes: templates, the jobs that they fork, and confinement."""

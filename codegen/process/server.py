@@ -1,130 +1,100 @@
-"""An object in a child process. A crash, a hang or a huge allocation costs one request."""
+"""An object in a confined job. A crash, a hang or a huge allocation costs one request."""
 
 import contextlib
 import functools
+import gc
 import resource
 import signal
-from collections.abc import Callable, Iterable, Sequence
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from codegen.diagnostics.stacks import first_line
-from codegen.process import accelerators, launcher, processes
-from codegen.process.processes import Child, Died, Main
+from codegen.process import accelerators, confinement, jobs, output
+from codegen.process.jobs import Died, Failed, Job, Origin
 
 Served = TypeVar("Served")
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")
-Self = TypeVar("Self")
 
-#: CPU seconds, so that a busy machine does not turn a slow request into a hang.
+#: CPU seconds for a request, so that a busy machine does not turn a slow one into a hang.
 SECONDS = 60.0
-
-
-class Unanswered(Died):
-    """The served object's own code raised, which is no word of a kernel's."""
+#: A kernel that sleeps or deadlocks uses no CPU time, so it gets this many times as long in all.
+_WALL_FACTOR = 5
 
 
 class Server(Generic[Served]):
-    """The child is a fork, in which `make` gives the object.
+    """Starts a job from `origin` when it needs one, in which `make` gives the object.
 
-    Unless it `is_fork`, it is a new process, which tries each of `remakes()`. They may raise Died.
-    `devices` are the real accelerators that it uses.
+    `devices` are the real accelerators that it uses, and `spare_bytes` the memory that it may add.
     """
 
     def __init__(
         self,
+        origin: Origin,
         make: Callable[[], Served],
-        remakes: Callable[[], Iterable[Callable[[], Served]]],
+        scratch: str,
         devices: Sequence[str],
-        is_fork: bool,
         spare_bytes: int,
     ) -> None:
-        self._make, self._remakes, self._limits = make, remakes, (devices, spare_bytes)
-        self._child: Child | None = None
-        self.is_fork = is_fork
-        #: Why a new process cannot have the object, once that has been tried.
-        self.cannot_start: Died | None = None
-
-    def __enter__(self: Self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.renew()
+        self.origin, self._scratch = origin, scratch
+        self._work = functools.partial(_serve, make, devices, spare_bytes)
+        self._job: Job | None = None
+        #: Why the object cannot be made there, once that has been tried.
+        self.cannot_start: Failed | None = None
+        #: Whether the system confines the job. It is known once one has started.
+        self.is_confined = False
 
     def renew(self) -> None:
-        """The next request gets a fresh process."""
-        if self._child:
-            self._child.stop()
-        self._child = None
+        """Ends the job, so that the next request gets a fresh one."""
+        if self._job:
+            self._job.stop()
+        self._job = None
+
+    def start(self) -> bool:
+        """Returns whether a job is ready for requests."""
+        if not (self._job or self.cannot_start):
+            try:
+                job = Job(self.origin, self._work, self._scratch)
+                self.is_confined, self._job = job.receive(jobs.START_SECONDS), job
+            except Died as death:
+                self.cannot_start = Failed(str(death))
+        return self._job is not None
 
     def ask(
         self,
         method: Callable[[Served, Request], Answer],
         requests: Sequence[Request],
         seconds: float = SECONDS,
+        patience: float = 0,
     ) -> list[Answer | Died]:
-        """If the child dies, Died is the last answer."""
+        """Returns an answer per request. If the job dies, Died is the last one."""
+        if not (self.start() and self._job):
+            return [self.cannot_start or Failed("could not be started")]
         answers: list[Answer | Died] = []
         try:
-            self._child = self._child or self._start()
-            with contextlib.suppress(ConnectionError):
-                self._child.connection.send((method, requests, seconds))
+            self._job.send((method, requests, seconds))
             for _ in requests:
-                # A kernel that sleeps or deadlocks uses no CPU time.
-                answers.append(_received(self._child, 5 * seconds))
+                answer = self._job.receive(_WALL_FACTOR * seconds, patience=patience)
+                if isinstance(answer, Died):
+                    raise answer
+                answers.append(answer)
         except Died as death:
             answers.append(death)
             self.renew()
         return answers
 
-    def _start(self) -> Child:
-        if self.cannot_start is None:
-            try:
-                return self._launch() if not self.is_fork else self._ready(Child.fork, self._make)
-            except Died as death:
-                self.cannot_start = death
-        raise self.cannot_start
 
-    def _launch(self) -> Child:
-        *first, last = self._remakes()
-        for make in first:
-            with contextlib.suppress(Died):
-                return self._ready(launcher.launch, make)
-        return self._ready(launcher.launch, last)
-
-    def _ready(self, start: Callable[[Main], Child], make: Callable[[], Served]) -> Child:
-        child = start(functools.partial(_serve, make, *self._limits))
-        _received(child, 10 * SECONDS)
-        return child
-
-
-def _received(child: Child, timeout: float) -> Any:
-    if isinstance(answer := child.receive(timeout), Died):
-        child.stop()
-        raise answer
-    return answer
-
-
-def _serve(
-    make: Callable[[], Any], devices: Sequence[str], spare: int, connection: Connection
-) -> None:
-    processes.silence()
+def _serve(make: Callable[[], Any], devices: Sequence[str], spare: int, _: object) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
-    try:
-        served = make()
-    except Died as death:
-        return connection.send(death)
-    connection.send(None)
-    # An accelerator's driver reserves far more address space than it uses.
-    with contextlib.suppress(OSError, ValueError), open("/proc/self/statm") as file:
-        limit = int(file.read().split()[0]) * resource.getpagesize() + spare
-        if not devices:
-            resource.setrlimit(
-                resource.RLIMIT_AS, (limit, resource.getrlimit(resource.RLIMIT_AS)[1])
-            )
-    with processes.quiet():
+    served, connection = make(), jobs.connection()
+    assert confinement.current is not None
+    confinement.current.watch_open_files()
+    gc.freeze()  # a collection would copy most of the template's pages
+    connection.send(confinement.current.is_enforced)
+    if not devices:  # an accelerator's driver reserves far more address space than it uses
+        _limit_memory(spare)
+    with output.quiet():
         while True:
             method, requests, seconds = connection.recv()
             for request in requests:
@@ -132,10 +102,16 @@ def _serve(
                 try:
                     answer = method(served, request)
                 except Exception as error:
-                    answer = Unanswered(f"could not be examined ({first_line(error)})")
+                    answer = Failed(f"could not be examined ({first_line(error)})")
                 try:
                     accelerators.synchronize(devices)
                 except RuntimeError as error:
                     answer = Died(f"left its device unusable ({first_line(error)})")
                 signal.setitimer(signal.ITIMER_PROF, 0)
                 connection.send(answer)
+
+
+def _limit_memory(spare: int) -> None:
+    with contextlib.suppress(OSError, ValueError), open("/proc/self/statm") as file:
+        limit = int(file.read().split()[0]) * resource.getpagesize() + spare
+        resource.setrlimit(resource.RLIMIT_AS, (limit, resource.getrlimit(resource.RLIMIT_AS)[1]))

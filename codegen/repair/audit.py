@@ -1,7 +1,6 @@
 """`audit`: examine every op of a library, with no example call."""
 
-import functools
-import logging
+import contextlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,23 +10,20 @@ from pathlib import Path
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
 from codegen.diagnostics.policy import load_policy
+from codegen.evidence.capture import Capture
 from codegen.examine.report import OpReport
-from codegen.examine.schedule import examine_all
 from codegen.examine.task import Profile
-from codegen.examine.uncalled import examine_uncalled
 from codegen.files.errors import FakegenError
 from codegen.files.paths import PathLike, Paths, as_paths
-from codegen.observe import private
+from codegen.observe import startup
 from codegen.observe.capture import registered
-from codegen.process import isolation
-from codegen.process.processes import Died
+from codegen.process import hosts, jobs, templates
+from codegen.process.hosts import Hosts
+from codegen.process.jobs import Died
 from codegen.repair import defaults, reporting
-from codegen.repair.reconcile import reconcile
-from codegen.repair.saving import Result, Saver
-from codegen.repair.settings import Settings, merging
-from codegen.repair.supervisor import Progress
+from codegen.repair.saving import Result, SpecFile
+from codegen.repair.schedule import Examiner, Progress, tasks_for
 
-_LOG = logging.getLogger(__name__)
 _WRONG = {"mismatched-fake-kernel", "fake-kernel-raises", "fake-pins-size", "catch-all-reads-data"}
 
 
@@ -64,30 +60,25 @@ def audit(
     names, globs = ([each] if isinstance(each, str) else [*each] for each in (modules, ops))
     policy, tell = load_policy(as_paths(rules)), progress or (lambda _: None)
     budget = budget if probe else 0
-    settings = (
-        merging(Path(write), budget) if write else Settings(Profile.within(budget, repeats=True))
-    )
-    private.preload()
-    order, results, saver = list[str](), dict[str, Result](), write and Saver(Path(write))
-    try:
-        for event in isolation.isolated(functools.partial(_examine, names, globs, settings)):
-            if isinstance(event, Result):
-                _LOG.info("%s", event.report)
-                results[event.change.op] = event
-                if saver:
-                    saver.save(event, order)
-                outcome = (
-                    event.change.summary if write and event.change.flagged else event.report.summary
-                )
-                tell(f"[{len(results)}/{len(order)}] {event.change.op}: {outcome}")
-            elif isinstance(event, list):
-                order = event
-    except Died as death:
-        raise FakegenError(f"the process that imported {', '.join(names)} {death}") from None
+    spec = SpecFile(Path(write)) if write else None
+    profile = Profile.merging(budget) if spec else Profile.within(budget, repeats=True)
+    examiner = Examiner(profile, spec, tell, "codegen.examine.uncalled:examine_uncalled")
+    results: dict[str, Result] = {}
+    with _imported(names) as (found, captures):
+        chosen = {c.name: c for c in captures if any(fnmatchcase(c.name, glob) for glob in globs)}
+        if not chosen:
+            matching = f" that matches {', '.join(globs)}" if globs != ["*"] else ""
+            raise FakegenError(f"importing {', '.join(names)} registers no new op{matching}")
+        tasks = [replace(task, is_made_up=True) for task in tasks_for(chosen)]
+        for result in examiner.results(spec.informed(tasks) if spec else tasks, found):
+            results[(change := result.change).op] = result
+            outcome = change.summary if write and change.flagged else result.report.summary
+            tell(f"[{len(results)}/{len(tasks)}] {change.op}: {outcome}")
+    order = examiner.order
     ordered = [results[name] for name in order]
     reports = [result.report for result in ordered]
     findings = [f for report in reports for f in reporting.findings(report, shows_calls=True)]
-    findings += filter(None, (result.change.finding for result in ordered if write))
+    findings += (finding for result in ordered if write for finding in result.change.findings)
     if budget and not any(report.is_examined for report in reports):
         detail = f"{reports[0].why_stopped}. No other op of this audit was examined either"
         hint = "See why under `Not checked`, or give real calls to `fakegen record`."
@@ -98,23 +89,25 @@ def audit(
     return Audit(tuple(policy.apply(reporting.tidy(findings))), _counts(ordered), tuple(unchecked))
 
 
-def _examine(
-    modules: Sequence[str], globs: Sequence[str], settings: Settings
-) -> Iterator[Result | list[str]]:
-    isolation.print_to_stderr()
-    found = registered.ops_of(modules, private.op_names())
-    captures = {c.name: c for c in found if any(fnmatchcase(c.name, glob) for glob in globs)}
-    if not captures:
-        matching = f" that matches {', '.join(globs)}" if list(globs) != ["*"] else ""
-        raise FakegenError(f"importing {', '.join(modules)} registers no new op{matching}")
-    yield list(captures)
-    tasks = {
-        name: replace(task, is_made_up=True) for name, task in settings.tasks(captures).items()
-    }
-    for report in examine_all(tasks, settings.profile, set(), examine_uncalled):
-        yield Result(
-            report, reconcile(report, tasks[report.capture.name]), modules if report.entry else ()
-        )
+@contextlib.contextmanager
+def _imported(modules: Sequence[str]) -> Iterator[tuple[Hosts, list[Capture]]]:
+    """A template that has imported `modules`, and the ops that this registered."""
+
+    def setup() -> list[Capture]:
+        startup.prepare()
+        return list(registered.ops_of(modules))
+
+    with hosts.for_a_command() as found, contextlib.ExitStack() as stack:
+        try:
+            clean = stack.enter_context(templates.forked(found.folder, setup))
+            captures = jobs.run(clean, list, jobs.START_SECONDS)
+        except Died as death:
+            raise FakegenError(f"the process that imported {', '.join(modules)} {death}") from None
+        # A new process, and the generated package, get the ops as this one did.
+        yield found._replace(clean=clean), [
+            replace(c, imports=tuple(modules), recipe=c.recipe._replace(modules=tuple(modules)))
+            for c in captures
+        ]
 
 
 def _counts(results: Sequence[Result]) -> dict[str, int]:

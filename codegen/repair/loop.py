@@ -1,118 +1,133 @@
-"""Examines each op, traces, and goes round again with what tracing found."""
+"""Examines each op of a case, traces the case, and goes round again with what tracing found."""
 
-import contextlib
+import functools
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
 from codegen.emit.generate import generate
 from codegen.examine.report import OpReport
-from codegen.examine.schedule import examine_all
 from codegen.examine.task import Task
-from codegen.observe import private
-from codegen.observe.capture import modules
-from codegen.observe.packages import trying_package
-from codegen.observe.trace.harm import with_other_mode
-from codegen.observe.trace.tracing import Traced, trace
-from codegen.process import isolation
-from codegen.process.processes import Died
-from codegen.repair import defaults, reporting
-from codegen.repair.reconcile import Change, reconcile
-from codegen.repair.settings import Settings
-from codegen.repair.supervisor import Event, Run, Stage, Survey
+from codegen.files.source import Source
+from codegen.observe.packages import Package
+from codegen.observe.trace.job import trace_job
+from codegen.observe.trace.modes import EXPORTS
+from codegen.observe.trace.tracing import Traced
+from codegen.process import jobs
+from codegen.process.jobs import Died, Failed
+from codegen.repair import proving, reporting
+from codegen.repair.hosting import Run
+from codegen.repair.reconcile import Change
+from codegen.repair.saving import Result
+from codegen.repair.schedule import Examiner, tasks_for
 from codegen.spec.merge import merged
-from codegen.spec.model import Spec
+from codegen.spec.model import Shim, Spec
 
+#: Each round needs a repair that the one before made, and real models have needed three.
 _ROUNDS = 8
 _SHIMMED = "`fakegen fix` repairs this: it adds {1} to the spec's `{0}`."
 _PACKAGE = "fakegen_trial"
 
 
-def surveyed(settings: Settings, run: Run) -> Iterator[Event]:
-    return Loop(run, settings).events(traces=run.is_whole)
+class Survey(NamedTuple):
+    """All that was found out about a case."""
+
+    findings: Sequence[Finding]
+    reports: Sequence[OpReport]
+    changes: Sequence[Change]
+    #: The ops that a process without Python cannot run.
+    python_ops: Sequence[str]
+    unchecked: Sequence[str]
+    #: What the spec needs besides entries, and the findings that this repairs.
+    shims: Sequence[Shim]
+    shimmed: Sequence[Finding]
 
 
 class Loop:
-    def __init__(self, run: Run, settings: Settings) -> None:
-        self.run, self.subject, self.settings = run, run.subject, settings
-        self.tasks = settings.tasks(run.captures, run.subject.module)
-        self.reports: dict[str, OpReport] = {}
-        self.opaque: set[str] = set()
+    """Of `spec` only the `probe` keys count. The spec to merge into is the examiner's."""
+
+    def __init__(
+        self, run: Run, examiner: Examiner, spec: Spec | None = None, assume: bool = False
+    ) -> None:
+        self.run, self.examiner, self.assume = run, examiner, assume
+        self.profile, self.file = examiner.profile, examiner.spec
+        tasks = [
+            replace(t, known=spec.find(t.capture.name) if spec else None)
+            for t in tasks_for(run.captures, run.case.module)
+        ]
+        self.tasks = {
+            t.capture.name: t for t in (self.file.informed(tasks) if self.file else tasks)
+        }
+        self.results: dict[str, Result] = {}
         #: What tracing found that an entry has taken up.
         self.learned: list[Traced] = []
-        self.shims = list(settings.spec.shims if settings.profile.merges else ())
+        self.shims = list(self.file.read()[1].shims if self.file else ())
 
-    def events(self, traces: bool) -> Iterator[Event]:
-        yield from self.examine(self.tasks)
-        yield self.survey(self.run.findings)
-        for _ in range(_ROUNDS if traces else 0):
-            yield Stage("tracing", is_alone=not isolation.can_fork())
+    def survey(self, traces: bool = True) -> Survey:
+        self.examine(list(self.tasks.values()))
+        findings = self.run.findings
+        for _ in range(_ROUNDS if traces and self.run.is_whole else 0):
+            self.examiner.progress("tracing")
             found = self.trace()
-            yield Stage("examining")
-            lessons = {each.finding.op: self.taught(found, each.finding.op) for each in found}
-            changed = {op: task for op, task in lessons.items() if task and task != self.tasks[op]}
-            self.tasks |= changed
-            yield from self.examine(changed)
-            learned = [
-                each for each in found if each.finding.op in changed and self.has_learned(each)
-            ]
-            if shimmed := [
-                t
-                for t in found
-                if t.shim not in (None, *self.shims) and self.settings.profile.infers
-            ]:
-                self.shims += dict.fromkeys(t.shim for t in shimmed if t.shim)
-                learned += (
-                    t._replace(finding=replace(t.finding, hint=_SHIMMED.format(*t.shim or ())))
-                    for t in shimmed
-                )
-                found = [t for t in found if t not in shimmed]
-            self.learned += learned
-            # A generated fake leaves such a branch to a run-time check.
-            ours = {
-                name
-                for name, report in self.reports.items()
-                if report.entry or (self.settings.profile.merges and self.tasks[name].known)
-            }
-            left = (
-                t
-                for t in found
-                if t not in learned and not (t.is_undecided and t.finding.op in ours)
+            learned = self.learn(found)
+            findings = self.settled(
+                [t.finding for t in found if t not in learned and not self.is_deferred(t)]
             )
-            yield self.survey(self.settled([each.finding for each in left]))
             if not learned:
                 break
+        return self.summary(findings)
 
-    def examine(self, tasks: Mapping[str, Task]) -> Iterator[OpReport]:
-        for report in examine_all(tasks, self.settings.profile, self.opaque):
-            self.reports[report.capture.name] = report
-            yield report
+    def examine(self, tasks: Sequence[Task]) -> None:
+        for result in self.examiner.results(tasks, self.run.hosts):
+            self.results[result.change.op], self.tasks[result.change.op] = result, result.task
         # The order in which they finished must not reach the spec.
-        met = (name for name, task in self.tasks.items() if task.capture.traced_sites(self.opaque))
-        self.reports = {name: self.reports[name] for name in met if name in self.reports}
+        opaque = self.examiner.opaque
+        met = (name for name, task in self.tasks.items() if task.capture.traced_sites(opaque))
+        self.results = {name: self.results[name] for name in met if name in self.results}
 
-    def taught(self, found: list[Traced], op: str) -> Task | None:
+    def learn(self, found: list[Traced]) -> list[Traced]:
+        """Puts what tracing found into entries and shims. Returns what those have taken up."""
+        if not self.profile.infers:
+            return []
+        ops = [op for op in self.results if any(each.finding.op == op for each in found)]
+        changed = {op: task for op in ops if (task := self.taught(found, op)) != self.tasks[op]}
+        self.tasks |= changed
+        self.examine(list(changed.values()))
+        learned = [t for t in found if t.finding.op in changed and self.has_learned(t)]
+        shimmed = [t for t in found if t.shim not in (None, *self.shims)]
+        self.shims += dict.fromkeys(t.shim for t in shimmed if t.shim)
+        self.learned += learned
+        for each in shimmed:
+            hint = _SHIMMED.format(*each.shim or ())
+            self.learned.append(each._replace(finding=replace(each.finding, hint=hint)))
+        return [*learned, *shimmed]
+
+    def taught(self, found: list[Traced], op: str) -> Task:
         """The op's task with what tracing found, as far as an entry can hold that."""
-        if op not in self.reports or not self.settings.profile.infers:
-            return None
         task, own = self.tasks[op], [each for each in found if each.finding.op == op]
         symbolic = {*task.symbolic, *(position for each in own for position in each.symbolic)}
-        assume = [
-            each.assumption for each in own if each.assumption is not None and self.settings.assume
-        ]
-        task = replace(task, is_undecided=task.is_undecided or any(t.is_undecided for t in own))
+        assume = [each.assumption for each in own if each.assumption is not None and self.assume]
         return replace(
             task,
             symbolic=tuple(sorted(symbolic)),
             assume=tuple(dict.fromkeys((*task.assume, *assume))),
+            is_undecided=task.is_undecided or any(t.is_undecided for t in own),
         )
 
     def has_learned(self, traced: Traced) -> bool:
-        entry = self.reports[traced.finding.op].entry
-        is_assumed = self.settings.assume and entry and traced.assumption in ("", *entry.assume)
+        entry = self.results[traced.finding.op].report.entry
+        is_assumed = self.assume and entry and traced.assumption in ("", *entry.assume)
         return bool(traced.symbolic or is_assumed or traced.is_undecided)
+
+    def is_deferred(self, traced: Traced) -> bool:
+        """Whether it is a branch that a generated fake leaves to a run-time check."""
+        result = self.results.get(traced.finding.op)
+        is_ours = result and (result.report.entry or (self.file and result.task.known))
+        return bool(traced.is_undecided and is_ours)
 
     def settled(self, traced: list[Finding]) -> list[Finding]:
         """Code that leaves torch and cannot become an op is at fault only if it stops the trace.
@@ -122,63 +137,63 @@ class Loop:
         others = [finding for finding in traced if finding.rule.name != "export-failed"]
         return [*self.run.findings, *others] if self.run.findings and others != traced else traced
 
-    def changes(self) -> dict[str, Change]:
-        merges = self.settings.profile.merges
-        tasks = {n: task if merges else replace(task, known=None) for n, task in self.tasks.items()}
-        return {name: reconcile(report, tasks[name]) for name, report in self.reports.items()}
-
-    def survey(self, findings: list[Finding]) -> Survey:
-        findings = [
-            *findings,
-            *(each.finding for each in self.learned if each.symbolic or each.shim),
-        ]
-        reports, changes = list(self.reports.values()), self.changes()
-        findings += (
-            finding for report in reports for finding in reporting.findings(report, self.opaque)
-        )
-        faulty = (report.capture for report in reports if report.entry)
-        imports = [
-            name for capture in faulty for name in modules.defining(capture, [self.subject.module])
-        ]
-        python_ops = [report.capture.key for report in reports if _needs_python(report)]
-        unchecked = reporting.unchecked(reports, self.run.backward_failure)
+    def summary(self, findings: list[Finding]) -> Survey:
+        findings = [*findings, *(t.finding for t in self.learned if t.symbolic or t.shim)]
+        reports = [result.report for result in self.results.values()]
+        findings += (f for r in reports for f in reporting.findings(r, self.examiner.opaque))
         return Survey(
             findings,
             reports,
-            [*changes.values()],
-            [*dict.fromkeys(imports)],
-            python_ops,
-            unchecked,
+            [result.change for result in self.results.values()],
+            [report.capture.key for report in reports if _needs_python(report)],
+            reporting.unchecked(reports, self.run.backward_failure, self.run.origin.defect),
             self.shims,
             [each.finding for each in self.learned if each.shim],
         )
 
     def trace(self) -> list[Traced]:
         """With the rules found so far in place, so that what they uncover is seen too."""
-        settings, changes = self.settings, self.changes().values()
-        usable = [c for c in changes if c.is_repaired and settings.profile.infers]
+        run, changes = self.run, [result.change for result in self.results.values()]
+        usable = [c for c in changes if c.is_repaired and self.profile.infers]
         faulty = [c.op for c in changes if c.flagged and c not in usable]
-        entries = [change.entry for change in usable if change.entry]
-        spec = settings.spec if settings.profile.merges else Spec()
-        captures = {name: capture for name, capture in self.run.captures.items() if capture.calls}
+        package = self.trial_package(usable)
+        captures = {name: capture for name, capture in run.captures.items() if capture.calls}
+        work = functools.partial(trace_job, package, captures, faulty)
+        try:
+            found: list[Traced] = jobs.run(run.origin, work, run.slow_seconds)
+        except Died as death:
+            name = "check-not-run" if isinstance(death, Failed) else "export-failed"
+            fields = {"mode": EXPORTS[run.case.strict], "detail": f"tracing {death}"}
+            return [Traced(rule(name).finding(run.case.location, hint="", **fields))]
+        return found if faulty else self.with_other_mode(found, package)
 
-        def work() -> Iterator[Traced]:
-            with contextlib.ExitStack() as stack:
-                if entries or spec.ops or self.shims:
-                    path = Path(folder, "ops.yaml")
-                    path.write_text(
-                        merged(settings.source, spec, entries, (), self.shims), encoding="utf-8"
-                    )
-                    generate(folder, path, name=_PACKAGE, shards=1, format=False)
-                    stack.enter_context(trying_package(Path(folder), _PACKAGE))
-                found = list(trace(self.subject, captures, faulty))
-                yield from found if faulty else with_other_mode(self.subject, found)
+    def trial_package(self, changes: Sequence[Change]) -> Package | None:
+        source, spec, _ = self.file.read() if self.file else (Source("ops.yaml", ""), Spec(), None)
+        entries = [change.entry for change in changes if change.entry]
+        if not (entries or spec.ops or self.shims):
+            return None
+        folder = Path(tempfile.mkdtemp(dir=self.run.hosts.folder))
+        text = merged(source, spec, entries, (), self.shims)
+        (folder / "ops.yaml").write_text(text, encoding="utf-8")
+        generate(folder, folder / "ops.yaml", name=_PACKAGE, shards=1, format=False)
+        return Package(folder, _PACKAGE)
 
-        with tempfile.TemporaryDirectory(prefix="fakegen-") as folder:
-            try:
-                return list(isolation.isolated(work, lambda: settings.timeout * defaults.SLOW))
-            except Died as death:
-                return [Traced(Stage("tracing").finding(death, self.subject))]
+    def with_other_mode(self, found: list[Traced], package: Package | None) -> list[Traced]:
+        """Where export is stuck for good, says so if its other mode is not."""
+        stuck = [t for t in found if t.finding.rule.name == "export-failed"]
+        strict = self.run.case.strict
+        other = EXPORTS[not strict]
+        if (
+            not stuck
+            or any(t.symbolic for t in found)
+            or not proving.works(self.run, other, package)
+        ):
+            return found
+        flag = f"{'without' if strict else 'with'} --strict"
+        hint = f"The model does go through {other}. If that will do, run {flag}."
+        return [
+            t._replace(finding=replace(t.finding, hint=hint)) if t in stuck else t for t in found
+        ]
 
 
 def _needs_python(report: OpReport) -> bool:
@@ -189,6 +204,5 @@ def _needs_python(report: OpReport) -> bool:
     # Traced with gradients, a twin that writes becomes two ops, and C++ has only one of them.
     if capture.is_catch_all and not wrap:  # decomposition removes it
         return False
-    return private.has_python_kernel(capture.name) or bool(
-        writes and any(c.needs_grad for c in capture.calls)
-    )
+    is_trained = any(call.needs_grad for call in capture.calls)
+    return capture.registration.has_python_kernel or bool(writes and is_trained)

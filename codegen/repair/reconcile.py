@@ -2,19 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
 from codegen.evidence import probes
-from codegen.evidence.history import update_history
 from codegen.evidence.probes import Trial
 from codegen.examine.report import OpReport
 from codegen.examine.task import Task
 from codegen.repair import reporting
 from codegen.spec.entry import Entry
-from codegen.spec.merge import merge_into
-from codegen.spec.model import Op, Shim
+from codegen.spec.model import Op
 
 
 @dataclass(frozen=True)
@@ -30,6 +27,11 @@ class Change:
     history: tuple[str, Sequence[Trial]] | None = None
     #: The spec has no entry for the op yet.
     is_new: bool = False
+    warning: Finding | None = None
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for finding in (self.finding, self.warning) if finding]
 
     @property
     def is_repaired(self) -> bool:
@@ -40,8 +42,10 @@ class Change:
         return f"{self.outcome} ({', '.join(self.flagged)})" if self.flagged else self.outcome
 
 
-def reconcile(report: OpReport, task: Task) -> Change:
-    entry, known, objection, name = report.entry, task.known, report.objection, report.capture.name
+def reconcile(report: OpReport, task: Task, merges: bool) -> Change:
+    """Unless the command `merges`, the spec's entry is left out of account."""
+    entry, objection, name = report.entry, report.objection, report.capture.name
+    known = task.known if merges else None
     if entry is None:
         return Change(
             name, "nothing to repair" if report.calls else f"not probed: {report.why_stopped}"
@@ -54,6 +58,7 @@ def reconcile(report: OpReport, task: Task) -> Change:
         return replace(change, history=(schema, [*task.earlier, *new]) if task.earlier else None)
     if known and objection and not _may_replace(known, report):
         origin = f". It was inferred on `{known.device}`" if known.inferred else ""
+        origin = ". It has been edited since it was inferred" if known.is_edited else origin
         detail = objection.detail + origin
         finding = rule("spec-disagrees").finding(known.location, op=name, detail=detail)
         finding = replace(finding, details=(("inferred", "\n".join(entry.lines())),))
@@ -65,29 +70,32 @@ def reconcile(report: OpReport, task: Task) -> Change:
         is_wrong = objection.is_wrong if objection and known and known.has_rule else is_broken
         finding = reporting.unexplained(report)
         return replace(
-            change, outcome="no rule found", entry=entry if is_wrong else None, finding=finding
+            change,
+            outcome="no rule found",
+            entry=entry if is_wrong else None,
+            finding=finding,
+            warning=_replaced(task) if known and is_wrong else None,
         )
     alone = f"from the observed calls alone: {report.why_stopped}"
     how = f"{entry.probes} probes agree" if report.is_probed else alone
     outcome = f"{'updated' if known else 'added'}, {how}"
-    return replace(change, outcome=outcome, entry=entry, history=(schema, report.calls))
+    change = replace(change, outcome=outcome, entry=entry, history=(schema, report.calls))
+    return replace(change, warning=_replaced(task) if known else None)
+
+
+def _replaced(task: Task) -> Finding | None:
+    """An entry with no digest may have been edited, so its old text is shown."""
+    known = task.known
+    if known is None or known.digest or not known.has_rule:
+        return None
+    finding = rule("entry-replaced").finding(known.location, op=known.name)
+    return replace(finding, details=(("it was", task.known_text),))
 
 
 def _may_replace(known: Op, report: OpReport) -> bool:
     """A simulated device cannot refute a real one, and neither can refute the CPU, or it them."""
     assert report.entry and report.objection
-    if not known.inferred or (report.simulated and known.device == "cuda"):
+    if not known.is_rewritable or (report.simulated and known.device == "cuda"):
         return False
     is_elsewhere = known.has_rule and (known.device == "cpu") != (report.entry.device == "cpu")
     return not (is_elsewhere and report.objection.is_wrong)
-
-
-def apply(
-    changes: Sequence[Change], spec: Path, imports: Sequence[str], shims: Sequence[Shim] = ()
-) -> bool:
-    """Whether the spec changed."""
-    is_changed = merge_into(
-        spec, [change.entry for change in changes if change.entry], imports, shims
-    )
-    update_history(spec, dict(change.history for change in changes if change.history))
-    return is_changed

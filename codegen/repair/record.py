@@ -1,38 +1,37 @@
 """`record`: run any program, and infer a rule for each op whose fake is missing or wrong."""
 
 import contextlib
-import functools
-import logging
 import os
 import signal
+import subprocess
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from codegen.diagnostics.model import Finding
+from codegen.evidence import probes
 from codegen.evidence.capture import Capture
-from codegen.examine.driver import examine_remains
+from codegen.evidence.capture_files import collect
+from codegen.evidence.claims import claim_of
+from codegen.examine.task import Profile
 from codegen.files.errors import FakegenError
 from codegen.files.paths import PathLike
-from codegen.observe import private
 from codegen.observe.cases import programs
-from codegen.process import isolation
-from codegen.process.processes import Died
+from codegen.observe.cases.programs import Ended, Program, Waiting
+from codegen.process import hosts, jobs
+from codegen.process.hosts import Hosts
 from codegen.repair import defaults, reporting
-from codegen.repair.reconcile import reconcile
-from codegen.repair.saving import Result, Saver
-from codegen.repair.settings import merging
-from codegen.repair.supervisor import Progress
-from codegen.repair.watching import Ended, watch
-from codegen.spec.merge import merge_into
-
-_LOG = logging.getLogger(__name__)
+from codegen.repair.saving import Result, SpecFile
+from codegen.repair.schedule import Examiner, Progress, tasks_for
 
 NO_CALLS = (
     "the program called no custom op. ATen's own are not watched, nor are calls on fake tensors"
 )
+#: Seconds between looks at whether the program is still alive. Its children may hold its pipe.
+_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -67,53 +66,92 @@ def record(
         raise FakegenError("give a script or a module to record")
     if script is not None and not os.path.exists(script):
         raise FakegenError(f"there is no file {script}")
-    settings, tell = merging(Path(out), budget), progress or (lambda _: None)
-    private.preload()
-    program = programs.Program(None if script is None else os.fspath(script), module, tuple(args))
-    child = isolation.start(functools.partial(watch, program, Path(out), budget))
-    seen, results, ended = dict[str, Capture](), dict[str, Result](), Ended()
-    saver = Saver(Path(out))
+    program = Program(None if script is None else os.fspath(script), module, tuple(args))
+    recorder = _Recorder(SpecFile(Path(out)), budget, module or "", progress or (lambda _: None))
     try:
-        with contextlib.ExitStack() as running:
-            running.enter_context(_forwarding_interrupts(child.pid))
-            for event in isolation.items_of(child):
-                if isinstance(event, Capture):
-                    seen[event.name] = event
-                elif isinstance(event, Ended):
-                    ended = event
-                    running.close()
-                elif isinstance(event, str):
-                    tell(event)
-                else:
-                    _LOG.info("%s", event.report)
-                    # One test may define an op with a fake, and another without.
-                    if event.change.flagged or event.change.op not in results:
-                        results[event.change.op] = event
-                        saver.save(event, list(seen))
-                    tell(
-                        f"[{len(results)}/{len(seen | results)}] {event.change.op}: {event.change.outcome}"
-                    )
-        failure = ended.failure
-    except Died as death:
-        failure = f"the program {death}"
-        for name, task in settings.tasks(
-            {n: c for n, c in seen.items() if n not in results}
-        ).items():
-            results[name] = Result(report := examine_remains(task), reconcile(report, task))
-            saver.save(results[name], list(seen))
+        with hosts.for_a_command() as found:
+            recorder.follow(program, found)
     except KeyboardInterrupt:
-        failure = "it was interrupted before every op was examined"
-    if not (seen or results):
-        return Recording({}, tuple(ended.findings), "; ".join(filter(None, [failure, NO_CALLS])))
-    ordered = [results[name] for name in (seen | results) if name in results]
-    changes, reports = [r.change for r in ordered], [r.report for r in ordered]
-    merge_into(Path(out), [], [])  # the spec exists afterwards, even if no op needed an entry
-    findings = [f for report in reports for f in reporting.findings(report) if not f.rule.generate]
-    findings = reporting.tidy(
-        [*findings, *filter(None, (c.finding for c in changes)), *ended.findings]
-    )
-    unchecked = tuple(reporting.unchecked(reports))
-    return Recording({c.op: c.summary for c in changes}, tuple(findings), failure, unchecked)
+        recorder.ended = Ended("it was interrupted before every op was examined")
+    return recorder.recording()
+
+
+class _Recorder:
+    def __init__(self, spec: SpecFile, budget: int, module: str, progress: Progress) -> None:
+        self.spec, self.module, self.progress = spec, module, progress
+        self.examiner = Examiner(Profile.merging(budget), spec, progress)
+        self.results: dict[str, Result] = {}
+        self.ended: Ended | None = None
+
+    def follow(self, program: Program, found: Hosts) -> None:
+        """Runs the program, and examines its ops whenever it waits for that."""
+        with programs.started(program, found.folder) as (process, connection):
+            with contextlib.ExitStack() as running:
+                running.enter_context(_forwarding_interrupts(process.pid))
+                for message in _messages(process, connection):
+                    if isinstance(message, Ended):
+                        self.ended = message
+                        running.close()
+                    elif isinstance(message, Waiting):
+                        captures = collect(found.folder, message.names)
+                        self.examine(captures, found._replace(watched=message.origin))
+                        self.progress("")
+                        with contextlib.suppress(ConnectionError):
+                            connection.send(None)
+                    else:
+                        raise message
+        if self.ended is None or process.returncode:
+            failure = f"the program {jobs.ending(process.returncode)}"
+            self.ended = (self.ended or Ended(""))._replace(failure=failure)
+        # Of a program that crashed, and of children that it did not wait for.
+        self.examine(collect(found.folder), found)
+
+    def examine(self, captures: Mapping[str, Capture], found: Hosts) -> None:
+        new = [t for t in tasks_for(captures, self.module) if self.is_new(t.capture)]
+        total = len({*self.results, *(task.capture.name for task in new)})
+        for result in self.examiner.results(self.spec.informed(new), found):
+            change = result.change
+            # One test may define an op with a fake, and another without.
+            if change.flagged or change.op not in self.results:
+                self.results[change.op] = result
+            self.progress(f"[{len(self.results)}/{total}] {change.op}: {change.outcome}")
+
+    def is_new(self, capture: Capture) -> bool:
+        """False for an op that tests define again and again, if its last rule covers these calls."""
+        calls = (probes.tensors(call.arguments + call.outcome.results) for call in capture.calls)
+        if capture.is_catch_all and not any(calls):  # such as a library's version query
+            return False
+        last = self.results.get(capture.name)
+        op = last.change.entry.check()[0] if last and last.change.entry else None
+        if not (last and op and op.has_rule and last.task.capture.schema == capture.schema):
+            return True
+        return bool(claim_of(op).judge(capture.observed))
+
+    def recording(self) -> Recording:
+        ended = self.ended or Ended("")
+        refused = reporting.refused(ended.refusals)
+        if not self.examiner.order:
+            return Recording({}, tuple(refused), "; ".join(filter(None, [ended.failure, NO_CALLS])))
+        self.spec.finish()
+        ordered = [self.results[name] for name in self.examiner.order if name in self.results]
+        changes, reports = [r.change for r in ordered], [r.report for r in ordered]
+        findings = [f for r in reports for f in reporting.findings(r) if not f.rule.generate]
+        findings += (finding for change in changes for finding in change.findings)
+        return Recording(
+            {change.op: change.summary for change in changes},
+            tuple(reporting.tidy([*findings, *refused])),
+            ended.failure,
+            tuple(reporting.unchecked(reports)),
+        )
+
+
+def _messages(process: "subprocess.Popen[bytes]", connection: Connection) -> Iterator[Any]:
+    """Until the program has exited. It takes as long as it would alone, so there is no limit."""
+    with contextlib.suppress(EOFError, ConnectionError):
+        while process.poll() is None or connection.poll():
+            if connection.poll(_POLL_SECONDS):
+                yield connection.recv()
+    process.wait()
 
 
 @contextlib.contextmanager

@@ -44,11 +44,14 @@ def findings(
 def unchecked(
     reports: Sequence[OpReport],
     backward_failure: str = "",
+    defect: str = "",
     last: str = "ops that this run did not call",
 ) -> list[str]:
     """What a clean result does not promise, and why."""
     lines = [f"{report.capture.name}, {gap}" for report in reports for gap in report.unchecked]
-    if backward_failure:
+    if backward_failure and defect:
+        lines.append(f"gradients: a fork of this process cannot compute them, because {defect}")
+    elif backward_failure:
         lines.append(f"ops that only the backward pass calls: it raises {backward_failure}")
     if device := simulation.device():
         lines.append(

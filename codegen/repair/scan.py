@@ -1,6 +1,5 @@
 """`scan`: everything that stops or endangers export, in one report."""
 
-import functools
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -18,9 +17,9 @@ from codegen.observe.cases.subjects import is_program, loader, subject_from
 from codegen.observe.trace.draft_report import findings_of
 from codegen.repair import defaults, reporting
 from codegen.repair.fix import fix_subject
-from codegen.repair.loop import surveyed
-from codegen.repair.settings import Settings
-from codegen.repair.supervisor import Progress, survey
+from codegen.repair.hosting import hosted
+from codegen.repair.loop import Loop
+from codegen.repair.schedule import Examiner, Progress
 from codegen.spec.reader import load_spec
 
 
@@ -92,10 +91,11 @@ def scan(
         return Report(tuple(findings), "draft export", lambda: subject_from(model), tuple(paths))
     load = loader(model, args, kwargs, dynamic_shapes, strict, preserve_module_call_signature)
     profile = Profile.within(defaults.BUDGET if probe else 0, repeats=True, infers=probe)
-    work = functools.partial(
-        surveyed, Settings(profile, load_spec(as_paths(spec)), timeout=timeout)
+    examiner, given = Examiner(profile, None, progress or (lambda _: None)), load_spec(
+        as_paths(spec)
     )
-    result = survey(load, work, timeout, progress or (lambda _: None))
+    with hosted(load, timeout) as run:
+        result = Loop(run, examiner, given).survey()
     findings = policy.apply(reporting.tidy(result.findings))
     is_file = isinstance(model, (str, os.PathLike))
     title = os.fspath(model) if is_file else getattr(model, "name", type(model).__name__)

@@ -1,9 +1,9 @@
 """`verify`: holds fakes to their real kernels on varied inputs."""
 
-import contextlib
 import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,13 @@ from codegen.examine.task import Profile
 from codegen.files.errors import FakegenError
 from codegen.files.paths import Paths, as_paths
 from codegen.files.resources import library_specs
-from codegen.observe import private
 from codegen.observe.cases.loading import Subject
 from codegen.observe.cases.subjects import loader
-from codegen.observe.packages import trying_package
+from codegen.observe.packages import Package
 from codegen.repair import defaults, reporting
-from codegen.repair.loop import Loop
-from codegen.repair.settings import Settings
-from codegen.repair.supervisor import Event, Progress, Run, Survey, survey
+from codegen.repair.hosting import hosted
+from codegen.repair.loop import Loop, Survey
+from codegen.repair.schedule import Examiner, Progress
 from codegen.spec.reader import load_spec
 
 _PACKAGE = "fakegen_verified"
@@ -69,24 +68,18 @@ def verified(
     ]
     profile = Profile(budget, budget, repeats=budget > 0, reproduction=setup if is_given else ())
 
-    def work(run: Run) -> Iterator[Event]:
-        if not run.is_whole:
-            raise FakegenError(
-                f"{run.findings[-1].location or 'the case'}: {run.findings[-1].message}"
-            )
-        with (
-            tempfile.TemporaryDirectory(prefix="fakegen-") as folder,
-            contextlib.ExitStack() as stack,
-        ):
-            if is_given:
-                generate(folder, paths, library=libraries, name=_PACKAGE, shards=1, format=False)
-                stack.enter_context(trying_package(Path(folder), _PACKAGE))
-            met = [c for c in run.captures.values() if not c.function or private.has_twin(c.key)]
+    with tempfile.TemporaryDirectory(prefix="fakegen-") as folder:
+        if is_given:
+            generate(folder, paths, library=libraries, name=_PACKAGE, shards=1, format=False)
+        package = Package(Path(folder), _PACKAGE) if is_given else None
+        with hosted(load, timeout * defaults.SLOW, package=package) as run:
+            if not run.is_whole:
+                failure = run.findings[-1]
+                raise FakegenError(f"{failure.location or 'the case'}: {failure.message}")
+            met = [c for c in run.captures.values() if not c.function or c.registration.is_wrapped]
             captures = {c.name: c for c in met if not is_given or spec.find(c.name)}
             if not captures:
                 what = "custom op of the spec" if is_given else "custom op"
                 raise FakegenError(f"the model calls no {what}, so there is nothing to verify")
-            run = run._replace(captures=captures, findings=[])
-            yield from Loop(run, Settings(profile, spec)).events(traces=False)
-
-    return survey(load, work, timeout * defaults.SLOW, progress)
+            run = replace(run, captures=captures, findings=[])
+            return Loop(run, Examiner(profile, None, progress), spec).survey(traces=False)

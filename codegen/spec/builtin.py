@@ -52,6 +52,10 @@ class Builtin:
     let: Mapping[str, str] = field(default_factory=dict)
     returns: str = ""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles as a reference, so that a rule can be sent to another process."""
+        return _with_signature, (self.signature,)
+
     @cached_property
     def name(self) -> str:
         return self.signature.partition("(")[0]
@@ -81,3 +85,10 @@ class Builtin:
     @property
     def is_concrete(self) -> bool:
         return self.signature.endswith("!")
+
+
+def _with_signature(signature: str) -> Builtin:
+    from codegen.spec.derived import DERIVED
+    from codegen.spec.primitives import PRIMITIVES
+
+    return next(each for each in (*PRIMITIVES, *DERIVED) if each.signature == signature)

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from codegen.diagnostics.model import Finding
+from codegen.files import yaml_nodes
 from codegen.files.source import Source
 from codegen.spec.model import Op, Wrap
-from codegen.spec.reader import WRAP_FLAGS, read_specs
+from codegen.spec.reader import WRAP_FLAGS, digest_of, read_specs
 from codegen.spec.schema import Schema
 
 _WIDTH = 96
@@ -46,14 +47,20 @@ class Entry:
 
     def lines(self) -> Iterator[str]:
         """One item of `ops`, not yet indented."""
-        yield f"- func: {scalar(self.schema.definition)}"
-        yield from (f"  {line}" for line in self._body())
+        unsigned = yaml_nodes.parse(Source(self.schema.op, "\n".join(self._lines(""))))
+        return self._lines(digest_of(unsigned.items[0]))
 
-    def _body(self) -> Iterator[str]:
+    def _lines(self, digest: str) -> Iterator[str]:
+        yield f"- func: {scalar(self.schema.definition)}"
+        yield from (f"  {line}" for line in self._body(digest))
+
+    def _body(self, digest: str) -> Iterator[str]:
         yield from sequence("flagged", self.flagged)
         notes = f", library: {scalar(self.library)}" if self.library else ""
         if self.is_made_up:
             notes += ", calls: made up"
+        if digest:
+            notes += f", digest: {digest}"
         yield f"inferred: {{probes: {self.probes}, device: {self.device}{notes}}}"
         yield from ["probe: false"] if self.probe is False else ()
         yield from sequence("probe", self.probe) if isinstance(self.probe, tuple) else ()

@@ -1,6 +1,8 @@
 """Puts entries into a spec's text, and leaves every other character where it was."""
 
+import itertools
 import re
+import textwrap
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
@@ -10,11 +12,8 @@ from codegen.files.errors import FakegenError
 from codegen.files.source import Source
 from codegen.files.yaml_nodes import Node
 from codegen.spec.entry import Entry, scalar, sequence, spec_text
-from codegen.spec.model import SHIM_KEYS, Shim, Spec
-from codegen.spec.reader import read_specs
-
-#: The user's own keys in an inferred entry.
-_KEPT = ("define", "dispatch", "python", "cpp")
+from codegen.spec.model import SHIM_KEYS, Op, Shim, Spec
+from codegen.spec.reader import USERS_KEYS, read_specs
 
 
 def open_spec(path: Path) -> tuple[Source, Spec]:
@@ -31,6 +30,15 @@ def open_spec(path: Path) -> tuple[Source, Spec]:
         where = (ops or root).locate(source)
         raise FakegenError(f"{where}: to merge into this spec, write `ops` with one `- func:` each")
     return source, spec
+
+
+def entry_text(source: Source, op: Op) -> str:
+    """The lines of `op`'s entry, up to the next that is indented less than its keys."""
+    assert op.location is not None
+    first, *rest = source.text.splitlines()[op.location.line - 1 :]
+    margin = len(first) - len(first.lstrip(" -"))
+    body = itertools.takewhile(lambda line: not line[:margin].strip(), rest)
+    return textwrap.dedent("\n".join([first, *body])).rstrip()
 
 
 def merge_into(
@@ -58,7 +66,7 @@ def merged(
     shims: Sequence[Shim] = (),
     above: Collection[str] = (),
 ) -> str:
-    """An entry replaces one that has `inferred`, and never one that lacks it.
+    """An entry replaces one that the tool wrote, and never one that a person wrote or edited.
 
     New ones go at the end, or before the first of the ops in `above`.
     """
@@ -76,7 +84,7 @@ def merged(
     edits = [
         _replacement(text, nodes[entry.schema.op], entry, indent)
         for entry in entries
-        if entry.schema.op in nodes and nodes[entry.schema.op].get("inferred")
+        if (known := spec.find(entry.schema.op)) and known.is_rewritable
     ]
     blocks = [
         "".join(f"{indent}{line}\n" for line in e.lines())
@@ -171,7 +179,7 @@ def _replacement(text: str, node: Node, entry: Entry, indent: str) -> Edit:
     start, end = _line_start(text, _dash(text, node)), _line_end(text, node)
     lines = [indent + line for line in entry.lines()]
     for name, value in node.pairs():
-        if name.text in _KEPT:
+        if name.text in USERS_KEYS:
             column = name.start - _line_start(text, name.start)
             first, *rest = text[name.start : value.end].rstrip().split("\n")
             lines += [f"{indent}  {line}" for line in (first, *(line[column:] for line in rest))]

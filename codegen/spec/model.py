@@ -64,6 +64,14 @@ class Op:
     location: Location | None = None
     #: The device that it was inferred on.
     device: str = ""
+    #: The digest that the tool wrote into `inferred`, and whether the entry still has it.
+    digest: str = ""
+    is_edited: bool = False
+
+    @property
+    def is_rewritable(self) -> bool:
+        """Whether the entry is the tool's to replace."""
+        return self.inferred and not self.is_edited
 
     @property
     def name(self) -> str:

@@ -11,6 +11,7 @@ from codegen.diagnostics.catalog import catalog
 from codegen.diagnostics.document import Document, suggestion
 from codegen.diagnostics.errors import SpecError
 from codegen.diagnostics.model import Finding
+from codegen.files.hashing import digest
 from codegen.files.source import Source
 from codegen.files.yaml_nodes import Node
 from codegen.spec.clause_reader import read_body, report_problem, report_syntax
@@ -26,6 +27,9 @@ OP_KEYS = (
 )
 WRAP_FLAGS = ("random", "autocast", "uniform")
 WRAP_KEYS = ("schema", "function", "attributes", "differentiable", *WRAP_FLAGS)
+#: The user's own keys in an inferred entry, which stay when it is rewritten.
+USERS_KEYS = ("define", "dispatch", "python", "cpp")
+_UNSIGNED = ("inferred", "probe", *USERS_KEYS)
 _BACKENDS = ("CPU", "CUDA", "HIP", "MPS", "XPU", "XLA", "HPU", "MTIA", "PrivateUse1")
 DISPATCH_KEYS = (
     *(kind + backend for kind in ("", "Autograd", "Sparse", "Quantized") for backend in _BACKENDS),
@@ -110,7 +114,7 @@ def _op(document: Document, node: Node) -> Op | None:
         keys.get("define"), "`define`"
     )
     notes = document.mapping(
-        keys.get("inferred"), "`inferred`", ("probes", "device", "library", "calls")
+        keys.get("inferred"), "`inferred`", ("probes", "device", "library", "calls", "digest")
     )
     schema = _schema(document, keys.get("func"))
     if schema is None:
@@ -135,7 +139,23 @@ def _op(document: Document, node: Node) -> Op | None:
         ),
         keys["func"].locate(document.source),
         notes["device"].text if "device" in notes else "",
+        digest=notes["digest"].text if "digest" in notes else "",
+        is_edited="digest" in notes and notes["digest"].text != digest_of(node),
     )
+
+
+def digest_of(entry: Node) -> str:
+    """Of the keys that the tool writes in an entry. Comments, quotes and spacing do not count."""
+
+    def words(node: Node) -> list[str]:
+        if node.kind == "mapping":
+            pairs = sorted(node.pairs(), key=lambda pair: pair[0].text)
+            kept = (pair for pair in pairs if node is not entry or pair[0].text not in _UNSIGNED)
+            return [word for pair in kept for part in pair for word in words(part)]
+        return [word for item in node.items for word in words(item)] or ["".join(node.text.split())]
+
+    # The letter keeps YAML from reading it as a number.
+    return "h" + digest("\n".join(words(entry)))[:7]
 
 
 def _schema(document: Document, node: Node | None, name: str = "") -> Schema | None:

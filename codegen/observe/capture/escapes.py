@@ -10,6 +10,7 @@ import importlib.machinery
 import inspect
 import sys
 import threading
+import time
 import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -42,6 +43,7 @@ class Visit:
     stack: Any = ()
     op: str = ""
     has_read: bool = False
+    started: float = field(default_factory=time.monotonic)
     #: Why a function that this one called could not be made an op, and where.
     refusals: list[tuple[str, str, Any]] = field(default_factory=list)
 

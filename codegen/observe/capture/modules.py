@@ -1,24 +1,26 @@
 """Which module to import so that an op is defined."""
 
 import contextlib
+import functools
 import mmap
 import os
 import re
 import sys
-from collections.abc import Collection
 
 import torch
 
 from codegen.evidence.capture import Capture
 from codegen.observe import private
 
+_real = functools.cache(os.path.realpath)
 
-def defining(capture: Capture, excluded: Collection[str] = ()) -> list[str]:
-    """Nothing if it is the program itself or a test: importing those would run them."""
+
+def defining(capture: Capture) -> list[str]:
+    """The module that a spec imports. None if it is the script or a test, which that would run."""
     if capture.function:
         return []
     files = {
-        os.path.realpath(path): name
+        _real(path): name
         for name, module in list(sys.modules.items())
         if isinstance(path := getattr(module, "__dict__", {}).get("__file__"), str)
     }
@@ -27,16 +29,38 @@ def defining(capture: Capture, excluded: Collection[str] = ()) -> list[str]:
     )
     last = name.rpartition(".")[2]
     is_test = last.startswith(("test_", "conftest")) or last.endswith("_test")
-    is_program = is_test or name in ("", "__main__", *excluded)
+    is_program = is_test or name in ("", "__main__")
     return [] if is_program or name.partition(".")[0] == "torch" else [name]
 
 
-def files(capture: Capture) -> list[str]:
-    """Those with the op's code: where Python defines it, or else every loaded op library."""
-    source = "" if capture.function else private.definition(capture.name)[0]
-    if capture.function or source.endswith(".py"):
-        return [source]
-    return list(torch.ops.loaded_libraries)
+def homes(capture: Capture, also: str = "") -> dict[str, str]:
+    """The modules that define `capture`, and `also`, each with the folder to import it from.
+
+    Unlike a spec's `imports` these may be tests, or `__main__`.
+    """
+    if capture.function:
+        module = capture.function.rpartition(".")[0]
+        module = module.rpartition(".")[0] if capture.attributes is not None else module
+        names = [module if module in sys.modules else "__main__"]
+    elif not (names := defining(capture)):
+        source = private.definition(capture.name)[0]
+        is_cell = source.startswith("<") or "ipykernel" in source
+        found = (n for n in list(sys.modules) if _file(n) == os.path.realpath(source))
+        name = "__main__" if is_cell else next(found, "torch")
+        names = [] if name.partition(".")[0] == "torch" else [name]
+    return {name: _root(name) for name in (also, *names) if name}
+
+
+def _file(name: str) -> str:
+    path = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+    return _real(path) if isinstance(path, str) else ""
+
+
+def _root(name: str) -> str:
+    path = _file(name)
+    for _ in range(name.count(".") + 1 + path.endswith("__init__.py")):
+        path = os.path.dirname(path)
+    return path
 
 
 def library(capture: Capture) -> str:
@@ -66,6 +90,7 @@ def _native(capture: Capture, files: dict[str, str]) -> str:
     return ""
 
 
+@functools.cache
 def _mentions(path: str, words: tuple[str, ...]) -> bool:
     with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:

@@ -10,11 +10,11 @@ from typing import Any
 
 from codegen.diagnostics.model import Frame
 from codegen.diagnostics.stacks import place
-from codegen.evidence.capture import Capture, Site
+from codegen.evidence.capture import Capture, Registration, Site
 from codegen.evidence.comparison import Fault
 from codegen.files.errors import FakegenError
-from codegen.observe import private, stacks
-from codegen.observe.capture import hazards
+from codegen.observe import private, recipes, stacks
+from codegen.observe.capture import hazards, modules
 from codegen.process import simulation
 from codegen.process.accelerators import explained
 from codegen.spec import types
@@ -22,11 +22,11 @@ from codegen.spec.problem import Problem
 from codegen.spec.schema_parser import parse_schema
 
 
-def ops_of(modules: Sequence[str], known: set[str]) -> Iterator[Capture]:
-    """Imports `modules`. `known` are the ops that are not theirs."""
+def ops_of(names: Sequence[str]) -> Iterator[Capture]:
+    """Imports the modules with these names, and yields the ops that this adds."""
     sys.path[:0] = [] if "" in sys.path or os.getcwd() in sys.path else [os.getcwd()]
-    homes = dict.fromkeys(known, "")
-    for module in modules:
+    homes = dict.fromkeys(private.op_names(), "")
+    for module in names:
         try:
             file = getattr(importlib.import_module(module), "__file__", None) or module
         except (Exception, SystemExit) as error:
@@ -38,7 +38,7 @@ def ops_of(modules: Sequence[str], known: set[str]) -> Iterator[Capture]:
             continue
         if capture := capture_of(op):
             site = Site((Frame(place(file, line) if os.path.isfile(file) else place(home, 1)),))
-            yield replace(capture, sites=((site, 1),))
+            yield described(replace(capture, sites=((site, 1),)))
 
 
 def capture_of(op: Any) -> Capture | None:
@@ -48,14 +48,43 @@ def capture_of(op: Any) -> Capture | None:
         schema, is_catch_all = parse_schema(private.schema_text(op)), private.is_catch_all(name)
     except (Problem, RuntimeError):
         return None
-    return Capture(schema, is_catch_all=is_catch_all, has_fake=private.has_fake(name))
+    return Capture(schema, is_catch_all=is_catch_all)
+
+
+def registration_of(capture: Capture) -> Registration:
+    """As it is now, which may be after a generated package was imported."""
+    name, is_wrapped = capture.name, private.has_twin(capture.key)
+    wrapped = Registration(is_wrapped, "", is_wrapped, private.live_twin(name))
+    if capture.function:
+        return wrapped._replace(has_effects=is_wrapped and private.has_effects(name))
+    return wrapped._replace(
+        has_fake=is_wrapped or private.has_fake(name),
+        fake_source=recipes.fake_source(private.python_fake(name)),
+        has_effects=private.has_effects(name),
+        may_run_on_meta=private.may_run_on_meta(name),
+        has_autocast_rule=private.has_autocast_rule(name),
+        has_python_kernel=private.has_python_kernel(name),
+        devices=tuple(private.devices_of(name)),
+    )
+
+
+def described(capture: Capture) -> Capture:
+    """`capture` with all that only this process can tell of its op."""
+    return replace(
+        capture,
+        registration=registration_of(capture),
+        imports=tuple(modules.defining(capture)),
+        library=modules.library(capture),
+        recipe=recipes.recipe_for(modules.homes(capture)),
+        obstacle=simulation.obstacle(),
+    )
 
 
 def static_faults(capture: Capture) -> Iterator[Fault]:
     schema = capture.schema
     if not schema.returns and not any(argument.is_written for argument in schema.arguments):
         yield Fault("no-visible-effect")
-    elif not (capture.has_fake or capture.is_catch_all or schema.needs_no_fake):
+    elif not (capture.registration.has_fake or capture.is_catch_all or schema.needs_no_fake):
         if any(argument.type.base == "Tensor" for argument in schema.arguments):
             yield Fault("missing-fake-kernel")
     if fake := private.python_fake(capture.name):

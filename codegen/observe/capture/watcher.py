@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import threading
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -14,10 +15,10 @@ from typing import Any
 import torch
 
 from codegen.evidence import probes
-from codegen.evidence.capture import MAX_CALLS, MAX_LATER, Call, Capture, Data, Site, Stack
+from codegen.evidence.capture import MAX_CALLS, MAX_LATER, Call, Capture, Site, Stack
 from codegen.evidence.probes import Arguments, Probe, Stale
-from codegen.observe import private, stacks, values
-from codegen.observe.capture import hazards, signatures
+from codegen.observe import custom_ops, private, stacks, values
+from codegen.observe.capture import hazards, inputs, signatures
 from codegen.observe.capture.attributes import attributes_of
 from codegen.observe.capture.escapes import Escapes, Visit
 from codegen.observe.capture.registered import capture_of
@@ -27,15 +28,17 @@ from codegen.spec.schema import Schema
 
 _ALIKE_CALLS = 4
 _MAX_SITES = 50
-#: Bytes of a tensor that is worth keeping only once.
-_LARGE = 2**16
 
 
 class Watcher:
-    """`on_call` hears of each capture that gains a call, and `on_enter` of each op about to run."""
+    """Saves the arguments of the calls that it keeps in `folder`, if that is given.
+
+    `on_call` hears of each capture that gains a call, and `on_enter` of each op about to run.
+    """
 
     def __init__(
         self,
+        folder: str = "",
         on_call: Callable[[Capture], None] = lambda capture: None,
         on_enter: Callable[[str, Stack], None] = lambda name, stack: None,
         model: Any = None,
@@ -43,7 +46,7 @@ class Watcher:
         #: Functions that leave torch and cannot become ops: (name, why, stack).
         self.refusals: list[tuple[str, str, Stack]] = []
         self._captures: dict[str, Capture] = {}
-        self._large: list[Data] = []
+        self._folder = folder
         self._seen: dict[str, set[Arguments]] = defaultdict(set)
         self._sites: dict[str, Counter[Site]] = defaultdict(Counter)
         self._on_call, self._on_enter, self._thread = on_call, on_enter, threading.local()
@@ -102,10 +105,14 @@ class Watcher:
         """Makes the ops that C++ calls pass through Python, as far down as tracing sees them."""
 
         def on_op(op: Any, args: Any, kwargs: Any) -> Any:
-            if self._ops and self._ops[-1] == private.name_of(op):
+            if not custom_ops.is_custom(op):
+                return op(*args, **kwargs)
+
+            def kernel(*args: Any, **kwargs: Any) -> Any:
                 with self.paused():
-                    return op(*args, **kwargs)
-            return op(*args, **kwargs)
+                    return custom_ops.run_kernel(op, args, kwargs)
+
+            return self._intercept(op, kernel, args, kwargs, is_below_mode=True)
 
         # Below a dispatch mode autocast is off, which would change what a kernel returns.
         is_wanted &= not any(map(torch.is_autocast_enabled, ("cpu", "cuda")))
@@ -122,7 +129,9 @@ class Watcher:
             sys.setprofile(profile)
             self._ops.pop()
 
-    def _intercept(self, op: Any, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _intercept(
+        self, op: Any, call: Any, args: Any, kwargs: Any, is_below_mode: bool = False
+    ) -> Any:
         name, tensors = private.name_of(op), values.tensors_in([args, [*kwargs.values()]])
         if None in self._ops or name in self._ops or any(map(private.is_traced, tensors)):
             return call(*args, **kwargs)
@@ -139,24 +148,20 @@ class Watcher:
                 )
             arguments = () if given is None else values.describe(given)
             if capture and given is not None and _is_new(capture, arguments, given):
-                before = values.frozen(given, self._large)
-                self._large += (
-                    d
-                    for d in before
-                    if isinstance(d, Data)
-                    and len(d.raw) > _LARGE
-                    and not any(d is k for k in self._large)
-                )
+                before = values.frozen(given)
         if given is None:  # a tensor subclass may yet call the op on plain tensors
             return call(*args, **kwargs)
         self._on_enter(name, site.stack)
-        with self.paused(None if before is None else name), self._surfacing(before is not None):
+        surfaces, started = before is not None and not is_below_mode, time.monotonic()
+        with self.paused(None if before is None else name), self._surfacing(surfaces):
             returned = call(*args, **kwargs)
+        seconds = time.monotonic() - started
         self._on_enter("", ())
         with self.paused(), private.outside_modes():
             private.note_makers(values.tensors_in(returned), (*site.inside, name))
             if before is not None:
-                self._add(name, _call(self._captures[name].schema, before, given, returned))
+                made = _call(self._captures[name].schema, before, given, returned)
+                self._add(name, replace(made, seconds=seconds), before)
             elif arguments not in self._seen[name]:
                 self._add_later(name, arguments, given, returned)
         return returned
@@ -177,8 +182,10 @@ class Watcher:
         if site in self._sites[name] or len(self._sites[name]) < _MAX_SITES:
             self._sites[name][site] += 1
 
-    def _add(self, name: str, call: Call) -> None:
+    def _add(self, name: str, call: Call, before: Sequence[Any]) -> None:
         capture = self._captures[name]
+        if os.path.isdir(self._folder):
+            call = replace(call, saved=inputs.save(before, self._folder))
         self._seen[name].add(call.arguments)
         # An address is always a hazard, so the first one settles both.
         addresses = capture.addresses or hazards.addresses(call.arguments)
@@ -269,7 +276,7 @@ class Watcher:
         self._count(name, self._site(skipped=visit.frame is not None))
         if _is_new(capture, call.arguments, given):
             self._function_calls[name] = [*earlier, (before, returned)]
-            self._add(name, call)
+            self._add(name, replace(call, seconds=time.monotonic() - visit.started), frozen)
         elif call.arguments not in self._seen[name]:
             self._add_later(name, call.arguments, given, returned)
         return ""
@@ -299,7 +306,7 @@ def _call(schema: Schema, before: Sequence[Any], after: Sequence[Any], returned:
     )
     if simulation.device() and any(t.is_cuda for t in values.tensors_in([after, returned])):
         outcome = outcome._replace(stale=Stale.UNKNOWN)  # until a probe has repeated it
-    return Call(tuple(before), values.describe(before), outcome, _needs_grad(after), _region(after))
+    return Call("", values.describe(before), outcome, _needs_grad(after), _region(after))
 
 
 def _declared(schema: Schema) -> list[int]:

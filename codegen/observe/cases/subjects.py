@@ -1,13 +1,18 @@
 """The things that the Python API takes for a model."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
+from codegen.diagnostics.stacks import first_line
+from codegen.evidence.capture import Recipe
 from codegen.files.errors import FakegenError
+from codegen.observe import private, recipes
+from codegen.observe.capture import modules, registered
 from codegen.observe.cases.export_case import ExportCase, as_module
 from codegen.observe.cases.loading import Subject, load_subject, subject_of
 from codegen.observe.trace import dynamic_shapes
@@ -29,6 +34,41 @@ def set_training(is_wanted: bool) -> None:
     torch.set_grad_enabled(is_wanted)
 
 
+@dataclass(frozen=True)
+class CaseFile:
+    """Loads a case when it is called. `case_name` chooses among the file's cases."""
+
+    name: str
+    strict: bool = False
+    case_name: str | None = None
+    seed: int | None = None
+
+    def __call__(self) -> Subject:
+        return replace(load_subject(self.name, self.case_name, self.seed), strict=self.strict)
+
+
+def setup_anew(load: Callable[[], Subject], hidden: str) -> Callable[[], Subject]:
+    """What a new process calls to get the subject: it loads a file, or unpickles this model."""
+    if isinstance(load, CaseFile):
+        recipe = recipes.recipe_for({})._replace(hidden=(hidden,) if hidden else ())
+        return functools.partial(_loaded, recipe, load)
+    names = [n for n in sorted(private.op_names()) if n.partition("::")[0] not in private.BUILT_IN]
+    # One op stands for all that the same file defines.
+    examples = {private.definition(name)[0]: name for name in names}.values()
+    captures = (registered.capture_of(op) for op in map(private.find_op, examples) if op)
+    homes = {m: folder for c in captures if c for m, folder in modules.homes(c).items()}
+    try:
+        content = recipes.pickled(load(), names)
+    except Exception as error:
+        raise FakegenError(f"the model does not pickle ({first_line(error)})") from None
+    return functools.partial(recipes.follow, recipes.recipe_for(homes)._replace(pickled=content))
+
+
+def _loaded(recipe: Recipe, load: CaseFile) -> Subject:
+    recipes.follow(recipe)
+    return load()
+
+
 def loader(
     model: Any,
     args: tuple[Any, ...] = (),
@@ -39,7 +79,7 @@ def loader(
 ) -> Callable[[], Subject]:
     """A case file is not run until the result is called, which can be in a child process."""
     if isinstance(model, (str, os.PathLike)):
-        return lambda: replace(load_subject(os.fspath(model)), strict=strict)
+        return CaseFile(os.fspath(model), strict)
     if isinstance(model, ExportCase):
         return lambda: replace(subject_of(model), strict=strict)
     if not callable(model):

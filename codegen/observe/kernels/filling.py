@@ -48,13 +48,17 @@ class Role:
 
 
 class Filler:
-    def __init__(self, calls: Sequence[Call], names: Sequence[str]) -> None:
+    """`inputs` are the frozen arguments of each of the observed `calls`."""
+
+    def __init__(
+        self, calls: Sequence[Call], inputs: Sequence[Sequence[Any]], names: Sequence[str]
+    ) -> None:
         self._calls, self._meanings = calls, list(map(meaning_of, names))
         self._sources: dict[tuple[int, int, int], Array] = {}
         self._roles: dict[int, Role] = {}
-        for origin, call in enumerate(calls):
-            for position, item in probes.tensors(call.arguments) if call.values else ():
-                data = call.values[position] if item < 0 else call.values[position][item]
+        for origin, (call, given) in enumerate(zip(calls, inputs)):
+            for position, item in probes.tensors(call.arguments):
+                data = given[position] if item < 0 else given[position][item]
                 array = _array_of(values.thawed(data, "cpu"))
                 # Only integers have a role that takes all of their values to see.
                 array = array if array.dtype == np.int64 else _cropped(array)

@@ -8,44 +8,15 @@ from typing import Any
 import torch
 
 from codegen.evidence.capture import Capture
-from codegen.observe import private, values
+from codegen.observe import values
 from codegen.observe.capture import modules
 
 _LISTED = 200
 
 
-def homes(capture: Capture, also: str = "") -> dict[str, str]:
-    """The modules that define `capture`, and `also`, each with the folder to import it from.
-
-    Unlike a spec's `imports` these may be tests, or `__main__`.
-    """
-    if capture.function:
-        module = capture.function.rpartition(".")[0]
-        names = [module if module in sys.modules else "__main__"]
-    elif not (names := modules.defining(capture)):
-        source = private.definition(capture.name)[0]
-        is_cell = source.startswith("<") or "ipykernel" in source
-        found = (n for n in list(sys.modules) if _file(n) == os.path.realpath(source))
-        name = "__main__" if is_cell else next(found, "torch")
-        names = [] if name.partition(".")[0] == "torch" else [name]
-    return {name: _root(name) for name in (also, *names) if name}
-
-
-def _file(name: str) -> str:
-    path = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-    return os.path.realpath(path) if isinstance(path, str) else ""
-
-
-def _root(name: str) -> str:
-    path = _file(name)
-    for _ in range(name.count(".") + 1 + path.endswith("__init__.py")):
-        path = os.path.dirname(path)
-    return path
-
-
 def import_lines(capture: Capture, also: str = "") -> list[str]:
     lines, installed = [], (os.path.realpath(sys.prefix), os.path.realpath(sys.base_prefix))
-    for name, folder in homes(capture, also).items():
+    for name, folder in modules.homes(capture, also).items():
         if name == "__main__":
             lines.append(f"# Define {capture.key} here, as your program does.")
             continue

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import pkgutil
+import re
 from collections.abc import Collection, Sequence
 from types import NoneType
 from typing import Any, NamedTuple
@@ -14,13 +15,17 @@ from codegen.evidence.capture import Call, Capture
 from codegen.evidence.comparison import Fault
 from codegen.evidence.probes import Fill, Outcome, Probe, Status, is_list
 from codegen.observe import private, values
+from codegen.observe.capture import inputs, registered
 from codegen.observe.kernels import fakes, reproduction
 from codegen.observe.kernels.filling import CANARY, CANARY_BYTE, Filler
 from codegen.observe.simulated.device import Probing
-from codegen.process import accelerators
+from codegen.process import accelerators, confinement
+from codegen.process.jobs import Failed
 from codegen.runtime._methods import Attributes
 from codegen.runtime._names import find_function
 from codegen.spec.metadata import TensorMeta
+
+_NO_MEMORY = re.compile("can't allocate memory|not enough memory|bad_alloc|start new thread")
 
 
 class Question(NamedTuple):
@@ -36,7 +41,7 @@ def resolve(capture: Capture) -> Any:
     if not capture.function:
         return private.find_op(capture.name)
     found = find_function(capture.function)
-    if capture.attributes is not None:
+    if found and capture.attributes is not None:
         owner = find_function(capture.function.rpartition(".")[0])
         return Attributes(owner, dict(capture.attributes)).as_function(found)
     return getattr(found, "apply", found)
@@ -45,17 +50,28 @@ def resolve(capture: Capture) -> Any:
 class Runner:
     """Each public method answers one kind of request."""
 
-    def __init__(self, capture: Capture, frozen: Collection[int], inner: Sequence[Capture]) -> None:
+    def __init__(
+        self, capture: Capture, frozen: Collection[int], inner: Sequence[Capture], for_fakes: bool
+    ) -> None:
+        """Raises Failed unless this process has the op, and `for_fakes` the program's fake too."""
         self._capture, self._schema = capture, capture.schema
-        self._calls = capture.calls or (Call((), (), Outcome(Status.UNUSABLE)),)
+        self._calls = capture.calls or (Call("", (), Outcome(Status.UNUSABLE)),)
         self._frozen, self._inner = frozen, inner
         self._function, self._devices = resolve(capture), capture.devices
+        if self._function is None:
+            raise Failed("is defined by the program itself; move it to a module")
+        if for_fakes and registered.registration_of(capture) != capture.registration:
+            raise Failed("has a fake that the program itself registers; move that to a module")
+        try:
+            self._inputs = inputs.load([call.saved for call in capture.calls])
+        except Exception as error:
+            raise Failed(f"cannot be given its observed inputs ({first_line(error)})") from None
         declared = (i for i, argument in enumerate(self._schema.arguments) if argument.is_written)
         self._written = {*declared, *(i for call in capture.calls for i in call.outcome.written)}
 
     @functools.cached_property
     def _filler(self) -> Filler:
-        return Filler(self._calls, self._schema.rule_names)
+        return Filler(self._calls, self._inputs, self._schema.rule_names)
 
     def _values(self, probe: Probe, blank: bool = False) -> list[Any]:
         """With `blank`, tensors stay metadata: a fake needs no data."""
@@ -72,7 +88,11 @@ class Runner:
                 return values.thawed(observed)
             return self._filler.tensor(probe, position, item, value, position in self._written)
 
-        observed = call.values or [None] * len(probe.arguments)
+        # An autocast region is one more argument, which was not saved.
+        observed = [
+            *(self._inputs[probe.origin] if self._inputs else ()),
+            *[None] * len(probe.arguments),
+        ]
         return [make(i, -1, *pair) for i, pair in enumerate(zip(probe.arguments, observed))]
 
     def _call(self, arguments: Sequence[Any], function: Any = None) -> list[Any]:
@@ -85,7 +105,13 @@ class Runner:
 
     def run(self, probe: Probe) -> Outcome:
         probing = Probing(probe)
-        return probing.qualified(self._outcome(probe, probing))
+        _effect()  # an earlier request's is not this probe's
+        outcome = probing.qualified(self._outcome(probe, probing))
+        if effect := _effect() or outcome.effect:
+            # Confinement may be all that the kernel objects to.
+            status = Status.UNUSABLE if outcome.status is Status.REJECTED else outcome.status
+            return outcome._replace(status=status, effect=effect)
+        return outcome
 
     def _outcome(self, probe: Probe, probing: Probing) -> Outcome:
         try:
@@ -100,11 +126,11 @@ class Runner:
                 results = self._call(arguments)
             accelerators.synchronize(self._devices)
         except (Exception, SystemExit) as error:
-            return Outcome(Status.REJECTED, message=first_line(error))
+            return _failure(error)
         if probe.arguments != self._calls[probe.origin].arguments:
             padded = self._written.difference(self._frozen)
             if not all(_is_intact(arguments[at], probe.arguments[at]) for at in padded):
-                return Outcome(Status.REJECTED, message="it resized or overran a buffer")
+                return Outcome(Status.UNUSABLE, message="it resized or overran a buffer")
         # Nothing holds a Python function to the schema that its observed calls gave it.
         kinds = [
             (torch.Tensor, NoneType) if r.type.name == "Tensor" else object
@@ -116,10 +142,9 @@ class Runner:
         written = values.writes(before, arguments)
         return values.outcome_of(written, arguments, results, self._written)._replace(random=random)
 
-    def call(self, probe: Probe) -> Call | None:
-        """A probe as if a program had made it."""
-        outcome, given = self.run(probe), values.frozen(self._values(probe))
-        return Call(tuple(given), probe.arguments, outcome) if outcome.ok else None
+    def call(self, probe: Probe) -> tuple[Outcome, list[Any]]:
+        """A probe's outcome and its frozen arguments, as if a program had made it."""
+        return self.run(probe), values.frozen(self._values(probe))
 
     def judge(self, question: Question) -> Fault | None:
         call = functools.partial(
@@ -133,9 +158,12 @@ class Runner:
     def constants(self, probe: Probe) -> list[int]:
         return fakes.constants(self._call, self._values(probe, blank=True))
 
-    def program(self, request: tuple[Probe, Sequence[str], bool]) -> str:
+    def program(self, request: tuple[Probe, str, Sequence[str], bool]) -> str:
+        """Python that makes a probe, given the calling module and lines that follow the imports."""
+        probe, module, setup, symbolic = request
         is_class = isinstance(getattr(self._function, "__self__", None), type)
-        return reproduction.program(self._capture, is_class, self._values(request[0]), *request[1:])
+        lines = [*reproduction.import_lines(self._capture, module), *setup]
+        return reproduction.program(self._capture, is_class, self._values(probe), lines, symbolic)
 
     def reads_data(self, probe: Probe) -> bool:
         return fakes.stops_before_its_op(self._call, self._values(probe, blank=True))
@@ -169,6 +197,23 @@ class Runner:
         with torch.enable_grad():
             found = values.gradients(self._call(arguments), [tensor for _, tensor in leaves])
         return tuple(dict.fromkeys(p for (p, _), grad in zip(leaves, found) if grad is not None))
+
+
+def _effect() -> str:
+    return confinement.current.effect() if confinement.current else ""
+
+
+def _failure(error: BaseException) -> Outcome:
+    """An error is the kernel's rejection, unless it comes from a limit that this tool has set."""
+    message = first_line(error)
+    if isinstance(error, PermissionError):
+        return Outcome(
+            Status.UNUSABLE, message=message, effect=f"it changes {error.filename or 'the system'}"
+        )
+    is_limit = isinstance(error, (MemoryError, torch.OutOfMemoryError)) or _NO_MEMORY.search(
+        message
+    )
+    return Outcome(Status.UNUSABLE if is_limit else Status.REJECTED, message=message)
 
 
 def _is_intact(value: Any, meta: Any) -> bool:

@@ -12,7 +12,7 @@ import torch
 from codegen.evidence.probes import Outcome, Probe, Stale, Status
 from codegen.observe import private
 from codegen.observe.simulated import aten, triton_kernels
-from codegen.process import launcher, simulation
+from codegen.process import simulation
 
 _FOR_LIFE = contextlib.ExitStack()
 
@@ -22,7 +22,6 @@ def prepare() -> None:
     """Once in each interpreter, before the user's code."""
     if not simulation.device():
         return
-    launcher.PREPARATIONS.append(prepare)
     # A fork lacks the threads that autograd starts for a device, so it must never use them.
     _FOR_LIFE.enter_context(private.around_backward(_in_this_thread))
     simulation.state().ignores_forks = 1

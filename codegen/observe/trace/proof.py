@@ -1,8 +1,7 @@
 """Plain export with the generated package, and the program held to the eager model."""
 
-import contextlib
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
 
@@ -15,8 +14,24 @@ from codegen.evidence.capture import Capture
 from codegen.observe import private, stacks, values
 from codegen.observe.capture.eager import taken_branch
 from codegen.observe.cases.loading import Subject
+from codegen.observe.cases.state import ModelState, attributes_kept
+from codegen.observe.packages import Package
 from codegen.observe.trace.copies import lost_write
-from codegen.process import accelerators, processes, simulation
+from codegen.process import accelerators, output, simulation
+
+#: In a run's values, the error of a backward pass that raised.
+_BACKWARD = "the backward pass"
+
+
+@dataclass(frozen=True)
+class Proof:
+    findings: Sequence[Finding]
+    #: On the other ways to run the model that do not work, with the repair or without.
+    notes: Sequence[str] = ()
+    #: The results and gradients whose values differ between eager runs, and so were not compared.
+    unsteady: Sequence[str] = ()
+    #: The exported graph's text, if export succeeded.
+    graph: str = ""
 
 
 class Reference:
@@ -24,7 +39,9 @@ class Reference:
 
     def __init__(self, subject: Subject) -> None:
         self.subject, self.calls = subject, [subject.args, *filter(None, [subject.extra_args])]
-        self.state = {name: buffer.clone() for name, buffer in subject.model.named_buffers()}
+        if any(map(torch.nn.parameter.is_lazy, subject.model.parameters())):
+            subject.model(*subject.inputs()[0], **subject.inputs()[1])
+        self.state = ModelState(subject.model)
         with private.eager_control_flow(taken_branch):
             runs = [
                 [_run(subject, subject.model, a, self.state) for _ in range(2)] for a in self.calls
@@ -34,11 +51,13 @@ class Reference:
         self.runs = [(a, {n for n in a if _mismatch(b.get(n), a[n])}) for a, b in runs]
         self.unsteady = sorted({name for _, names in self.runs for name in names})
 
-    def difference(self, module: Any, trains: bool, count: int | None = None) -> str:
-        """On the first `count` calls."""
-        for args, (run, unsteady) in zip(self.calls[:count], self.runs):
+    def difference(self, module: Any, trains: bool) -> str:
+        """How `module` differs from the eager model, if it does."""
+        for args, (run, unsteady) in zip(self.calls, self.runs):
             found = _run(self.subject, module, args, self.state, trains)
-            for name in (name for name in run if name in found and run[name] is not None):
+            if _BACKWARD in found and _BACKWARD not in run:
+                return f"its backward pass raises {found[_BACKWARD]}"
+            for name in (n for n in run if n in found and run[n] is not None and n != _BACKWARD):
                 wanted, actual = run[name], found[name]
                 has_values = not (simulation.device() or name in unsteady)
                 if not has_values and torch.is_tensor(wanted) and torch.is_tensor(actual):
@@ -48,16 +67,33 @@ class Reference:
         return ""
 
 
-def prove(
-    reference: Reference, load: Callable[[], ModuleType], captures: Sequence[Capture]
+def prove(package: Package, captures: Sequence[Capture], subject: Subject) -> Proof:
+    """A job: exports the model with the package, and holds the program to the eager model."""
+    try:
+        reference = Reference(subject)
+    except Exception as error:
+        detail = f"raises {first_line(error)} when it is run again"
+        return Proof([rule("model-failed").finding(subject.location, detail=detail)])
+    program, finding = _exported(reference, package.load(), captures)
+    graph = program.graph_module.print_readable(print_output=False) if program else ""
+    return Proof([finding] if finding else [], (), reference.unsteady, graph)
+
+
+def guarded_program(subject: Subject, package: ModuleType) -> Any:
+    """The exported program, with guards unless the package is a standalone module."""
+    with output.quiet(), attributes_kept(subject.model):
+        return getattr(package, "insert_guards", lambda p: p)(subject.export())
+
+
+def _exported(
+    reference: Reference, package: ModuleType, captures: Sequence[Capture]
 ) -> tuple[Any, Finding | None]:
-    """The program with its guards in, if export succeeds; and what is wrong, if anything."""
-    subject, package = reference.subject, load()
+    """The program, if export succeeds; and what is wrong, if anything."""
+    subject = reference.subject
     name, program = "export-failed", None
     try:
-        with processes.quiet():
-            # A standalone module has no guards.
-            program = getattr(package, "insert_guards", lambda p: p)(subject.export())
+        with output.quiet():
+            program = guarded_program(subject, package)
             # Only after decomposition is a write that the schema hides dropped.
             modules = (program.module(), program.run_decompositions().module())
             name = "program-differs"
@@ -86,7 +122,7 @@ def _run(
     subject: Subject,
     module: Any,
     args: tuple[Any, ...],
-    state: dict[str, torch.Tensor],
+    state: ModelState,
     trains: bool = True,
 ) -> dict[str, Any]:
     """The results, the inputs afterwards and the gradients, by name."""
@@ -96,15 +132,17 @@ def _run(
             torch.manual_seed(0)
             returned = stacks.run_users_code(module, *inputs[0], **inputs[1])
             results = private.pytree.tree_leaves(returned)
-        found = {f"result {i}": value for i, value in enumerate(results)}
+        # A result may be part of the model's state, which is about to be put back.
+        found = {f"result {i}": _detached(value) for i, value in enumerate(results)}
         tensors = values.tensors_in(private.pytree.tree_leaves(inputs))
         found |= {f"input {i} afterwards": tensor for i, tensor in enumerate(tensors)}
         return found | (_gradients(module, results, tensors) if trains else {})
     finally:
-        with torch.no_grad():
-            for name, buffer in (*module.named_buffers(), *subject.model.named_buffers()):
-                if name in state and buffer.shape == state[name].shape:
-                    buffer.copy_(state[name])
+        state.restore()
+
+
+def _detached(value: Any) -> Any:
+    return value.detach().clone() if isinstance(value, torch.Tensor) else value
 
 
 def _gradients(module: Any, results: list[Any], inputs: list[torch.Tensor]) -> dict[str, Any]:
@@ -116,8 +154,10 @@ def _gradients(module: Any, results: list[Any], inputs: list[torch.Tensor]) -> d
     }
     parameters |= {f"input {i}": t for i, t in enumerate(inputs) if t.requires_grad and t.is_leaf}
     found = dict.fromkeys(parameters)
-    with contextlib.suppress(RuntimeError, TypeError, ValueError):  # a model need not be trainable
+    try:
         found |= zip(parameters, values.gradients(losses, [*parameters.values()]))
+    except (RuntimeError, TypeError, ValueError) as error:  # a model need not be trainable
+        return {_BACKWARD: first_line(error)}
     return {f"the gradient of {name}": grad for name, grad in found.items()}
 
 

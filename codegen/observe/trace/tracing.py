@@ -21,7 +21,7 @@ from codegen.observe.cases.loading import Subject
 from codegen.observe.trace import dynamic_shapes, shims
 from codegen.observe.trace.conditions import python_text, shown_locals, stated, symbol_names
 from codegen.observe.trace.stand_ins import StandIns
-from codegen.process import processes
+from codegen.process import output
 from codegen.runtime._routing import intercept, route_function
 from codegen.spec.model import Shim
 
@@ -62,7 +62,7 @@ def trace(
             yield Traced(rule("export-failed").finding(where, detail=detail), shim=shim)
         return
     tracer = _Tracer(subject, captures, faulty)
-    with processes.quiet(), tracer.hooks():
+    with output.quiet(), tracer.hooks():
         plain = None if faulty else tracer.attempt(drafting=False)
         if faulty or (plain and (tracer.stand_ins.used or not dynamic_shapes.is_violation(plain))):
             error = tracer.attempt(drafting=True)

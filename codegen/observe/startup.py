@@ -1,0 +1,19 @@
+"""Readies a process to be a template."""
+
+import os
+
+import torch
+
+from codegen.observe import private
+from codegen.observe.simulated import device
+from codegen.process import accelerators, output
+
+
+def prepare() -> None:
+    """Does once, and before the user's code, what each job would otherwise have to."""
+    output.print_to_stderr()
+    # OpenMP's threads do not survive a fork, so torch must not start or wait for any.
+    torch.set_num_threads(1)
+    os.environ.update(accelerators.GENTLE_CHECK | os.environ)
+    device.prepare()
+    private.preload()

@@ -1,0 +1,32 @@
+"""The templates that one command has."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from codegen.process import templates
+from codegen.process.jobs import Origin
+
+
+class Hosts(NamedTuple):
+    #: The run's private folder.
+    folder: str
+    #: A new interpreter, with none of the user's code.
+    blank: Origin
+    #: The user's case or library, imported and not yet run.
+    clean: Origin | None = None
+    #: The user's program as it was after its calls were watched.
+    watched: Origin | None = None
+
+    @property
+    def cheapest(self) -> Origin:
+        """For a job that runs only the tool's own code."""
+        origins = (origin for origin in (self.clean, self.watched) if origin)
+        return Origin(next(origins, self.blank).address)
+
+
+@contextlib.contextmanager
+def for_a_command() -> Iterator[Hosts]:
+    with templates.run_folder() as folder:
+        with templates.blank(folder, "codegen.observe.startup:prepare") as blank:
+            yield Hosts(folder, blank)

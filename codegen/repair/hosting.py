@@ -1,0 +1,150 @@
+"""Loads a case in a template, and runs it once in a job, to capture its ops."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from codegen.diagnostics.catalog import rule
+from codegen.diagnostics.model import Finding
+from codegen.evidence.capture import Capture
+from codegen.evidence.capture_files import collect
+from codegen.files.errors import FakegenError
+from codegen.observe import stacks, startup
+from codegen.observe.cases import state, subjects, watched_run
+from codegen.observe.cases.loading import Subject
+from codegen.observe.cases.watched_run import Case, Inside, Ran
+from codegen.observe.packages import Package, hide_package
+from codegen.process import hosts, jobs, templates
+from codegen.process.hosts import Hosts
+from codegen.process.jobs import Died, Failed, Job, Origin
+from codegen.repair import defaults, reporting
+
+#: A model may use no CPU time for this share of `--timeout`, before it counts as stalled.
+_PATIENCE = 0.1
+
+
+@dataclass(frozen=True)
+class Run:
+    """An eager run of a case. Unless it `is_whole`, its last finding says how it ended."""
+
+    hosts: Hosts
+    case: Case
+    timeout: float
+    captures: dict[str, Capture]
+    findings: list[Finding]
+    is_whole: bool = False
+    backward_failure: str = ""
+
+    @property
+    def origin(self) -> Origin:
+        """Where a job starts that is given the Subject."""
+        assert self.hosts.clean is not None
+        return self.hosts.clean
+
+    @property
+    def slow_seconds(self) -> float:
+        return self.timeout * defaults.SLOW
+
+
+@contextlib.contextmanager
+def hosted(
+    load: Callable[[], Subject], timeout: float, hidden: str = "", package: Package | None = None
+) -> Iterator[Run]:
+    """The run, while its templates live. Raises FakegenError if the case does not load.
+
+    An import of the generated package `hidden` does nothing. `package` is imported after the run.
+    """
+
+    def setup() -> Subject:
+        startup.prepare()
+        if hidden:
+            hide_package(hidden)
+        state.stop_sharing((subject := load()).model)
+        return subject
+
+    with hosts.for_a_command() as found, contextlib.ExitStack() as stack:
+        try:
+            fork = stack.enter_context(
+                templates.forked(found.folder, setup, timeout * defaults.SLOW)
+            )
+        except Died as death:
+            raise FakegenError(f"the case does not import: it {death}") from None
+
+        def run_in(origin: Origin) -> Run:
+            return _eager_run(found._replace(clean=origin), timeout, package, stack)
+
+        run = None if fork.defect else run_in(fork)
+        if run is None or (fork.lost_threads and not run.is_whole):
+            anew = _anew(found.blank, load, hidden, run_in)
+            run = anew if isinstance(anew, Run) else _without_anew(run or run_in(fork), anew)
+        yield run
+
+
+def _anew(
+    blank: Origin, load: Callable[[], Subject], hidden: str, run_in: Callable[[Origin], Run]
+) -> Run | str:
+    """Loads the case in a new process for each job. Returns why that fails, if it does."""
+    try:
+        run = run_in(blank._replace(setup=subjects.setup_anew(load, hidden)))
+    except FakegenError as error:
+        return str(error)
+    is_faithful = run.is_whole or isinstance(load, subjects.CaseFile)
+    return run if is_faithful else f"there {run.findings[-1].message}"
+
+
+def _without_anew(run: Run, reason: str) -> Run:
+    """Returns the run in a fork, unless its failure may be the fork's and not the model's."""
+    failure = "" if run.is_whole else run.findings[-1].message
+    if failure and (run.origin.defect or jobs.STALLED in failure):
+        cause = f"because {run.origin.defect}" if run.origin.defect else "and its threads"
+        raise FakegenError(
+            f"the model needs this process {cause}: in a fork, {failure}. A new process will not "
+            f"do either: {reason}. Define the ops in a module, or give the model as a case file"
+        )
+    return run
+
+
+def _eager_run(
+    found: Hosts, timeout: float, package: Package | None, stack: contextlib.ExitStack
+) -> Run:
+    """The job lives as long as `stack`, because some ops may exist only there."""
+    assert found.clean is not None
+    job = stack.enter_context(
+        Job(found.clean, functools.partial(watched_run.watch, found.folder, package))
+    )
+    case: Case = _from(job, timeout)
+    patience = max(timeout * _PATIENCE, jobs.STALL_SECONDS) if found.clean.lost_threads else 0
+    started, last = time.monotonic(), Inside()
+    try:
+        while isinstance(message := job.receive(timeout, started, patience), Inside):
+            last = message
+    except Failed as failure:
+        raise FakegenError(f"the job that runs the model {failure}") from None
+    except Died as death:
+        where = stacks.blamed(last.stack) or case.location
+        detail = f"{death} inside {last.op}" if last.op else death
+        finding = rule("model-failed").finding(where, op=last.op, detail=detail)
+        return Run(
+            found, case, timeout, collect(found.folder), [replace(finding, stack=last.stack)]
+        )
+    ran: Ran = message
+    found = found._replace(watched=_from(job, timeout))
+    captures = collect(found.folder)
+    if package:
+        named = (str(package.install_dir), package.name)
+        captures = {
+            n: replace(c, recipe=c.recipe._replace(package=named)) for n, c in captures.items()
+        }
+    findings = [*reporting.refused(ran.refusals), *filter(None, [ran.failure])]
+    return Run(found, case, timeout, captures, findings, not ran.failure, ran.backward_failure)
+
+
+def _from(job: Job, timeout: float) -> Any:
+    """A message from before or after the model's own run."""
+    try:
+        return job.receive(timeout * defaults.SLOW)
+    except Died as death:
+        raise FakegenError(f"the job that runs the model {death}") from None
