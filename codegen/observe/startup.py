@@ -1,5 +1,6 @@
 """Readies a process to be a template."""
 
+import gc
 import os
 
 import torch
@@ -8,6 +9,8 @@ from codegen.observe import private
 from codegen.observe.simulated import device
 from codegen.process import accelerators, output
 
+_COLLECTION_THRESHOLDS = (20_000, 20, 50)
+
 
 def prepare() -> None:
     """Does once, and before the user's code, what each job would otherwise have to."""
@@ -15,5 +18,7 @@ def prepare() -> None:
     # OpenMP's threads do not survive a fork, so torch must not start or wait for any.
     torch.set_num_threads(1)
     os.environ.update(accelerators.GENTLE_CHECK | os.environ)
+    # A full collection walks all of torch, and in a fork copies its pages.
+    gc.set_threshold(*_COLLECTION_THRESHOLDS)
     device.prepare()
     private.preload()

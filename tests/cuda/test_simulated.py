@@ -4,6 +4,7 @@ import importlib.util
 import json
 import shutil
 import subprocess
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -298,13 +299,17 @@ def test_a_run_on_a_gpu_replaces_the_label(record, python, write, tmp_path):
     disguised = f"""
         import sys
         from codegen.cli.main import main
+
+        sys.exit(main(["record", "{FLAG}", "--budget", "600", "--out", "ops.yaml", "calls.py"]))
+    """
+    disguise = """
         from codegen.examine import entries, simulated
 
         entries.is_simulated = simulated.is_simulated = lambda capture: False
-        sys.exit(main(["record", "{FLAG}", "--budget", "600", "--out", "ops.yaml", "calls.py"]))
     """
+    write("calls.py", f"{script}\n{textwrap.dedent(disguise)}")
     assert "updated" in python(write("disguised.py", disguised)).stdout
-    assert "device: cuda}" in (tmp_path / "ops.yaml").read_text()
+    assert "device: cuda," in (tmp_path / "ops.yaml").read_text()
 
 
 def test_what_it_lacks_is_named(fakegen, monkeypatch, tmp_path):

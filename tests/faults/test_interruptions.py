@@ -109,10 +109,13 @@ KILLER = """
     from codegen.cli.main import main
     from codegen.observe import private
 
+    def is_spec(frame):
+        return str(frame.f_locals.get("path")).endswith("ops.yaml")
+
     def run(after):
         def watch(frame, event, function):
             if event == "c_return" and frame.f_globals.get("__name__") == "codegen.files.disk":
-                if function.__name__ == after:
+                if function.__name__ == after and (after == "close" or is_spec(frame)):
                     os.kill(os.getpid(), signal.SIGKILL)
 
         spec.write_text(mine)

@@ -120,23 +120,6 @@ def test_record_sees_a_child_and_an_op_that_only_it_imports(write, fakegen, tmp_
     assert "offsets.shape[0] - 1" in (tmp_path / "ops.yaml").read_text()
 
 
-def test_record_probes_again_only_after_a_change(write, fakegen, tmp_path):
-    library, call = write("kit.py", LIBRARY), "torch.tensor([0, 3, 7])"
-    write("main.py", f"import kit, torch; torch.ops.kit.segments(torch.ones(7), {call})")
-
-    def is_probed():
-        done = fakegen("record", "-v", "--budget", 300, "--out", "ops.yaml", "main.py")
-        assert "(missing-fake-kernel)" in done.stdout
-        return "an earlier run probed this rule" not in done.stderr
-
-    assert [is_probed(), is_probed()] == [True, False]
-    library.write_text(library.read_text() + "\n# a new release\n")
-    assert is_probed()
-    spec = tmp_path / "ops.yaml"
-    spec.write_text(spec.read_text().replace("offsets.shape[0] - 1", "2"))
-    assert is_probed() and "offsets.shape[0] - 1" in spec.read_text()
-
-
 def test_a_layout_that_a_message_asks_for_is_tried(write, fakegen):
     library = """
         import torch

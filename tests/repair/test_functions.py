@@ -140,18 +140,17 @@ def test_a_new_process_loads_the_library_that_the_program_did(built, write, pyth
             return torch.from_numpy(x.numpy().repeat(2))
     """
     script = f"""
-        import torch
-        from codegen.observe.kernels import worker
+        import os, torch
 
-        worker.Worker.is_fork = property(lambda self: False, lambda self, value: None)
         torch.ops.load_library({str(built)!r})
         import wrapper
 
         wrapper.grown(torch.ones(3))
+        os._exit(1)
     """
     write("wrapper.py", wrapper)
     command = ("record", "--out", "ops.yaml", "--budget", 100, write("main.py", script))
-    assert "probes agree" in python("-m", "codegen", *command).stdout
+    assert "probes agree" in python("-m", "codegen", *command, status=1).stdout
 
 
 def test_an_argument_that_no_schema_can_hold_is_named(extension, write, fakegen):

@@ -1,6 +1,8 @@
 """Merging entries into a spec that a person has edited."""
 
 import codecs
+import re
+from dataclasses import replace
 
 import pytest
 
@@ -24,6 +26,7 @@ ops:
     returns:   x.new_empty((1,))
 # The end
 """
+DIGEST = re.compile(r", digest: h\w{7}")
 MERGED = (
     SPEC.replace("[first]", "[first, second]")
     .replace("probes: 3", "probes: 9")
@@ -62,7 +65,9 @@ def test_only_inferred_entries_change(tmp_path, mark, encoding, newline):
     path.write_bytes(saved(SPEC))
     change = ([entry("added"), entry("manual"), entry("inferred")], ["first", "second"])
     assert merge_into(path, *change)
-    assert path.read_bytes() == saved(MERGED)
+    text = path.read_bytes().removeprefix(mark).decode(encoding)
+    assert mark + DIGEST.sub("", text).encode(encoding) == saved(MERGED)
+    assert path.read_bytes().startswith(mark) and len(DIGEST.findall(text)) == 2
     assert not merge_into(path, *change)
 
 
@@ -89,3 +94,20 @@ def test_any_layout_can_be_merged_into(tmp_path, text):
     assert spec.find("a::added").has_rule and "second" in spec.imports
     assert bool(spec.find("a::b")) == ("a::b" in text)
     assert source.text.count("#") == text.count("#")
+
+
+@pytest.mark.parametrize(
+    "old, new, is_edit",
+    [
+        ("(2,)", "( 2, )", False),
+        ("x.new_empty((2,))", "['x.new_empty((2,))']  # reviewed", False),
+        ("    returns", "    probe: false\n    returns", False),
+        ("(2,)", "(3,)", True),
+        ("    returns", "    requires: [x.ndim == 1]\n    returns", True),
+    ],
+)
+def test_an_edit_makes_an_entry_the_users_and_a_new_layout_does_not(tmp_path, old, new, is_edit):
+    merge_into(path := tmp_path / "ops.yaml", [entry("op")], [])
+    path.write_text(path.read_text().replace(old, new))
+    assert open_spec(path)[1].find("a::op").is_edited == is_edit
+    assert merge_into(path, [replace(entry("op"), probes=10)], []) != is_edit

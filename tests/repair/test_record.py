@@ -1,5 +1,6 @@
 """`fakegen record`, run as a user runs it."""
 
+import ctypes
 import signal
 import subprocess
 import sys
@@ -9,13 +10,12 @@ import pytest
 import yaml
 
 OPS = """
-    import os
+    import ledger
     import torch
 
     @torch.library.custom_op("shop::pad", mutates_args=())
     def pad(x: torch.Tensor, extra: int) -> torch.Tensor:
-        with open("pad.log", "a") as log:
-            print(x.numel(), extra, file=log)
+        ledger.note(x.numpy().size, extra)
         return x.new_zeros(len(x) + extra)
 
     @torch.library.custom_op("shop::right", mutates_args=())
@@ -34,8 +34,32 @@ CALL = "import os, sys, torch, shop\nshop.pad(torch.ones(5), 3)\n"
 PAD = "shop::pad(Tensor x, SymInt extra) -> Tensor"
 
 
+#: Notes calls in any process. A confined kernel can write to no file, so it uses shared memory.
+LEDGER = """
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    libc.shmat.restype = ctypes.c_void_p
+    cells = (ctypes.c_long * 20_000).from_address(libc.shmat({segment}, None, 0))
+
+    def note(*pair):
+        cells[0] += 2
+        cells[cells[0] : cells[0] + 2] = pair
+"""
+
+
 @pytest.fixture
-def record(fakegen, write):
+def kernel_calls(write):
+    libc, ledger = ctypes.CDLL(None), {}
+    segment = libc.shmget(0, 8 * 20_000, 0o600)
+    exec(write("ledger.py", LEDGER.format(segment=segment)).read_text(), ledger)
+    cells = ledger["cells"]
+    yield lambda: [(cells[at], cells[at + 1]) for at in range(2, cells[0] + 1, 2)]
+    libc.shmctl(segment, 0, None)  # IPC_RMID
+
+
+@pytest.fixture
+def record(fakegen, write, kernel_calls):
     write("shop.py", OPS)
 
     def record(*arguments, budget=150, **options):
@@ -47,10 +71,6 @@ def record(fakegen, write):
 def entries(folder):
     spec = yaml.safe_load((folder / "ops.yaml").read_text())
     return {entry["func"].partition("(")[0]: entry for entry in spec["ops"]}
-
-
-def kernel_calls(folder):
-    return [tuple(map(int, line.split())) for line in (folder / "pad.log").read_text().splitlines()]
 
 
 def test_a_script_gives_rules_that_hold_at_new_sizes(record, write, fakegen, python, tmp_path):
@@ -122,19 +142,18 @@ def test_pytest_with_ops_that_live_inside_one_test(record, write, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("ending", "message", "is_probed"),
-    [("1 / 0", "raised ZeroDivisionError", True), ("os.abort()", "killed by SIGABRT", False)],
+    ("ending", "message"),
+    [("1 / 0", "raised ZeroDivisionError"), ("os.abort()", "killed by SIGABRT")],
 )
-def test_a_program_that_fails_still_writes(record, write, tmp_path, ending, message, is_probed):
+def test_a_program_that_fails_still_writes(record, write, tmp_path, ending, message):
     write("main.py", CALL + ending)
     assert message in record("main.py", status=1).stderr
     entry = entries(tmp_path)["shop::pad"]
-    assert (entry["inferred"]["probes"] > 1) == is_probed
+    assert entry["inferred"]["probes"] > 1
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_program_that_is_interrupted_still_writes(write, tmp_path, monkeypatch, number):
-    write("shop.py", OPS)
+def test_a_program_that_is_interrupted_still_writes(record, write, tmp_path, monkeypatch, number):
     write("main.py", CALL + "print('ready', flush=True)\nimport time; time.sleep(300)")
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     command = [sys.executable, *"-m codegen record --out ops.yaml --budget 100 main.py".split()]
@@ -164,13 +183,13 @@ def test_no_custom_op_call_is_a_failure_and_a_forks_call_counts(record, write, t
     assert list(entries(tmp_path)) == ["shop::pad"]
 
 
-def test_a_budget_of_zero_calls_nothing(record, write, tmp_path):
+def test_a_budget_of_zero_calls_nothing(record, write, kernel_calls):
     write("main.py", CALL)
     record("main.py", budget=0)
-    assert kernel_calls(tmp_path) == [(5, 3)]
+    assert kernel_calls() == [(5, 3)]
 
 
-def test_probe_false_and_the_users_own_entry_are_left_alone(record, write, tmp_path):
+def test_probe_false_and_the_users_own_entry_are_left_alone(record, write, tmp_path, kernel_calls):
     spec = f"""
         # mine
         version: 1
@@ -182,11 +201,11 @@ def test_probe_false_and_the_users_own_entry_are_left_alone(record, write, tmp_p
     before = write("ops.yaml", spec).read_text()
     write("main.py", CALL)
     assert "spec-disagrees" in record("main.py", status=1).stdout
-    assert kernel_calls(tmp_path) == [(5, 3)]
+    assert kernel_calls() == [(5, 3)]
     assert (tmp_path / "ops.yaml").read_text().replace("imports: [shop]\n", "") == before
 
 
-def test_probe_names_the_arguments_to_keep(record, write, tmp_path):
+def test_probe_names_the_arguments_to_keep(record, write, tmp_path, kernel_calls):
     spec = f"""
         version: 1
         ops:
@@ -197,16 +216,16 @@ def test_probe_names_the_arguments_to_keep(record, write, tmp_path):
     write("ops.yaml", spec)
     write("main.py", CALL)
     record("main.py")
-    sizes, extras = map(set, zip(*kernel_calls(tmp_path)))
-    assert extras == {3} and len(sizes) > 5 and len(kernel_calls(tmp_path)) < 3 * 150
+    sizes, extras = map(set, zip(*kernel_calls()))
+    assert extras == {3} and len(sizes) > 5 and len(kernel_calls()) < 3 * 150
     assert entries(tmp_path)["shop::pad"]["probe"] == ["extra"]
 
 
-def test_addresses_handles_and_collectives_run_once(record, write, tmp_path):
+def test_addresses_handles_and_collectives_run_once(record, write, tmp_path, kernel_calls):
     write(
         "main.py",
         """
-        import torch
+        import ledger, torch
 
         library = torch.library.Library("raw", "DEF")
         x = torch.ones(4)
@@ -218,8 +237,7 @@ def test_addresses_handles_and_collectives_run_once(record, write, tmp_path):
             name = schema.partition("(")[0]
 
             def kernel(x, number, name=name):
-                with open("calls.log", "a") as log:
-                    print(name, file=log)
+                ledger.note(len(name), 0)
                 return x.clone()
 
             library.define(f"{schema} -> Tensor")
@@ -229,7 +247,7 @@ def test_addresses_handles_and_collectives_run_once(record, write, tmp_path):
     )
     done = record("main.py", status=1)
     assert "baked-address" in done.stdout
-    assert (tmp_path / "calls.log").read_text().split() == ["peek", "use", "all_reduce"]
+    assert kernel_calls() == [(len(name), 0) for name in ("peek", "use", "all_reduce")]
     assert [entry["probe"] for entry in entries(tmp_path).values()] == [False] * 3
 
 

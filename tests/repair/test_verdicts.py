@@ -198,10 +198,16 @@ def test_a_second_program_keeps_the_calls_of_the_first(
 def test_one_ops_death_costs_that_op_alone_and_the_gaps_are_named(write, fakegen):
     case = """
     import os, signal
+    from codegen.examine import driver
+
+    def dying(task, *rest, examine=driver.examine):
+        if task.capture.name == "v::fatal":
+            os.kill(os.getpid(), signal.SIGKILL)
+        return examine(task, *rest)
+
+    driver.examine = dying
 
     def fatal(x):
-        if x.shape != (4, 3):
-            os.kill(os.getppid(), signal.SIGKILL)
         return like(x)
 
     def matrices(x):

@@ -40,8 +40,10 @@ class Attempt(NamedTuple):
 
 def attempt(mode: str, package: Package | None, subject: Subject) -> Attempt:
     """A job: holds one way to run the model, with or without a package, to the eager model."""
+    reference = Reference.of(replace(subject, extra_args=None))
+    if isinstance(reference, str):
+        return Attempt(reference)
     try:
-        reference = Reference(replace(subject, extra_args=None))
         if package:
             package.load()
         with output.quiet():

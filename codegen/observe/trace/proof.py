@@ -51,6 +51,16 @@ class Reference:
         self.runs = [(a, {n for n in a if _mismatch(b.get(n), a[n])}) for a, b in runs]
         self.unsteady = sorted({name for _, names in self.runs for name in names})
 
+    @classmethod
+    def of(cls, subject: Subject) -> "Reference | str":
+        """Returns what the model raises, if it does."""
+        try:
+            return cls(subject)
+        except Exception as error:
+            if not stacks.of_error(error):  # none of the user's code is on its stack
+                raise
+            return f"raises {first_line(error)} when it is run again"
+
     def difference(self, module: Any, trains: bool) -> str:
         """How `module` differs from the eager model, if it does."""
         for args, (run, unsteady) in zip(self.calls, self.runs):
@@ -69,11 +79,9 @@ class Reference:
 
 def prove(package: Package, captures: Sequence[Capture], subject: Subject) -> Proof:
     """A job: exports the model with the package, and holds the program to the eager model."""
-    try:
-        reference = Reference(subject)
-    except Exception as error:
-        detail = f"raises {first_line(error)} when it is run again"
-        return Proof([rule("model-failed").finding(subject.location, detail=detail)])
+    reference = Reference.of(subject)
+    if isinstance(reference, str):
+        return Proof([rule("model-failed").finding(subject.location, detail=reference)])
     program, finding = _exported(reference, package.load(), captures)
     graph = program.graph_module.print_readable(print_output=False) if program else ""
     return Proof([finding] if finding else [], (), reference.unsteady, graph)
