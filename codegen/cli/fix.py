@@ -53,10 +53,11 @@ def run(arguments: list[str]) -> int:
     for capture in (c for c in wrapped if c.inner or c.attributes is not None):
         why = f"it computes through {capture.called}; {capture.inner}".removesuffix("; ")
         lines.append(f"The op {capture.name} is {capture.function}, because {why}.")
-    written = f"It generates {job.install_dir}, where {result.files_changed} files changed."
     kept = " and ".join(str(p) for p in (job.out, history_path(job.out)) if p.exists())
     is_changed = result.spec_changed or result.files_changed
     folder = job.install_dir if job.standalone else job.install_dir / "python"
+    module = folder / (f"{job.name}.py" if job.standalone else job.name)
+    written = f"It generates {module}."
     use = f"Put {folder} on the Python path, and once the ops are defined"
     if any(f.rule.name == "repair-does-harm" for f in result.remaining):
         lines.append(f"Do not use {job.out} or {job.install_dir} as they are.")

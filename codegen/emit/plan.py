@@ -7,9 +7,11 @@ from functools import cached_property
 
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.policy import Policy
+from codegen.emit.branching import may_branch
 from codegen.files.hashing import digest
 from codegen.spec.model import Op, Spec, Wrap
 from codegen.spec.schema import Argument, SchemaType
+from codegen.spec.tree import uses
 from codegen.spec.types import from_schema
 
 _RUN_TIME_RULES = {
@@ -93,6 +95,13 @@ class Plan:
     def _returns(self) -> list[str]:
         return [*map(str, self._results), *(["Tensor"] if self.replays_random else [])]
 
+    @cached_property
+    def sizes(self) -> str:
+        """The runtime's class that fits the rule to data-dependent sizes, if it needs one."""
+        if self.op.python or uses("dynamic", *self.op.body):
+            return "DynamicSizes"
+        return "Branches" if may_branch(self.op.body) else ""
+
     @property
     def calls_once(self) -> bool:
         """Whether a compiler may neither merge two equal calls nor repeat one."""
@@ -113,7 +122,7 @@ class Plan:
         token = "" if self.is_ordered else "Tensor fakegen_token"
         arguments = ", ".join(filter(None, (_declared(self._arguments), token)))
         results = [*self._returns, *(["Tensor[]"] if self.written_positions else [])]
-        return f"({arguments}) -> ({', '.join(results)})"
+        return f"({arguments}) -> ({', '.join(results) or 'Tensor'})"
 
     @cached_property
     def guarded_positions(self) -> list[int]:

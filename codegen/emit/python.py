@@ -34,6 +34,7 @@ from torch import Tensor
 #: The module that has each name which an entry's decorator may use.
 _FEATURES = {
     "kernel": "_entry",
+    "Branches": "_symbolic",
     "DynamicSizes": "_symbolic",
     "Guard": "_guards",
     "Wrapper": "_wrappers",
@@ -89,8 +90,9 @@ def write_package(
         own = {"_primitives": rule_library(_WRITER, docs=True), "_errors": _errors()}
         return linking.link(_roots(used), own)
 
-    # Which modules there are does not depend on the rules, so a dry run need not write those.
+    # The features decide which modules there are, so a dry run need not write the rules.
     features = {"Wrapper" for p in plans if p.wrap} | {"Effect" for p in plans if p.calls_once}
+    features |= {"Branches"} if any(p.sizes for p in plans if _has_entry(p)) else set()
     used = [*public, *(Import(f".{_FEATURES[feature]}", feature) for feature in features)]
     for module in linking.link(_roots(used), {}):
         kind = str if module == "_primitives" else Formatted
@@ -174,8 +176,8 @@ def _options(plan: Plan) -> Iterator[str]:
         yield f"library={python_string(op.library)}"
     if plan.self_check:
         yield "self_check=True"
-    if op.makes_sizes:
-        yield "sizes=DynamicSizes()"
+    if plan.sizes:
+        yield f"sizes={plan.sizes}()"
     if op.define and not op.dispatch:
         yield "define=True"
     if wrap:

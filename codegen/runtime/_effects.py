@@ -56,7 +56,8 @@ class _Once:
         results = listed(self.op, _torch.unrouted(self.op)(*args, **kwargs))
         kept = [result for at, result in enumerate(results) if at not in self.returned]
         changed = tensors_in([copies[position] for position in self.written])
-        return packed([*kept, changed] if self.written else kept)
+        kept += [changed] if self.written else []
+        return packed(kept or [torch.empty(0, device="cpu")])
 
     def real(self, *values: Any) -> Any:
         returned = self.run(*values)
@@ -67,7 +68,9 @@ class _Once:
         return returned
 
     def replacement(self, *args: Any, **kwargs: Any) -> Any:
-        if not (self.written or _torch.is_compiling()):
+        is_void = not _torch.schema_of(self.op).returns
+        is_needed = self.written or (is_void and not _torch.loads_void_effects())
+        if not (is_needed or _torch.is_compiling()):
             return NotImplemented
         values = self.entry.bind(args, kwargs)
         # A compiler merges no two calls of `empty`, and so none that take its results.
@@ -81,7 +84,7 @@ class _Once:
             write_back([values[position] for position in self.written], results.pop())
         for at, position in self.returned.items():
             results.insert(at, values[position])
-        return packed(results)
+        return None if is_void else packed(results)
 
 
 def write_back(arguments: Sequence[Any], copies: Sequence[Tensor]) -> None:

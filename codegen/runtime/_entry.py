@@ -25,7 +25,7 @@ class Entry:
     #: The library that the rule was inferred from, as `NAME VERSION`.
     library: str = ""
     self_check: bool = False
-    #: A DynamicSizes, a Wrapper, an Effect and a Guard, or None.
+    #: A Branches, a Wrapper, an Effect and a Guard, or None.
     sizes: Any = None
     wrapper: Any = None
     effect: Any = None
@@ -81,6 +81,10 @@ class Entry:
             given = [*zip(self.parameters, args), *kwargs.items()]
             cause = None if isinstance(error, Refusal) else error
             raise failure(self.name, error, kind, given) from cause
+
+    def traceable(self, rule: Callable[..., Any]) -> Any:
+        """`rule` as a fake that also takes sizes that the data decides."""
+        return self.sizes.traceable(self.name, rule) if self.sizes else rule
 
     def split(self, values: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
         """One value per argument, as the positional and keyword arguments of the op."""

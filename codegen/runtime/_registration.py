@@ -13,7 +13,6 @@ from typing import Any, cast
 from . import _guards, _torch
 from ._entry import Entry
 from ._errors import ADVICE
-from ._symbolic import traceable
 
 
 def register(
@@ -85,7 +84,7 @@ def _register_fake(entry: Entry) -> Iterator[str]:
         if _torch.has_kernel(entry.name, "CompositeImplicitAutograd"):
             yield f"{entry.name} is a composite op: its entry needs `wrap`"
     if entry.fake and not (entry.stub and _torch.has_fake(entry.name)):
-        _torch.register_fake(entry.name, traceable(entry, entry.run))
+        _torch.register_fake(entry.name, entry.traceable(entry.run))
         _guards.follow(entry)
 
 

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from . import _torch
-from ._entry import Entry
 from ._state import shared
 from ._torch import pytree
 
@@ -19,25 +18,28 @@ Function = Callable[..., Any]
 _MAX_PATHS = 100
 
 
-def traceable(entry: Entry, rule: Function) -> Function:
-    """`rule` as a fake that takes any sizes, and whose new sizes torch can bind."""
+class Branches:
+    """The feature of a rule that may branch on a size."""
 
-    def run(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return rule(*args, **kwargs)
-        except RuntimeError as error:
-            if not _torch.is_undecided(error):
-                raise
-        return _on_every_path(entry.name, functools.partial(rule, *args, **kwargs))
+    def traceable(self, name: str, rule: Function) -> Function:
+        """`rule` as a fake that takes any sizes."""
 
-    return cast(Function, entry.sizes.bindable(run)) if entry.sizes else run
+        def run(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return rule(*args, **kwargs)
+            except RuntimeError as error:
+                if not _torch.is_undecided(error):
+                    raise
+            return _on_every_path(name, functools.partial(rule, *args, **kwargs))
+
+        return run
 
 
-class DynamicSizes:
+class DynamicSizes(Branches):
     """The feature of a rule that makes data-dependent sizes."""
 
-    def bindable(self, fake: Function) -> Function:
-        return _torch.with_bindable_sizes(fake)
+    def traceable(self, name: str, rule: Function) -> Function:
+        return _torch.with_bindable_sizes(super().traceable(name, rule))
 
     def solve(self, rule: Function, count: int, results: Sequence[Any]) -> list[int]:
         """The `count` sizes with which `rule(sizes)` comes closest to the real `results`."""

@@ -34,12 +34,11 @@ class Unsupported(ImportError):
 
 
 @functools.cache
-def _private(*names: str) -> Any:
-    """The first of these names under `torch` that exists."""
-    for name in names:
-        with contextlib.suppress(ImportError, AttributeError):
-            return pkgutil.resolve_name(f"torch.{name}")
-    raise Unsupported(f"there is no torch.{names[0]}")
+def _private(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(f"torch.{name}")
+    except (ImportError, AttributeError):
+        raise Unsupported(f"there is no torch.{name}") from None
 
 
 def _checked(function: Function) -> Function:
@@ -161,6 +160,11 @@ def has_effects(name: str) -> bool:
     op = find_op(name)
     takes_object = isinstance(op, _private("_ops.TorchBindOpOverload"))
     return takes_object or op in _private("_higher_order_ops.effects.SIDE_EFFECTS")
+
+
+def loads_void_effects() -> bool:
+    """Older releases cannot run a loaded program in which an ordered op has no result."""
+    return hasattr(_registered("aten::_print"), "effect")
 
 
 @contextlib.contextmanager

@@ -18,7 +18,6 @@ from . import _backward, _comparison, _routing, _torch
 from ._entry import Entry, packed
 from ._names import find_function
 from ._state import shared
-from ._symbolic import traceable
 from ._tensors import (
     device_of,
     generator_state,
@@ -91,7 +90,7 @@ class Wrapper:
             _torch.keep_in_order(entry.traced)
         # C++ and `torch.func` pass the wrapper op by. A fake that they meet is the rule.
         if not (self.autocast or entry.stub) and _torch.has_own_fake(entry.name):
-            _torch.register_fake(entry.name, traceable(entry, entry.run))
+            _torch.register_fake(entry.name, entry.traceable(entry.run))
 
 
 def _is_ordered(entry: Entry) -> bool:
@@ -165,7 +164,7 @@ class _Kernels:
                 kernels[key] = functools.partial(self.autocast, key)
         for key, kernel in kernels.items():
             _torch.implement(name, _torch.hidden_from_dynamo(kernel), key)
-        _torch.register_fake(name, traceable(entry, self.fake))
+        _torch.register_fake(name, entry.traceable(self.fake))
 
     def original(self, values: Sequence[Any]) -> list[Any]:
         wrapper, region = self.wrapper, cast(Any, contextlib.nullcontext())

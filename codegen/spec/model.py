@@ -110,12 +110,6 @@ class Op:
         choices = (n for n in walk(*self.body) if isinstance(n, (Branch, Conditional)))
         return any(n.test.type.symbolic and not getattr(n, "stays_symbolic", 0) for n in choices)
 
-    @property
-    def makes_sizes(self) -> bool:
-        """Whether its fake may make a size that depends on the data."""
-        applied = (node for node in walk(*self.body) if isinstance(node, Apply))
-        return bool(self.python) or any(node.builtin.name == "dynamic" for node in applied)
-
     @cached_property
     def python_only(self) -> str:
         """Why a C++ Meta kernel cannot express the rule, if it cannot."""

@@ -40,7 +40,7 @@ CHANGES = {
     "name": lambda root: {"name": "other"},
     "shards": lambda root: {"shards": 1},
     "format": lambda root: {"format": False},
-    "edited output": lambda root: edit(root / "gen/python/fakes/_derived.py", "int", "str"),
+    "edited output": lambda root: edit(root / "gen/python/fakes/_primitives.py", "int", "str"),
     "deleted output": lambda root: (root / "gen/cpp/Kernels_0.cpp").unlink(),
 }
 

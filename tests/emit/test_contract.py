@@ -4,6 +4,7 @@ import io
 import itertools
 import sys
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -171,8 +172,6 @@ def test_a_backward_repeats_no_call_with_a_hidden_effect(
 
 
 def test_the_graph_of_a_call_that_may_not_run_twice_is_freed(module, package):
-    import weakref
-
     masks = []
 
     def dropout(x):
@@ -306,21 +305,23 @@ def test_inductor_does_not_misread_a_result_of_another_dtype(define, package, mo
 def test_a_checked_op_is_called_as_it_was(define, namespace, package):
     calls = []
 
-    def pick(x, out, k=2, *, parts=None):
+    def pick(x, k=2, *, parts=None):
         calls.append(k)
-        out.add_(1)
         return x[x > 0], [x[:k].clone()], None
 
-    schema = "pick(Tensor x, Tensor(a!) out, int k=2, *, int[]? parts=None) -> (Tensor, Tensor[], Tensor?)"
+    schema = "pick(Tensor x, int k=2, *, int[]? parts=None) -> (Tensor, Tensor[], Tensor?)"
     op = define(schema, pick)
+    bump = define("bump(Tensor(a!) x) -> Tensor", lambda x: x.add_(1) * 2)
     package(
         f"func: '$::{schema}', inferred: {{}},"
-        " returns: ['x.new_empty(dynamic(max=len(x)))', '[x.new_empty(k)]', None]"
+        " returns: ['x.new_empty(dynamic(max=len(x)))', '[x.new_empty(k)]', None]",
+        f"func: '$::bump(Tensor(a!) x) -> Tensor', inferred: {{}}, {LIKE}",
     )
 
     def model(x):
         out = torch.zeros_like(x)
-        (a, (b,), _), (c, (d,), _) = op(x.detach(), out), op(x.detach(), out, 3, parts=[1])
+        out = bump(out) + out
+        (a, (b,), _), (c, (d,), _) = op(x.detach()), op(x.detach(), 3, parts=[1])
         return x * (a.sum() + b.sum() + c.sum() + d.sum() + out)
 
     x = torch.tensor([1.0, -1.0, 2.0, 3.0], requires_grad=True)

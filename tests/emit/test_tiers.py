@@ -1,0 +1,70 @@
+"""A package holds as much of the runtime as its spec needs, and that much is whole."""
+
+import ast
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from codegen import generate
+
+FUNC = "func: 'a::f(Tensor x) -> Tensor'"
+LIKE = "returns: torch.empty_like(x)"
+#: A spec's lines, and the modules that only some specs have.
+TIERS = {
+    "no op": ("ops: []", ""),
+    "a rule": (f"ops: [{{{FUNC}, flagged: [missing-fake-kernel], inferred: {{}}, {LIKE}}}]", ""),
+    "a branch": (
+        f"ops: [{{{FUNC}, returns: 'x.new_empty(len(x).bit_length(), round_up(len(x), 8))'}}]",
+        "_symbolic",
+    ),
+    "an effect": (f"ops: [{{{FUNC}, flagged: [hidden-effect], {LIKE}}}]", "_effects"),
+    "a shim": ("symbolic_ints: [a.f]\nops: []", "_shims _routing"),
+    "a wrapper op": (f"ops: [{{{FUNC}, wrap: true, {LIKE}}}]", "_wrappers _routing _effects"),
+}
+OPTIONAL = {"_symbolic", "_effects", "_shims", "_routing", "_wrappers"}
+
+
+@pytest.mark.parametrize("tier", TIERS)
+def test_a_package_has_only_its_tier(write, tmp_path, tier):
+    text, wanted = TIERS[tier]
+    spec = write("ops.yaml", f"version: 1\n{text}")
+    named = generate(tmp_path / "gen", spec, dry_run=True).outputs
+    assert generate(tmp_path / "gen", spec).outputs == named
+    files = [*(tmp_path / "gen/python/fakes").glob("*.py")]
+    assert {file.stem for file in files} & OPTIONAL == set(wanted.split())
+    assert all(len(ast.parse(file.read_bytes()).body) > 1 for file in files)
+    if not wanted:
+        assert len(files) <= 10
+        assert sum(len(file.read_bytes().splitlines()) for file in files) <= 1150
+    black = [sys.executable, "-m", "black", "--check", "--diff", "--quiet", "gen/python"]
+    subprocess.run(black, cwd=tmp_path, check=True)
+
+
+def test_no_tier_misses_a_name_or_imports_one_in_vain(write, tmp_path):
+    pytest.importorskip("ruff")
+    for number, (text, _) in enumerate(TIERS.values()):
+        generate(tmp_path / str(number), write("ops.yaml", f"version: 1\n{text}"))
+    ruff = [sys.executable, "-m", "ruff", "check", "--isolated", "--select", "F", "."]
+    subprocess.run(ruff, cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "torch.empty_like(x)",
+        "x.new_empty(max(len(x), 4) // 2, ceil_div(x.numel(), 8), 1 if len(x) > 4 else 2)",
+        "x.new_empty(reduce_dims(x.shape, 1))",
+        "x.new_empty(2) if len(x) > 4 else x.new_empty(3)",
+        "x.new_empty(next_power_of_2(len(x)))",
+        "x.new_empty(sum([n for n in x.shape if n > 4]))",
+        "x.new_empty(sorted(x.shape))",
+    ],
+)
+def test_a_rule_takes_a_data_dependent_size_in_any_tier(package, namespace, rule):
+    package(f"func: '$::f(Tensor x) -> Tensor', define: true, returns: '{rule}'")
+    with FakeTensorMode(shape_env=ShapeEnv()):
+        getattr(torch.ops, namespace).f(torch.empty(9).nonzero())
