@@ -14,9 +14,11 @@ SPEC = """
         returns: x.new_empty(2 if x.shape[0] > 4 else 3)
       - func: a::wrapped(Tensor x) -> Tensor
         define: true
-        flagged: [hidden-effect]
         wrap: true
         returns: x.new_empty(x.shape)
+      - func: a::noted(Tensor x) -> ()
+        define: true
+        flagged: [hidden-effect]
 """
 SCRIPT = """
     import pkgutil, sys, warnings, torch
@@ -40,7 +42,7 @@ SCRIPT = """
             "torch._subclasses.functional_tensor.FunctionalTensorMode",
             "the checks of inferred rules",
         ),
-        ("torch.utils.checkpoint._CachingTorchDispatchMode", "ordered effects"),
+        ("torch._higher_order_ops.effects._EffectType", "ordered effects"),
     ],
 )
 def test_a_missing_name_costs_one_feature(write, python, tmp_path, name, feature):

@@ -93,7 +93,7 @@ def check_spec(content: bytes) -> bool:
     for plan in () if findings else make_plans(spec, Policy()):
         code = python.kernel(plan).code
         compile(code.encode(), "kernel", "exec")
-        compile(Formatter({}, ())(code), "formatted", "exec")
+        compile(Formatter({})(code), "formatted", "exec")
         for text in (cpp.meta_kernel(plan), deploy.shim(plan, cpp.rule_function).rule):
             assert text.replace("\n", "").isprintable()
     return not findings
