@@ -121,7 +121,8 @@ class Plan:
         """Of the op that is traced for one that `calls_once`. It returns what that one writes."""
         token = "" if self.is_ordered else "Tensor fakegen_token"
         arguments = ", ".join(filter(None, (_declared(self._arguments), token)))
-        results = [*self._returns, *(["Tensor[]"] if self.written_positions else [])]
+        written = (self._arguments[position].type for position in self.written_positions)
+        results = [*self._returns, *(str(Argument("", type)) for type in written)]
         return f"({arguments}) -> ({', '.join(results) or 'Tensor'})"
 
     @cached_property

@@ -55,8 +55,7 @@ class _Once:
         args, kwargs = (copies, {}) if self.entry.wrapper else self.entry.split(copies)
         results = listed(self.op, _torch.unrouted(self.op)(*args, **kwargs))
         kept = [result for at, result in enumerate(results) if at not in self.returned]
-        changed = tensors_in([copies[position] for position in self.written])
-        kept += [changed] if self.written else []
+        kept += [copies[position] for position in self.written]
         return packed(kept or [torch.empty(0, device="cpu")])
 
     def real(self, *values: Any) -> Any:
@@ -77,11 +76,11 @@ class _Once:
         token = [] if self.ordered else [torch.empty(0, device="cpu")]
         with _torch.saving():
             results = listed(self.once, self.once(*values, *token))
-        if self.written:
-            # Older releases cannot save a program that leaves this list unused.
-            for copy in () if _torch.is_compiling() else results[-1]:
-                _torch.keep_alive(copy)
-            write_back([values[position] for position in self.written], results.pop())
+        copies = tensors_in([results.pop() for _ in self.written][::-1])
+        write_back([values[position] for position in self.written], copies)
+        # Older releases cannot save a program that leaves a list of these unused.
+        for copy in () if _torch.is_compiling() else copies:
+            _torch.keep_alive(copy)
         for at, position in self.returned.items():
             results.insert(at, values[position])
         return None if is_void else packed(results)

@@ -36,10 +36,25 @@ at::Tensor borrowed(const at::Tensor& values) {
   return at::from_blob(dense.data_ptr<float>(), dense.sizes(), [dense](void*) {});
 }
 
+// The same tensor at every call.
+at::Tensor cached(const at::Tensor&) {
+  static const at::Tensor kept = at::zeros({1});
+  return kept;
+}
+
+// Writes how often it has been called.
+void count(at::Tensor& out) {
+  static float calls = 0;
+  out.fill_(++calls);
+}
+
 } // namespace
 
 TORCH_LIBRARY(census, m) {
   m.def("tally", &tally);
   m.def("positives", &positives);
   m.def("borrowed", &borrowed);
+  m.def("cached", &cached);
+  m.def("count(Tensor(a!) out) -> ()");
+  m.impl("count", c10::kCPU, &count);
 }

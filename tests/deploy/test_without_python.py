@@ -39,6 +39,23 @@ PACKAGE = """
     )
     print(*torch.cat(model(*inputs(14, 6))).tolist())
 """
+BY_HAND = """
+  - func: census::cached(Tensor _0) -> Tensor _0
+    wrap: {copy: true}
+    returns: _0.new_empty(1)
+  - func: census::count(Tensor(a!) out) -> ()
+    flagged: [hidden-effect]
+"""
+CALL_WRAPPERS = """
+    import sys, torch
+
+    for library in sys.argv[1:]:
+        torch.ops.load_library(library)
+    x = torch.zeros(1)
+    torch.ops.fakegen.census__cached(x).add_(1)
+    assert torch.ops.census.cached(x) == 0
+    assert (torch.ops.fakegen.census__count__once(x), x) == (1, 0)
+"""
 
 
 def cmake(*arguments):
@@ -58,9 +75,12 @@ def test_a_package_runs_and_its_guard_fires_in_cpp(tmp_path, write, python, fake
     report = fakegen("fix", "model.py", "--out", spec, "--install-dir", "gen").stdout
     assert "catch-all-reads-data, size-passed-as-int" in report
     assert "need Python" not in report
+    spec.write_text(spec.read_text() + BY_HAND)
     cmake("--build", build, "--parallel", "1")
+    ops = (build / "libops.so", build / "libshims.so")
+    python(write("call_wrappers.py", CALL_WRAPPERS), *ops)
 
-    # Loading the C++ twins first and the Python ones after is harmless.
+    # Loading the C++ wrapper ops first and the Python ones after is harmless.
     write("fakes_first.py", f"import torch; torch.ops.load_library({str(build / 'libshims.so')!r})")
     expected = python(write("package.py", PACKAGE), path=["gen/python"]).stdout.split()
 

@@ -51,11 +51,13 @@ def observed(model):
     results = model(torch.linspace(-3, 1, 8), torch.zeros(8))
     return results, torch.autograd.grad(results[0].sum(), [*model.parameters()])
 
-program = torch.export.load(sys.argv[1])
-assert "check_results" in str(program.graph)
-torch.testing.assert_close(observed(program.module()), observed(saved_model.model))
+for path in sys.argv[1:]:
+    program = torch.export.load(path)
+    assert "check_results" in str(program.graph)
+    torch.testing.assert_close(observed(program.module()), observed(saved_model.model))
 """
-    python("-c", script, FOLDER / "program.pt2", path=[FOLDER, "gen/python"])
+    names = ("program.pt2", "saved_by_8827a20.pt2", "saved_by_8264d01.pt2")
+    python("-c", script, *(FOLDER / name for name in names), path=[FOLDER, "gen/python"])
 
 
 def test_a_program_for_version_1_finds_all_that_it_uses(python):

@@ -77,18 +77,38 @@ def guard():
     return _per_call(guards + empties, 1000)
 
 
-def eager():
-    """An op with a twin against one without. Their kernel is as cheap as a kernel can be."""
+def _negating(*entries):
+    """Ops whose kernel is as cheap as a kernel can be: one for each entry, and `plain`."""
     import torch
 
-    library, x = torch.library.Library("lib", "DEF"), torch.empty(8, 30)
-    for name in ("twinned", "plain"):
+    library = torch.library.Library("lib", "DEF")
+    for name in ("plain", *(name for name, _ in entries)):
         library.define(f"{name}(Tensor x) -> Tensor")
         library.impl(name, torch.neg, "CPU")
-    entry = "{func: lib::twinned(Tensor x) -> Tensor, wrap: true, returns: torch.empty_like(x)}"
-    _import(f"version: 1\nops: [{entry}]")
-    ops = torch.ops.lib
-    return _per_call([lambda: ops.twinned(x), lambda: ops.plain(x)], 2000)
+    library.define("empty(Tensor x, Tensor result) -> ()")
+    library.impl("empty", lambda x, result: None, "CompositeExplicitAutograd")
+    rule = "returns: torch.empty_like(x)"
+    ops = (f"{{func: lib::{name}(Tensor x) -> Tensor, {keys}, {rule}}}" for name, keys in entries)
+    _import(f"version: 1\nops: [{', '.join(ops)}]")
+    return library, torch.ops.lib, torch.empty(8, 30)
+
+
+def self_check():
+    """What the op that a compiled graph calls costs beyond the original, and an empty op."""
+    import torch
+
+    _library, ops, x = _negating(("inferred", "inferred: {}"))
+    checked = torch.ops.fakegen.lib__inferred__checked.default
+    original, empty = ops.inferred.default, ops.empty.default
+    calls = [lambda: checked(x), lambda: original(x), lambda: empty(x, x)]
+    with_check, without, empty_call = _per_call(calls, 2000)
+    return with_check - without, empty_call
+
+
+def eager():
+    """A wrapped op and one with an inferred rule, against one that the spec does not name."""
+    _library, ops, x = _negating(("wrapped", "wrap: true"), ("inferred", "inferred: {}"))
+    return _per_call([lambda: ops.wrapped(x), lambda: ops.inferred(x), lambda: ops.plain(x)], 2000)
 
 
 def watching():
@@ -129,5 +149,7 @@ def imports(count):
 
 
 if __name__ == "__main__":
-    measures = {measure.__name__: measure for measure in (fake, guard, eager, watching, imports)}
+    measures = {
+        measure.__name__: measure for measure in (fake, guard, self_check, eager, watching, imports)
+    }
     print(json.dumps(measures[sys.argv[1]](*sys.argv[2:])))

@@ -184,11 +184,15 @@ def guard(bench: Bench) -> Iterator[Ratio]:
     yield Ratio("a guard of results against an empty op", after, empty_after, 2.5, "µs")
 
 
+def self_check(bench: Bench) -> Iterator[Ratio]:
+    ours, peer = (1e6 * t for t in _in_torch(bench, "self_check"))
+    yield Ratio("a compiled call's check against an empty op", ours, peer, 2.5, "µs")
+
+
 def eager(bench: Bench) -> Iterator[Ratio]:
-    ours, peer = _in_torch(bench, "eager")
-    yield Ratio(
-        "an eager call of an op with a twin against one without", ours * 1e6, peer * 1e6, 1.05, "µs"
-    )
+    wrapped, inferred, plain = (1e6 * t for t in _in_torch(bench, "eager"))
+    yield Ratio("an eager call of a wrapped op against a plain one", wrapped, plain, 1.05, "µs")
+    yield Ratio("an eager call of an inferred op against a plain one", inferred, plain, 1.05, "µs")
 
 
 def watching(bench: Bench) -> Iterator[Ratio]:
@@ -207,5 +211,5 @@ def import_fakes(bench: Bench) -> Iterator[Ratio]:
 ROWS = {
     row.__name__.replace("_", "-"): row
     for row in (cold, formatted, unchanged, edited, dry_run, scaling)
-    + (recompile, fake, guard, eager, watching, import_fakes)
+    + (recompile, fake, guard, self_check, eager, watching, import_fakes)
 }

@@ -1,4 +1,7 @@
-"""The model behind `inferred.yaml` and `program.pt2`, which format version 1's `fix` made."""
+"""The model behind `inferred.yaml` and `program.pt2`, which format version 1's `fix` made.
+
+Each `saved_by_COMMIT.pt2` was exported and guarded with that release's package, on torch 2.13.0.
+"""
 
 import numpy as np
 import torch
