@@ -19,6 +19,8 @@ REPLACE: dict[str, Any] = {name: True for name in _OPTIONS if name == "allow_ove
 
 
 def if_then_else(test: Any, a: Any, b: Any) -> Any:
+    if torch.__version__ < "2.13":
+        return a if test else b  # its export may fail on a symbolic choice
     return test.__sym_ite__(a, b)
 
 

@@ -597,10 +597,44 @@ def deciding(decide: Callable[[Any, bool], bool]) -> Iterator[None]:
 
 @_checked
 def if_then_else(test: Any, a: Any, b: Any) -> Any:
+    """`a if test else b` for integers, with no shape guard."""
+    # Older releases cannot put a piecewise expression into a graph.
+    if not hasattr(
+        _private("utils._sympy.reference.PythonReferenceAnalysis"), "piecewise"
+    ):
+        node = test.node
+        hint = None if node.hint is None else int(node.hint)
+        bit = node.shape_env.create_symintnode(_indicator(node.expr), hint=hint)
+        return a * bit + b * (1 - bit)
     a, b = (
         v.node if isinstance(v, torch.SymInt) else test.node.wrap_int(v) for v in (a, b)
     )
     return _private("SymInt")(test.node.sym_ite(a, b))
+
+
+def _indicator(condition: Any) -> Any:
+    """A sympy expression that is 1 where a condition on integers holds, and else 0."""
+    import sympy
+
+    least, most = (
+        _private(f"utils._sympy.functions.{name}") for name in ("Min", "Max")
+    )
+    if condition in (sympy.true, sympy.false):
+        return sympy.Integer(int(bool(condition)))
+    if isinstance(condition, (sympy.And, sympy.Or)):
+        join = least if isinstance(condition, sympy.And) else most
+        return join(*map(_indicator, condition.args))
+    if isinstance(condition, (sympy.Not, sympy.Ne)):
+        return 1 - _indicator(~condition)
+    if not (
+        condition.is_Relational and all(side.is_integer for side in condition.args)
+    ):
+        raise RuntimeError(f"{condition} is no comparison of integers")
+    if isinstance(condition, sympy.Eq):
+        gap = condition.lhs - condition.rhs
+        return 1 - least(most(gap, -gap), 1)
+    is_strict = condition.rel_op in ("<", ">")
+    return least(most(condition.gts - condition.lts + int(not is_strict), 0), 1)
 
 
 def with_bindable_sizes(fake: Callable[..., Any]) -> Callable[..., Any]:

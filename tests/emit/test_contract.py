@@ -368,3 +368,12 @@ def test_the_import_warns_of_another_version_of_a_library(define, module, packag
     module.__version__ = "2.0"
     with pytest.raises(UserWarning, match=r"inferred from \w+ 1.0\+cpu, but \w+ is at 2.0"):
         package(entry)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_choice_between_sizes_holds_on_both_sides(define, package, way):
+    choice = "3 if len(x) > 6 and len(x) != 9 or len(x) <= 2 else len(x) + 1"
+    op = define("f(Tensor x) -> Tensor", lambda x: x.new_ones(eval(choice)))
+    package(f"func: '$::f(Tensor x) -> Tensor', inferred: {{}}, returns: 'x.new_empty({choice})'")
+    run = WAYS[way](lambda x: x.new_ones(op(x).shape), torch.ones(4))
+    assert [len(run(torch.ones(n))) for n in (4, 6, 7, 9, 2)] == [5, 7, 3, 10, 3]

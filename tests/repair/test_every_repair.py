@@ -61,8 +61,9 @@ MODEL = """
     dynamic_shapes = ({0: torch.export.Dim.DYNAMIC},)
 """
 USE = """
-    import torch, fakes
+    import torch
     from model import dynamic_shapes, example_args, log, model
+    import fakes
 
     def observed(module):
         log.clear()
