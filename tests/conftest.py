@@ -13,6 +13,8 @@ ROOT = Path(__file__).resolve().parent.parent
 # Both cost more than they save when a process compiles one small graph.
 os.environ.setdefault("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "0")
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+# Inductor takes most of a small `fix`. The tests of the proof and of the contract ask for it.
+os.environ.setdefault("FAKEGEN_BACKEND", "aot_eager")
 # torch makes this an error only where `CI` is set.
 os.environ.setdefault("TORCHINDUCTOR_ERROR_ON_CUSTOM_OP_ALIASING", "1")
 

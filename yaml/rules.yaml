@@ -1,5 +1,18 @@
 # yaml-language-server: $schema=schemas/rules.schema.json
 # Everything that can go wrong. Ids and names are stable.
+#
+# `generate` is what repairs a fault. `traits` is all else that the commands know of a rule:
+#   missing-fake, wrong-fake  the column of `audit`'s table that counts it
+#   minor        the fake's sizes and dtypes are right in spite of it
+#   specialises  its detail names the sizes that become constants
+#   refuses      any entry would make a program wrong, so the op gets none
+#   blind        the kernel did not run, so a write may be hidden
+#   traced       tracing reports it, at the line that has it
+#   branch       the model's own branch on data, which `--assume` can settle
+#   provable     it does not keep `fix` from running its proof
+#   last-resort  it is reported only if nothing more exact explains the failure
+#   harm         the generated package must not be used
+#   scan-only    `fix` leaves it out
 version: 1
 rules:
   # Fakes
@@ -8,6 +21,7 @@ rules:
     level: error
     failure: MISSING_FAKE_KERNEL
     generate: [fake, guard]
+    traits: [missing-fake]
     summary: An op has no fake kernel.
     message: "{op} has no fake kernel"
     next_step: Run `fakegen fix` to infer one, or write the op's rule in a spec.
@@ -24,6 +38,7 @@ rules:
     level: error
     failure: MISMATCHED_FAKE_KERNEL
     generate: [fake, guard]
+    traits: [wrong-fake]
     summary: A fake kernel disagrees with the real one.
     message: "the fake kernel of {op} disagrees with the real one: {detail}"
     next_step: Correct the fake, or run `fakegen fix` to replace it.
@@ -38,6 +53,7 @@ rules:
     name: fake-kernel-raises
     level: error
     generate: [fake, guard]
+    traits: [wrong-fake]
     summary: A fake kernel raises on a call that the real one accepts.
     message: "the fake kernel of {op} raises: {detail}"
     next_step: Correct the fake, or run `fakegen fix` to replace it.
@@ -53,6 +69,7 @@ rules:
     name: fake-pins-size
     level: error
     generate: [fake, guard]
+    traits: [wrong-fake, minor, specialises]
     summary: A fake kernel turns a symbolic size into a constant.
     message: "the fake kernel of {op} pins {detail}"
     next_step: Use `x.shape[0]` for `len(x)` and drop `int(...)`, or run `fakegen fix`.
@@ -68,6 +85,7 @@ rules:
     name: catch-all-reads-data
     level: error
     generate: [wrap, fake, guard]
+    traits: [wrong-fake]
     summary: A kernel that is registered for every backend reads tensor data.
     message: "{op} is a catch-all op whose kernel cannot be traced: {detail}"
     next_step: Run `fakegen fix` to make it opaque, or register the kernel for CPU or CUDA only.
@@ -143,6 +161,7 @@ rules:
     name: size-passed-as-int
     level: error
     generate: [wrap, fake, guard]
+    traits: [traced]
     summary: A symbolic size is passed where the schema says `int`.
     message: "{op} takes a dynamic size as {detail}, which its schema calls `int`"
     next_step: Declare it as `SymInt`, or run `fakegen fix`.
@@ -170,6 +189,7 @@ rules:
   - id: FG208
     name: baked-address
     level: error
+    traits: [provable]
     summary: An address or a handle would be saved in the graph as a number.
     message: "{op} takes {detail}, which looks like an address"
     next_step: Pass the tensor itself, or look the handle up inside the kernel.
@@ -197,6 +217,7 @@ rules:
     name: unaligned-result
     level: error
     generate: [wrap, fake, guard]
+    traits: [minor]
     summary: A result starts inside its storage, and the fake does not say so.
     message: "{op} returns a tensor that starts inside its storage: {detail}"
     next_step: Return a copy, or run `fakegen fix`.
@@ -210,13 +231,13 @@ rules:
     name: hidden-effect
     level: error
     generate: [effect]
-    summary: An op has an effect that its schema does not show.
-    message: "{op} has an effect that a compiler would drop: {detail}"
+    summary: An op has state or an effect that its schema does not show.
+    message: "{op} has state or an effect that a compiler would lose: {detail}"
     next_step: Run `fakegen fix` to keep its calls, in order.
     help: >-
       The compiler removes a call that seems to do nothing, and the check, the log line or the
-      counter goes with it. `fakegen fix` registers the op as having an ordered effect. Give the
-      flag by hand to an op that has both a result and such an effect.
+      counter goes with it. It also merges equal calls and repeats one for a backward pass, which is
+      wrong for a kernel that draws from NumPy's generator. `fakegen fix` keeps each call, in order.
     example: |
       log_statistics(Tensor x) -> ()
 
@@ -247,10 +268,10 @@ rules:
     example: |
       return x[:, columns] if columns.numel() else x.new_empty(0)    # `columns` is from nonzero()
 
-  # What the model assumes
   - id: FG214
     name: no-visible-effect
     level: warning
+    traits: [blind]
     summary: An op whose kernel did not run returns nothing and declares no write.
     message: "{op} returns nothing and declares no write, so tracing would drop it"
     next_step: Declare its writes with `Tensor(a!)`, in its schema or its entry's `wrap.schema`.
@@ -285,11 +306,109 @@ rules:
     example: |
       x.new_empty(at::cuda::getCurrentDeviceProperties()->multiProcessorCount)
 
+  - id: FG217
+    name: shared-result
+    level: error
+    generate: [wrap, fake, guard]
+    summary: A kernel keeps the memory of a result, as in a cache or a reused buffer.
+    message: "{op} {detail}, which a compiler may overwrite"
+    next_step: Return a copy, or run `fakegen fix`.
+    help: >-
+      Inductor takes each result for its own, and writes later values into it. The next call, compiled
+      or eager, then gets those in place of the cached ones. `fakegen fix` generates a wrapper op
+      that returns a copy.
+    example: |
+      @functools.cache
+      def window(n): return torch.hann_window(n)    # and the kernel returns window(len(x))
+
+  - id: FG218
+    name: untagged-random
+    level: error
+    generate: [wrap, fake, guard]
+    summary: A kernel draws from torch's generator, and has no tag that says so.
+    message: "{op} draws random numbers, and lacks the tag `nondeterministic_seeded`"
+    next_step: Give the op `torch.Tag.nondeterministic_seeded`, or run `fakegen fix`.
+    help: >-
+      The compiler runs a checkpointed op again for the backward pass, and restores the generator
+      only for an op that has the tag. Without it the gradient belongs to other random numbers.
+      `fakegen fix` generates a wrapper op whose calls are neither merged nor drawn anew.
+    example: |
+      def keep_mask(x, rate): return torch.rand(x.shape) >= rate
+
+  - id: FG219
+    name: wrong-layout-tag
+    level: error
+    generate: [wrap, fake, guard]
+    summary: An op's tag lets a compiler change a layout that the kernel depends on.
+    message: "{op} has the tag `{detail}`, but its results change with its arguments' strides"
+    next_step: Give the op `torch.Tag.needs_exact_strides`, or run `fakegen fix`.
+    help: >-
+      Inductor copies an argument into the layout that the op's tag asks for or allows. A kernel that
+      reads memory in its own order then computes other values. `fakegen fix` generates a wrapper op
+      that gets the strides of the eager call.
+    example: |
+      tags=[torch.Tag.needs_contiguous_strides]    # and the kernel wants a column-major weight
+
+  - id: FG220
+    name: resized-argument
+    level: error
+    traits: [refuses]
+    summary: A kernel changes the sizes or strides of an argument.
+    message: "{op} resizes {detail}, which no trace can follow"
+    next_step: Pass a tensor that already has its final size, or make the op return a new one.
+    help: >-
+      A trace knows that a written argument gets new values, and keeps its old sizes. All that uses
+      the argument afterwards is then compiled for the wrong shape, so no entry is written.
+    example: |
+      out = x.new_empty(0); torch.ops.lib.peaks(x, out)    # the kernel calls out.resize_(...)
+
+  - id: FG221
+    name: unused-write
+    level: warning
+    summary: A schema declares a write that no call made.
+    message: "{op} declares a write to {detail}, which no call has made"
+    next_step: If the kernel never writes there, remove the `(a!)` from its schema or its entry's `wrap.schema`.
+    help: >-
+      A compiler copies each argument that is declared as written, which costs time and fails for
+      some dtypes. The declaration is not removed for you: a write that only rare inputs cause would
+      then be lost without a word.
+    example: |
+      @torch.library.custom_op("lib::product", mutates_args="unknown")
+
+  - id: FG222
+    name: write-through-alias
+    level: error
+    traits: [refuses]
+    summary: A result is a view of an argument, and a copy of it would lose a write.
+    message: "{op} returns a view of {detail}"
+    next_step: Clone the result before the write. Or run `fakegen fix`, which sees whether the write matters.
+    help: >-
+      A traced op cannot return a view, so its wrapper op returns a copy, and a write to one of the
+      two no longer reaches the other. `record` and `audit` have no graph in which to look for such a
+      write, so they write no entry where one is likely.
+    example: |
+      torch.ops.lib.head(y, 2).zero_()    # head(Tensor(a) x, int n) -> Tensor(a)
+
+  - id: FG223
+    name: not-shown-pure
+    level: warning
+    generate: [effect]
+    summary: An op could not be called again, so it may have state.
+    message: "{op} may have state or an effect, which could not be checked: {detail}"
+    next_step: If equal calls give equal results and change nothing, remove this flag from its entry.
+    help: >-
+      With a fake, a compiler may merge, drop or repeat an op's calls. Where no check has shown that
+      this is safe, the entry keeps each call, in order.
+    example: |
+      all_reduce(Tensor x, str group_name) -> Tensor    # it is never called twice
+
+  # What the model assumes
   - id: FG301
     name: data-dependent-expression
     level: error
     failure: DATA_DEPENDENT_ERROR
     generate: [fake, guard]
+    traits: [traced, branch]
     summary: The model branches on a value that only the data can give.
     message: "tracing cannot decide `{expression}`; the example gives {value}"
     next_step: State it with `torch._check`, or keep both branches with `torch.cond`.
@@ -330,6 +449,7 @@ rules:
   - id: FG304
     name: export-failed
     level: error
+    traits: [last-resort]
     summary: Export fails for a reason that no other rule covers.
     message: "export fails: {detail}"
     next_step: Rewrite the line with operations that torch.export can trace.
@@ -343,7 +463,7 @@ rules:
     name: program-differs
     level: error
     summary: The exported program does not compute what the model does.
-    message: "the exported program differs from the eager model: {detail}"
+    message: "the traced program differs from the eager model: {detail}"
     next_step: Look for state outside tensors, and for writes through an op's aliased result.
     help: >-
       `fakegen fix` ends by running the exported program beside the model. They disagreed, so the
@@ -354,6 +474,7 @@ rules:
   - id: FG306
     name: repair-does-harm
     level: error
+    traits: [harm]
     summary: A way to run the model worked before the repair, and does not after it.
     message: "{mode} worked without the generated package, and with it {detail}"
     next_step: Correct or delete the entry of the op that the error names, and run `fakegen fix` again.
@@ -392,6 +513,7 @@ rules:
   - id: FG403
     name: unused-xfail
     level: warning
+    traits: [scan-only]
     summary: An expected failure did not occur.
     message: "this `xfail` matches no finding ({reason})"
     next_step: Remove it from the rules file.

@@ -35,7 +35,7 @@ def run(arguments: list[str]) -> int:
             **given,
         )
     findings = baseline.apply(result.findings)
-    emit_report(findings, title, options.format, options.out)
+    emit_report(findings, title, options.format, options.out, result.unchecked)
     print_unchecked(result.unchecked)
     if options.format in (None, "text") or options.out:
         print_table([*result.counts], [[*map(str, result.counts.values())]])

@@ -17,6 +17,7 @@ from codegen.cli.terminal import print_findings, print_unchecked, status_line
 from codegen.diagnostics.model import Level
 from codegen.evidence.history import history_path
 from codegen.files.escaping import printable
+from codegen.repair import defaults
 
 
 def run(arguments: list[str]) -> int:
@@ -30,6 +31,11 @@ def run(arguments: list[str]) -> int:
         "--assume",
         action="store_true",
         help="accept the example's side of a branch on an op's data-dependent size",
+    )
+    add(
+        "--backend",
+        default=defaults.backend(),
+        help="of torch.compile in the proof (default: %(default)s)",
     )
     add_target(parser)
     add_standalone(parser)
@@ -59,7 +65,7 @@ def run(arguments: list[str]) -> int:
     module = folder / (f"{job.name}.py" if job.standalone else job.name)
     written = f"It generates {module}."
     use = f"Put {folder} on the Python path, and once the ops are defined"
-    if any(f.rule.name == "repair-does-harm" for f in result.remaining):
+    if any(f.rule.has("harm") for f in result.remaining):
         lines.append(f"Do not use {job.out} or {job.install_dir} as they are.")
     elif lines:
         lines.append(f"Commit {kept}. {written}" if is_changed else "Nothing changed.")
@@ -82,7 +88,7 @@ def run(arguments: list[str]) -> int:
         is_repaired = not job.standalone and any(change.is_repaired for change in result.changes)
         rest = "; the rest is repaired" if is_repaired else ""
         print(f"What is reported above is yours to decide{rest}.")
-        branches = (f.op for f in result.remaining if f.rule.name == "data-dependent-expression")
+        branches = (f.op for f in result.remaining if f.rule.has("branch"))
         if any(branches) and not job.assume:
             print("With --assume, a condition on an op's size goes into the spec.")
     print_unchecked(result.unchecked)

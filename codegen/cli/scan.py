@@ -36,6 +36,6 @@ def run(arguments: list[str]) -> int:
             emit_report(error.findings, options.case, options.format, options.out)
         raise
     findings = baseline.apply(report.findings)
-    emit_report(findings, options.case, options.format, options.out)
+    emit_report(findings, options.case, options.format, options.out, report.unchecked)
     print_unchecked(report.unchecked)
     return int(any(finding.fails for finding in findings))

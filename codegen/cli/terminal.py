@@ -98,20 +98,24 @@ def print_findings(findings: Iterable[Finding]) -> None:
 
 
 def emit_report(
-    findings: Sequence[Finding], title: str, format: str | None, out: Path | None
+    findings: Sequence[Finding],
+    title: str,
+    format: str | None,
+    out: Path | None,
+    unchecked: Sequence[str] = (),
 ) -> None:
     from codegen.diagnostics.formats import FORMATS, format_of, save
     from codegen.diagnostics.text import summary
 
     format = format or format_of(out)
     if out:
-        save(FORMATS[format](findings, title), out)
+        save(FORMATS[format](findings, title, unchecked), out)
         say(f"{title}: {summary(findings)}; the report is {out}")
     elif format == "text":
         print_findings(findings)
         print(printable(f"{title}: {summary(findings)}"))
     else:
-        sys.stdout.write(FORMATS[format](findings, title))
+        sys.stdout.write(FORMATS[format](findings, title, unchecked))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -28,6 +28,6 @@ def run(arguments: list[str]) -> int:
     if options.format in (None, "text") or options.out:
         rows = ((r.capture.name, str(r.agreed), str(r.refused), r.summary) for r in result.reports)
         print_table(("op", "calls agree", "refused", "verdict"), sorted(rows))
-    emit_report(findings, options.case, options.format, options.out)
+    emit_report(findings, options.case, options.format, options.out, result.unchecked)
     print_unchecked(result.unchecked)
     return int(any(finding.fails for finding in findings))

@@ -16,7 +16,8 @@ def catalog() -> Mapping[str, Rule]:
     text = (resource("yaml") / "rules.yaml").read_text(encoding="utf-8")
     rules = {}
     for entry in yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))["rules"]:
-        entry |= {"level": Level(entry["level"]), "generate": tuple(entry.get("generate", ()))}
+        entry |= {key: tuple(entry.get(key, ())) for key in ("generate", "traits")}
+        entry |= {"level": Level(entry["level"])}
         rules[entry["name"]] = Rule(**entry)
     return MappingProxyType(rules)
 

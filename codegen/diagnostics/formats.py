@@ -16,15 +16,15 @@ from codegen.files.resources import resource
 from codegen.files.source import Location
 
 
-def _text(findings: Sequence[Finding], title: str) -> str:
+def _text(findings: Sequence[Finding], title: str, unchecked: Sequence[str]) -> str:
     return f"{render_text(findings)}{title}: {summary(findings)}\n"
 
 
-def _sarif(findings: Sequence[Finding], title: str) -> str:
-    return render_runs([("fakegen", __version__, findings)], title)
+def _sarif(findings: Sequence[Finding], title: str, unchecked: Sequence[str]) -> str:
+    return render_runs([("fakegen", __version__, findings)], title, unchecked)
 
 
-def _json(findings: Sequence[Finding], title: str) -> str:
+def _json(findings: Sequence[Finding], title: str, unchecked: Sequence[str]) -> str:
     entries = [
         asdict(finding)
         | {"rule": finding.rule.name, "id": finding.rule.id, "level": finding.level.value}
@@ -34,7 +34,7 @@ def _json(findings: Sequence[Finding], title: str) -> str:
     ]
     successful = not any(finding.fails for finding in findings)
     report = {"version": 1, "subject": title, "successful": successful, "findings": entries}
-    return json.dumps(report, indent=2) + "\n"
+    return json.dumps(report | {"unchecked": list(unchecked)}, indent=2) + "\n"
 
 
 def _excerpt(location: Location) -> list[tuple[int, str]]:
@@ -46,14 +46,21 @@ def _excerpt(location: Location) -> list[tuple[int, str]]:
     return [(number, text.rstrip()) for number, text in lines.items() if text]
 
 
-def _html(findings: Sequence[Finding], title: str) -> str:
+def _html(findings: Sequence[Finding], title: str, unchecked: Sequence[str]) -> str:
     from codegen.files.templates import environment
 
     page = environment(resource("templates")).get_template("report/report.html.jinja")
-    return page.render(findings=findings, title=title, summary=summary(findings), excerpt=_excerpt)
+    return page.render(
+        findings=findings,
+        title=title,
+        summary=summary(findings),
+        excerpt=_excerpt,
+        unchecked=unchecked,
+    )
 
 
-FORMATS: Mapping[str, Callable[[Sequence[Finding], str], str]] = {
+#: Each takes the findings, a title, and what was not checked. As text, that goes to stderr instead.
+FORMATS: Mapping[str, Callable[[Sequence[Finding], str, Sequence[str]], str]] = {
     "text": _text,
     "sarif": _sarif,
     "html": _html,

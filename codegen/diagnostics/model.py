@@ -31,6 +31,11 @@ class Rule:
     next_step: str = ""
     failure: str = ""
     generate: tuple[str, ...] = ()
+    #: How the commands treat it. `yaml/rules.yaml` lists the words.
+    traits: tuple[str, ...] = ()
+
+    def has(self, trait: str) -> bool:
+        return trait in self.traits
 
     def finding(
         self, location: Location | None = None, *, hint: str = "", **fields: object

@@ -15,7 +15,7 @@ from codegen.files.yaml_nodes import Node
 OUTPUTS = ("fake", "guard", "wrap", "effect")
 OVERRIDE_KEYS = ("name", "id", "op", "level", "generate", "xfail")
 # A copy of the packaged file is a valid rules file; its wording is not the user's to change.
-DESCRIPTIVE_KEYS = ("message", "summary", "help", "example", "next_step", "failure")
+DESCRIPTIVE_KEYS = ("message", "summary", "help", "example", "next_step", "failure", "traits")
 
 
 @dataclass(frozen=True)

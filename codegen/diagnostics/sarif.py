@@ -19,14 +19,18 @@ _SCHEMA = (
 )
 
 
-def render_runs(runs: Sequence[tuple[str, str, Sequence[Finding]]], category: str = "") -> str:
+def render_runs(
+    runs: Sequence[tuple[str, str, Sequence[Finding]]],
+    category: str = "",
+    unchecked: Sequence[str] = (),
+) -> str:
     """Each run is (tool name, version, findings). An upload replaces the last of its `category`."""
     here = Path.cwd()
     root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
     log = {
         "$schema": _SCHEMA,
         "version": "2.1.0",
-        "runs": [_run(*run, root, category) for run in runs],
+        "runs": [_run(*run, root, category) | _notifications(unchecked) for run in runs],
     }
     return json.dumps(log, indent=2) + "\n"
 
@@ -53,6 +57,13 @@ def _run(name: str, version: str, findings: Sequence[Finding], root: Path, categ
         "columnKind": "unicodeCodePoints",
         "results": results,
     }
+
+
+def _notifications(unchecked: Sequence[str]) -> Json:
+    """What was not checked is about the run, and no result: it has no place and fails nothing."""
+    notes = [{"level": "note", "message": _message(f"Not checked: {line}")} for line in unchecked]
+    invocation = {"executionSuccessful": True, "toolExecutionNotifications": notes}
+    return {"invocations": [invocation]} if notes else {}
 
 
 def _rule(rule: Rule) -> Json:

@@ -61,6 +61,7 @@ class Registration(NamedTuple):
     has_autocast_rule: bool = False
     has_python_kernel: bool = False
     devices: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
 
 
 class Recipe(NamedTuple):
@@ -107,6 +108,8 @@ class Capture:
     #: Calls with other metadata, of which only that was kept; and whether there were yet others.
     later: tuple[Trial, ...] = ()
     has_more: bool = False
+    #: The program wrote to a result that is a view of an argument, or to that argument.
+    is_written_through: bool = False
     #: Each site, and how many calls it made.
     sites: tuple[tuple[Site, int], ...] = ()
 

@@ -34,4 +34,9 @@ def _joined(first: Capture | None, other: Capture) -> Capture:
     seen = {call.arguments for call in first.calls}
     calls = (*first.calls, *(call for call in other.calls if call.arguments not in seen))
     has_more = first.has_more or len(calls) > MAX_CALLS
-    return replace(first, calls=calls[:MAX_CALLS], has_more=has_more)
+    return replace(
+        first,
+        calls=calls[:MAX_CALLS],
+        has_more=has_more,
+        is_written_through=first.is_written_through or other.is_written_through,
+    )

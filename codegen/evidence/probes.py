@@ -68,6 +68,10 @@ class Outcome(NamedTuple):
     stale: Stale = Stale.NO
     #: What it tried to change outside its process, as in `it writes to /data/log`.
     effect: str = ""
+    #: Of an observed call: the arguments whose sizes or strides it changed, and the results whose
+    #: memory something besides the caller may have held.
+    resized: tuple[int, ...] = ()
+    held: tuple[int, ...] = ()
 
     @property
     def ok(self) -> bool:

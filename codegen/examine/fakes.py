@@ -1,12 +1,16 @@
 """Holds an op's existing fake to its kernel."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
+from codegen.diagnostics.catalog import rule
 from codegen.evidence import probes
 from codegen.evidence.claims import Claim
 from codegen.evidence.comparison import Fault, ShapeRow
 from codegen.evidence.probes import Probe, Trial
+from codegen.examine.report import Stop
+from codegen.examine.subject import Examined
 from codegen.observe.kernels.runner import Question, Runner
 from codegen.observe.kernels.worker import Worker
 from codegen.probe.challenge import Verdict
@@ -17,6 +21,65 @@ from codegen.spec.model import Wrap
 
 #: Symbolic sizes are slow, so beside the observed calls only about this many probes get them.
 _SYMBOLIC = 25
+
+
+class FakeFindings(NamedTuple):
+    faults: Sequence[Fault] = ()
+    #: The probes that the kernel accepts and the fake refuses.
+    refused: Collection[Probe] = ()
+
+
+def examined(op: Examined) -> FakeFindings:
+    """What is wrong with the op's fake, or with tracing through it."""
+    with op.stage("fake"):
+        faults = _faults_of(op)
+    return FakeFindings(faults, {fault.probe for fault in op.verdict.refused if fault.probe})
+
+
+def _faults_of(op: Examined) -> list[Fault]:
+    capture, has_fake = op.capture, op.registration.has_fake
+    if op.is_plain_function or capture.declared:
+        own = [Fault(capture.fault, "export inlines its `forward`, and drops its `backward`")]
+        region = [Fault("autocast-dependent")] if capture.declared else []
+        return [*(own if capture.fault else ()), *region]
+    missing = [] if has_fake or capture.schema.needs_no_fake else [Fault("missing-fake-kernel")]
+    if op.stop is Stop.GONE or not (has_fake or op.registration.may_run_on_meta):
+        return missing
+    claim = fake_claim(op.worker, op.explorer, op.wrapper)
+    first = claim.judge(op.log.accepted[: len(op.log.observed)])
+    faults = plainest(Verdict(wrong=first), op.explorer)
+    if capture.is_catch_all and not op.wrapper:
+        details = (
+            f"it pins {f.detail}" if rule(f.rule).has("specialises") else f.detail for f in faults
+        )
+        return [Fault("catch-all-reads-data", detail) for detail in details][:1]
+    if any(fault.is_refusal for fault in faults) and not has_fake:
+        return [Fault("missing-fake-kernel")]
+    if op.task.is_made_up:
+        faults = believable(op.challenged(claim), op.explorer)
+    elif all(map(_is_minor, faults)):
+        faults = plainest(op.challenged(claim), op.explorer)
+    if faults and op.profile.reproduction is not None:
+        faults[0] = shrunk(faults[0], claim, op.explorer)
+    return faults
+
+
+def _is_minor(fault: Fault) -> bool:
+    """Whether the fake has the right sizes and dtypes in spite of it."""
+    return rule(fault.rule).has("minor")
+
+
+def reproduction_of(op: Examined) -> str:
+    """A program that shows the first fault of the op's fake, if the command wants one."""
+    faults, setup = op.once(examined).faults, op.profile.reproduction
+    if setup is None or not faults or (probe := faults[0].probe) is None:
+        return ""
+    outcome = op.log.outcomes[probe].seen_through(op.wrapper)
+    needs_symbols = not op.worker.ask_fakes(Runner.judge, [Question(probe, outcome, False)])[0]
+    program = op.worker.ask_fakes(Runner.program, [(probe, op.task.module, setup, needs_symbols)])[
+        0
+    ]
+    return program if isinstance(program, str) else ""
 
 
 def fake_claim(
@@ -72,7 +135,7 @@ def plainest(verdict: Verdict, explorer: Explorer) -> list[Fault]:
         [*verdict.wrong, *(f for f in verdict.refused if f.probe in observed)], key=oddness
     ):
         found.setdefault(fault.rule, fault)
-    return sorted(found.values(), key=lambda fault: fault.rule == "fake-pins-size")
+    return sorted(found.values(), key=_is_minor)
 
 
 def believable(verdict: Verdict, explorer: Explorer) -> list[Fault]:

@@ -27,6 +27,8 @@ def open_log(
     )
     earlier = [trial for trial in earlier if trial[0].arguments not in seen]
     closed = ProbeLog([*observed, *earlier], later=later)
+    if not worker.has_op():
+        return closed, Stop.GONE, f"its process ended, and {worker.obstacle}"
     if task.known and task.known.probe is False:
         return closed, Stop.FORBIDDEN, ""
     if capture.hazard:
@@ -47,13 +49,15 @@ def open_log(
     repeats = [_repeats(again, call) for again, call in zip(replays, capture.calls)]
     if not any(repeats) and capture.obstacle:
         return closed, Stop.UNSIMULATED, capture.obstacle
-    observed = [(p, o._replace(effect=again.effect)) for (p, o), again in zip(observed, replays)]
+    observed = [
+        (p, o._replace(effect=again.effect or o.effect)) for (p, o), again in zip(observed, replays)
+    ]
     if not any(repeats):
         closed = ProbeLog([*observed, *earlier], later=later)
         return closed, Stop.UNREPEATABLE, _why_different(replays[0], worker)
     # A call that went differently stays as the program saw it.
     trials = [
-        (p, again._replace(written=again.written or o.written) if same else o)
+        (p, again._replace(written=again.written or o.written, effect=o.effect) if same else o)
         for (p, o), again, same in zip(observed, replays, repeats)
     ]
     if not profile.check_budget:

@@ -25,6 +25,7 @@ class Stop(enum.Enum):
     FORBIDDEN = "its entry says `probe: false`"
     HAZARD = "it must not be called again"
     UNREPEATABLE = "its calls cannot be repeated"
+    GONE = "it is gone with its process"
     UNSEEN = "no call with plain tensors returned"
     UNSIMULATED = "it needs a real GPU"
     DIED = "examining it failed"
@@ -114,3 +115,11 @@ def flags(faults: Iterable[Fault]) -> tuple[str, ...]:
 
 def needs_twin(flagged: Iterable[str]) -> bool:
     return any("wrap" in rule(name).generate for name in flagged)
+
+
+def needs_rule(flagged: Iterable[str]) -> bool:
+    return any("fake" in rule(name).generate for name in flagged)
+
+
+def keeps_calls(flagged: Iterable[str]) -> bool:
+    return any("effect" in rule(name).generate for name in flagged)

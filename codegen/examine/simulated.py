@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from codegen.diagnostics.catalog import rule
 from codegen.evidence import probes
 from codegen.evidence.capture import Capture
 from codegen.evidence.comparison import Fault, compare
 from codegen.evidence.log import ProbeLog
 from codegen.evidence.probes import Fill, Stale, Trial, show
-from codegen.examine.report import Objection, OpReport
+from codegen.examine.report import Objection, OpReport, keeps_calls
 from codegen.examine.task import Task
 from codegen.observe.kernels.worker import Worker
 from codegen.probe import tuning
@@ -41,7 +42,7 @@ def qualified(report: OpReport, task: Task, log: ProbeLog, hosts: Hosts) -> OpRe
     if fault := fault or (_on_cpu(task, log, hosts) if replaces and log.is_open else None):
         report = replace(report, faults=[*report.faults, fault])
         failure = f"its results change with the device: {fault.detail}"
-    if any(fault.rule == "no-visible-effect" for fault in report.faults) and not _is_kept(task):
+    if any(rule(fault.rule).has("blind") for fault in report.faults) and not _is_kept(task):
         failure = "it may write to an argument, and no kernel ran"
         objection = Objection("it has a fake and no write, so a compiler would drop the call", True)
         if task.known and task.known.has_rule:
@@ -53,7 +54,7 @@ def qualified(report: OpReport, task: Task, log: ProbeLog, hosts: Hosts) -> OpRe
 
 
 def _is_kept(task: Task) -> bool:
-    return bool(task.known and "hidden-effect" in task.known.flagged)
+    return bool(task.known and keeps_calls(task.known.flagged))
 
 
 def _leaves_open(entry: Entry, stale: Sequence[Trial]) -> bool:

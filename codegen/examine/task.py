@@ -22,6 +22,8 @@ class Profile:
     infers: bool = False
     #: Whether the spec's entry is held to the kernel. Otherwise only its `probe` key counts.
     merges: bool = False
+    #: Whether the command goes on to hold a traced program to the eager model.
+    proves: bool = False
     #: If given, a wrong fake is shown by a program, which has these lines after its imports.
     reproduction: Sequence[str] | None = None
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from codegen.diagnostics.catalog import rule
 from codegen.evidence.capture import Call
 from codegen.evidence.comparison import Fault
 from codegen.evidence.probes import Arguments, Outcome, Probe, Status
@@ -38,7 +39,7 @@ def examine_uncalled(
         replace(task, capture=replace(capture, calls=tuple(calls))), profile, hosts, progress
     )
     # The kernel is the better witness of whether an op needs a fake, and of what it writes.
-    misfits = [f for f in static if f.rule == "fake-kernel-raises" and not flags(report.faults)]
+    misfits = [f for f in static if rule(f.rule).has("wrong-fake") and not flags(report.faults)]
     return replace(report, faults=[*report.faults, *misfits])
 
 

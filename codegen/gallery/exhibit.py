@@ -14,6 +14,7 @@ from codegen.gallery.bank import Listing
 from codegen.observe.cases.subjects import CaseFile
 from codegen.observe.cases.support import SupportLevel
 from codegen.repair.fix import Options, repair
+from codegen.repair.proving import TRACING_BACKEND
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ def exhibit(case: Listing, timeout: float, _: object = None) -> Exhibit:
                 text, [folder, str(case.path.parent), os.path.abspath(case.path.parent)]
             )
 
-        job = Options(Path(folder, "ops.yaml"), Path(folder, "gen"), timeout=timeout)
+        job = Options(
+            Path(folder, "ops.yaml"), Path(folder, "gen"), timeout=timeout, backend=TRACING_BACKEND
+        )
         try:
             if case.error:
                 raise FakegenError(case.error)

@@ -1,6 +1,8 @@
-"""The private parts of a `torch.library.custom_op`, and of dispatching below a mode."""
+"""The private APIs of torch that watching and repeating an op's calls need."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -59,12 +61,60 @@ def reference_to(value: Any) -> tuple[Any, ...] | None:
         return _packet, tuple(value._qualified_op_name.split("::"))
     if isinstance(value, _torch._ops._OpNamespace):
         return _packet, (value.name, None)
-    return None
+    return (_namespaces, ()) if value is torch.ops else None
+
+
+def _namespaces() -> Any:
+    return torch.ops
 
 
 def _packet(namespace: str, name: str | None) -> Any:
     found = getattr(torch.ops, namespace)
     return getattr(found, name) if name else found
+
+
+@contextlib.contextmanager
+def filling_empty_tensors() -> Iterator[None]:
+    """`torch.empty` then holds NaN. The public switch would import Inductor."""
+    was = torch.are_deterministic_algorithms_enabled()
+    warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    _torch._C._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        _torch._C._set_deterministic_algorithms(was, warn_only=warned)
+
+
+def inlined(function: Any) -> Callable[..., Any]:
+    """An `autograd.Function` as export traces it: its `forward` alone."""
+    if function.setup_context is not torch.autograd.Function.setup_context:
+        return function.forward  # type: ignore[no-any-return]
+    context = torch.autograd.function.FunctionCtx()
+
+    def call(*args: Any) -> Any:
+        vars(context)["needs_input_grad"] = tuple(getattr(a, "requires_grad", False) for a in args)
+        return function.forward(context, *args)
+
+    return call
+
+
+def may_be_held(results: list[Any], index: int) -> bool:
+    """Whether something besides the caller may have the memory of a result that was just returned.
+
+    The caller refers to it twice: from `results`, and from what the op returned.
+    """
+    if not isinstance(results[index], torch.Tensor) or results[index].layout is not torch.strided:
+        return False
+    if sys.getrefcount(results[index]) > 3:
+        return True
+    tensor = results[index]
+    storage, base = tensor.untyped_storage(), tensor._base
+    # The tensor and `storage` use it. So do the base of a view, and a backward that has saved it.
+    users = 2 + (base is not None) + (tensor.grad_fn is not None)
+    is_lent = not storage.resizable() or (base is not None and sys.getrefcount(base) > 3)
+    return bool(
+        tensor.numel() and (is_lent or _torch._C._storage_Use_Count(storage._cdata) > users)
+    )
 
 
 def is_custom(op: Any) -> bool:

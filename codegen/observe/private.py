@@ -169,7 +169,12 @@ def live_twin(name: str) -> Wrap | None:
     """The wrapper op that a generated package has registered, with its flags."""
     if (twin := twin_op(name)) is None:
         return None
-    registered, kept = getattr(twin, "wrapper", None), ("uniform", "copy", "exact_strides")
+    registered, kept = getattr(twin, "wrapper", None), (
+        "random",
+        "uniform",
+        "copy",
+        "exact_strides",
+    )
     flags: dict[str, Any] = {flag: getattr(registered, flag, False) for flag in kept}
     return Wrap(parse_schema(schema_text(twin)), **flags)
 
@@ -629,6 +634,23 @@ def map_dims(
         return {d: change(f"{pytree.keystr(path)}.shape[{d}]", each) for d, each in dims}
 
     return _dims._tree_map_with_path(leaf, inputs, shapes, tree_name="inputs")
+
+
+def dims_of(model: Any, args: Any, kwargs: Any, shapes: Any) -> list[tuple[Any, int, Any]]:
+    """Each input tensor and dim that `shapes` has a spec for, with that spec."""
+    inputs, found = _dims._combine_args(model, args, kwargs), list[tuple[Any, int, Any]]()
+    if hasattr(shapes, "dynamic_shapes"):  # a ShapesCollection
+        shapes = shapes.dynamic_shapes(model, args, kwargs)
+    if isinstance(shapes, (tuple, list)):
+        shapes = dict(zip(inputs, shapes))
+
+    def leaf(path: Any, tensor: Any, spec: Any) -> None:
+        if isinstance(spec, (dict, tuple, list)):
+            dims = spec.items() if isinstance(spec, dict) else enumerate(spec)
+            found.extend((tensor, dim, each) for dim, each in dims)
+
+    _dims._tree_map_with_path(leaf, inputs, shapes, tree_name="inputs")
+    return found
 
 
 def draft_failures(program: Any) -> list[tuple[str, dict[str, Any]]] | None:

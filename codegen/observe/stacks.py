@@ -85,6 +85,11 @@ def of_error(error: BaseException) -> tuple[Frame, ...]:
     return tuple(found) or from_summaries(getattr(error, "real_stack", None) or ())
 
 
+def is_users_error(error: BaseException) -> bool:
+    """Whether it was raised below `run_users_code`, and so not by this tool."""
+    return any(s.name == "run_users_code" for s in traceback.extract_tb(error.__traceback__))
+
+
 def from_summaries(summaries: Iterable[traceback.FrameSummary]) -> tuple[Frame, ...]:
     kept = [s for s in summaries if not is_machinery(s.filename)]
     return tuple(Frame(place(s.filename, s.lineno or 1), s.name) for s in reversed(kept))

@@ -205,8 +205,9 @@ def aliases(arguments: Sequence[Any], results: Sequence[Any]) -> tuple[tuple[int
     found, lenders = [], _lenders(arguments, results)
     for index, value in enumerate(results):
         for tensor in filter(is_plain, tensors_in(value)):
-            position, other = owners.setdefault(private.storage_of(tensor, lenders), (-1, tensor))
-            if other is not tensor or position >= 0:
+            is_taken = (storage := private.storage_of(tensor, lenders)) in owners
+            position, other = owners.setdefault(storage, (-1, tensor))
+            if is_taken:
                 is_real = tensor.dtype == other.dtype and not private.is_traced(tensor)
                 same = other is tensor or (is_real and tensor.is_set_to(other))
                 found.append((index, position, same))

@@ -24,8 +24,6 @@ from codegen.repair import defaults, reporting
 from codegen.repair.saving import Result, SpecFile
 from codegen.repair.schedule import Examiner, Progress, tasks_for
 
-_WRONG = {"mismatched-fake-kernel", "fake-kernel-raises", "fake-pins-size", "catch-all-reads-data"}
-
 
 @dataclass(frozen=True)
 class Audit:
@@ -123,7 +121,7 @@ def _counts(results: Sequence[Result]) -> dict[str, int]:
 
 
 def _verdict(report: OpReport) -> str:
-    broken = {fault.rule for fault in report.faults}
-    if "missing-fake-kernel" in broken:
+    traits = {trait for fault in report.faults for trait in rule(fault.rule).traits}
+    if "missing-fake" in traits:
         return "missing"
-    return "wrong" if broken & _WRONG else "right" if report.agreed else ""
+    return "wrong" if "wrong-fake" in traits else "right" if report.agreed else ""

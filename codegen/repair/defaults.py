@@ -1,6 +1,9 @@
 """Defaults that the command line shows, without importing torch, and the API uses."""
 
+import os
+
 from codegen.probe import tuning
+from codegen.process import variables
 
 #: Probes per op.
 BUDGET, VERIFY_BUDGET = tuning.BUDGET, tuning.CHECK_BUDGET
@@ -8,3 +11,8 @@ BUDGET, VERIFY_BUDGET = tuning.BUDGET, tuning.CHECK_BUDGET
 TIMEOUT = 60.0
 #: Loading a case and tracing it may take this many times as long as an eager run.
 SLOW = 10
+
+
+def backend() -> str:
+    """The backend of torch.compile in the proof: by default, torch's own."""
+    return os.environ.get(variables.BACKEND) or "inductor"

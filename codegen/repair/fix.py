@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from codegen.diagnostics.model import Finding, Level
 from codegen.diagnostics.policy import load_policy
 from codegen.diagnostics.text import render_text
 from codegen.emit.generate import check_package_name, generate
+from codegen.examine.report import keeps_calls
 from codegen.examine.task import Profile
 from codegen.files.disk import check_writable
 from codegen.files.errors import FakegenError
@@ -21,11 +22,11 @@ from codegen.files.paths import PathLike, Paths, as_paths
 from codegen.observe.cases.loading import Subject
 from codegen.observe.cases.subjects import loader
 from codegen.observe.packages import Package
-from codegen.observe.trace.proof import Proof, guarded_program
+from codegen.observe.trace.modes import check_backend, guarded_program
 from codegen.repair import defaults, reporting
 from codegen.repair.hosting import hosted
 from codegen.repair.loop import Loop, Survey
-from codegen.repair.proving import proof_of
+from codegen.repair.proving import Proof, proof_of
 from codegen.repair.reconcile import Change
 from codegen.repair.saving import SpecFile
 from codegen.repair.schedule import Examiner, Progress
@@ -41,6 +42,7 @@ class Options:
     budget: int = defaults.BUDGET
     timeout: float = defaults.TIMEOUT
     standalone: bool = False
+    backend: str = field(default_factory=defaults.backend)
 
     @property
     def package(self) -> Package:
@@ -70,7 +72,7 @@ class Repair:
             gaps.append(
                 f"the values of {', '.join(self.proof.unsteady)}: two eager runs differ in them"
             )
-        return [*gaps, *self.survey.unchecked]
+        return [*gaps, *self.proof.gaps, *self.survey.unchecked]
 
     @property
     def failed(self) -> bool:
@@ -91,10 +93,11 @@ def repair(
 ) -> Repair:
     """With `hides_package`, a case that imports the package is examined as it is without it."""
     check_package_name(job.name)
+    check_backend(job.backend)
     policy, spec = load_policy(job.rules), SpecFile(job.out)
     check_writable(job.install_dir, is_folder=True)
     with hosted(load, job.timeout, job.name if hides_package else "") as run:
-        examiner = Examiner(Profile.merging(job.budget), spec, progress)
+        examiner = Examiner(replace(Profile.merging(job.budget), proves=True), spec, progress)
         result = Loop(run, examiner, assume=job.assume).survey()
         spec.finish(result.shims)
         generated = generate(
@@ -102,12 +105,13 @@ def repair(
         )
         changes = [change for change in result.changes if change.flagged]
         remaining, proof = _unrepaired(result, generated.left_out), Proof([])
-        if all(
-            f.rule.level is not Level.ERROR or f.rule.name == "baked-address" for f in remaining
-        ):
+        if all(f.rule.level is not Level.ERROR or f.rule.has("provable") for f in remaining):
             progress("proving the repair")
             captures = [report.capture for report in result.reports]
-            proof = proof_of(run, job.package, captures, bool(changes or result.shims))
+            has_state = any(c.registration.has_effects for c in captures) or any(
+                keeps_calls(op.flagged) for op in spec.read()[1].ops if op.name in run.captures
+            )
+            proof = proof_of(run, job.package, captures, job.backend, has_state)
     remaining = policy.apply(reporting.tidy([*remaining, *proof.findings]))
     return Repair(
         policy.apply(reporting.tidy(result.findings)),
@@ -115,7 +119,7 @@ def repair(
         result,
         spec.has_changed,
         len(generated.changed),
-        [finding for finding in remaining if finding.rule.name != "unused-xfail"],
+        [finding for finding in remaining if not finding.rule.has("scan-only")],
         proof,
     )
 
@@ -124,10 +128,9 @@ def _unrepaired(result: Survey, left_out: Sequence[str]) -> list[Finding]:
     """The findings that the spec does not repair."""
     changes = [change for change in result.changes if change.flagged]
     # An op that got no rule has a finding that says so, in place of its faults.
-    handled = {
-        (c.op, name) for c in changes for name in c.flagged if name != "data-dependent-expression"
-    }
-    handled -= {(c.op, "size-passed-as-int") for c in changes if c.finding}
+    handled = {(c.op, name) for c in changes for name in c.flagged if not rule(name).has("branch")}
+    # What tracing found is reported at its line, which that finding does not have.
+    handled -= {(c.op, n) for c in changes if c.finding for n in c.flagged if rule(n).has("traced")}
     remaining = [
         f for f in result.findings if (f.op, f.rule.name) not in handled and f not in result.shimmed
     ]
@@ -154,6 +157,7 @@ def fix(
     assume: bool = False,
     budget: int = defaults.BUDGET,
     timeout: float = defaults.TIMEOUT,
+    backend: str | None = None,
 ) -> Any:
     """Repair a model's custom ops in this process, and return its exported program with guards.
 
@@ -162,6 +166,7 @@ def fix(
     """
     subject = loader(model, args, kwargs, dynamic_shapes, strict, preserve_module_call_signature)()
     options = {"name": name, "assume": assume, "budget": budget, "timeout": timeout}
+    options["backend"] = backend or defaults.backend()
     return fix_subject(subject, out, install_dir, rules=as_paths(rules), **options)
 
 
@@ -177,6 +182,6 @@ def fix_subject(
     if outcome.failed or not outcome.proof.graph:
         raise NotRepaired(outcome.remaining)
     for gap in outcome.unchecked:
-        if gap.startswith(("the values of", "gradients")):
+        if gap.startswith(("the values of", "gradients", "Inductor")):
             warnings.warn(f"not checked: {gap}", stacklevel=3)
     return guarded_program(subject, job.package.load())

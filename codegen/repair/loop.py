@@ -134,7 +134,7 @@ class Loop:
 
         It may well work on constants alone, or only take an address.
         """
-        others = [finding for finding in traced if finding.rule.name != "export-failed"]
+        others = [finding for finding in traced if not finding.rule.has("last-resort")]
         return [*self.run.findings, *others] if self.run.findings and others != traced else traced
 
     def summary(self, findings: list[Finding]) -> Survey:
@@ -155,7 +155,7 @@ class Loop:
         """With the rules found so far in place, so that what they uncover is seen too."""
         run, changes = self.run, [result.change for result in self.results.values()]
         usable = [c for c in changes if c.is_repaired and self.profile.infers]
-        faulty = [c.op for c in changes if c.flagged and c not in usable]
+        faulty = [c.op for c in changes if c.is_faulty and c not in usable]
         package = self.trial_package(usable)
         captures = {name: capture for name, capture in run.captures.items() if capture.calls}
         work = functools.partial(trace_job, package, captures, faulty)
@@ -180,13 +180,13 @@ class Loop:
 
     def with_other_mode(self, found: list[Traced], package: Package | None) -> list[Traced]:
         """Where export is stuck for good, says so if its other mode is not."""
-        stuck = [t for t in found if t.finding.rule.name == "export-failed"]
+        stuck = [t for t in found if t.finding.rule.has("last-resort")]
         strict = self.run.case.strict
         other = EXPORTS[not strict]
         if (
             not stuck
             or any(t.symbolic for t in found)
-            or not proving.works(self.run, other, package)
+            or not proving.exports(self.run, not strict, package)
         ):
             return found
         flag = f"{'without' if strict else 'with'} --strict"

@@ -1,54 +1,139 @@
 """The last step of `fix`: holds the repaired model to the eager one, in each way to run it."""
 
 import functools
+import os
+import shlex
+import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any, cast
+from dataclasses import dataclass, replace
 
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
 from codegen.evidence.capture import Capture
+from codegen.observe import stacks
 from codegen.observe.packages import Package
-from codegen.observe.trace import modes
-from codegen.observe.trace.modes import EXPORTS, MODES, Attempt
-from codegen.observe.trace.proof import Proof, prove
-from codegen.process import jobs
-from codegen.process.jobs import Died, Failed
+from codegen.observe.trace import modes, variants
+from codegen.observe.trace.modes import EXPORTS, Attempt, Mode
+from codegen.observe.trace.variants import Variants
+from codegen.process import jobs, simulation
+from codegen.process.jobs import Died, Failed, Job
 from codegen.repair.hosting import Run
 
-
-def proof_of(run: Run, package: Package, captures: Sequence[Capture], is_changed: bool) -> Proof:
-    """Proves export. If `is_changed`, also looks for a way to run the model that is now broken."""
-    others = [mode for mode in MODES if mode != EXPORTS[run.case.strict]] if is_changed else []
-    works = [functools.partial(modes.attempt, mode, package) for mode in others]
-    proof, *attempts = _results(run, [functools.partial(prove, package, captures), *works])
-    if isinstance(proof, Failed):
-        return Proof([_not_run(run, EXPORTS[run.case.strict], proof)])
-    if isinstance(proof, Died):
-        return Proof([rule("export-failed").finding(detail=f"its process {proof}")])
-    if proof.findings:
-        return cast(Proof, proof)
-    found = list(_harm(run, dict(zip(others, attempts))))
-    findings = [each for each in found if isinstance(each, Finding)]
-    notes = [each for each in found if isinstance(each, str)]
-    return replace(cast(Proof, proof), findings=findings, notes=notes)
+#: It traces as Inductor does, and needs no compiler.
+TRACING_BACKEND = "aot_eager"
+_NARROWED = "Guard failed: "
 
 
-def works(run: Run, mode: str, package: Package | None) -> bool:
-    (result,) = _results(run, [functools.partial(modes.attempt, mode, package)])
+@dataclass(frozen=True)
+class Proof:
+    findings: Sequence[Finding] = ()
+    #: On the other ways to run the model that do not work, with the repair or without.
+    notes: Sequence[str] = ()
+    #: The results and gradients whose values differ between eager runs, and so were not compared.
+    unsteady: Sequence[str] = ()
+    gaps: Sequence[str] = ()
+    #: The exported graph's text, if export succeeded.
+    graph: str = ""
+
+
+def proof_of(
+    run: Run, package: Package, captures: Sequence[Capture], backend: str, has_state: bool
+) -> Proof:
+    """Proves export, and if the model has custom ops every other mode.
+
+    With `has_state`, an op whose calls are kept explains why two eager runs may differ.
+    """
+    found, (backend, caveats) = _variants(run), _usable(backend)
+    own = Mode(EXPORTS[run.case.strict], run.case.strict, variants=found)
+    others = list(_other_modes(own, backend)) if captures or run.findings else []
+    works = [functools.partial(modes.attempt, mode, package, None) for mode in others]
+    first, *rest = _results(run, [functools.partial(modes.attempt, own, package, captures), *works])
+    if isinstance(first, Died):
+        failure = rule("export-failed").finding(detail=f"its process {first}")
+        return Proof([_not_run(run, own, first) if isinstance(first, Failed) else failure])
+    gaps = [*found.gaps, *first.gaps[:1], *(caveats if others else ())]
+    proof = Proof([], [], first.unsteady, gaps, first.graph)
+    if first.failure:
+        return replace(proof, findings=[_export_finding(run, first)])
+    if first.unsteady and not has_state:
+        detail = f"two eager runs differ in {', '.join(first.unsteady)}, and no op is the cause"
+        hint = "Seed or reset the model's state in `forward`, so that its values can be compared."
+        finding = rule("check-not-run").finding(
+            run.case.location, hint=hint, mode=own.name, detail=detail
+        )
+        return replace(proof, findings=[finding])
+    harm = list(_harm(run, list(zip(others, rest))))
+    findings = [each for each in harm if isinstance(each, Finding)]
+    return replace(proof, findings=findings, notes=[each for each in harm if isinstance(each, str)])
+
+
+def exports(run: Run, strict: bool, package: Package | None) -> bool:
+    mode = Mode(EXPORTS[strict], strict)
+    (result,) = _results(run, [functools.partial(modes.attempt, mode, package, None)])
     return isinstance(result, Attempt) and not result.failure
 
 
-def _results(run: Run, works: Sequence[jobs.Work]) -> list[Any]:
+def _variants(run: Run) -> Variants:
+    scratch = tempfile.mkdtemp(prefix="scratch-", dir=run.hosts.folder)
+    try:
+        with Job(run.origin, variants.find, scratch) as job:
+            found: Variants = job.receive(run.slow_seconds)
+            return found
+    except Died as death:
+        return Variants(
+            gaps=(f"a second size, and the other mode: the job that tried them {death}",)
+        )
+
+
+def _usable(backend: str) -> tuple[str, list[str]]:
+    """The backend to compile with, and a line that says so if it is not the one that was wanted."""
+    compilers = shlex.split(os.environ.get("CXX", ""))[:1] or ["g++", "clang++"]
+    if backend != "inductor" or (not simulation.device() and any(map(shutil.which, compilers))):
+        return backend, []
+    cause = "the device is simulated" if simulation.device() else "there is no C++ compiler"
+    return TRACING_BACKEND, [f"Inductor: {cause}, so torch.compile ran with {TRACING_BACKEND}"]
+
+
+def _other_modes(own: Mode, backend: str) -> Iterator[Mode]:
+    """The slowest comes first, so that the others run beside it."""
+    yield Mode("torch.compile", backend=backend, variants=own.variants)
+    if own.variants.has_other_mode:
+        after = "after switching between training and eval mode"
+        yield Mode(f"torch.compile {after}", backend=backend, is_switched=True)
+        yield Mode(f"{own.name} {after}", own.strict, is_switched=True)
+    yield Mode(EXPORTS[not own.strict], not own.strict)
+    yield Mode("torch.compile with fullgraph", backend=TRACING_BACKEND, fullgraph=True)
+
+
+def _results(run: Run, works: Sequence[jobs.Work]) -> list[Attempt | Died]:
     finished = dict(jobs.in_parallel(run.origin, works, run.slow_seconds))
     return [finished[index] for index in range(len(works))]
 
 
-def _harm(run: Run, after: dict[str, Attempt | Died]) -> Iterator[Finding | str]:
-    """What the package breaks, and a note on each mode that works neither with it nor without."""
-    failed = {mode: r for mode, r in after.items() if isinstance(r, Died) or r.failure}
-    before = _results(run, [functools.partial(modes.attempt, mode, None) for mode in failed])
-    for (mode, result), earlier in zip(failed.items(), before):
+def _export_finding(run: Run, attempt: Attempt) -> Finding:
+    where = run.case.location
+    if attempt.is_eager:
+        return rule("model-failed").finding(
+            where, detail=f"raises {attempt.error} when it is run again"
+        )
+    if _NARROWED in attempt.error:
+        # The program is sound, but export has narrowed it to sizes like the example's.
+        hint = "`extra_args` breaks it. Declare that size in `dynamic_shapes`, and make it 2 or more in the example."
+        expression = attempt.error.partition(_NARROWED)[2]
+        return rule("constraint-violation").finding(where, expression=expression, hint=hint)
+    name = "export-failed" if attempt.error and attempt.is_tracing else "program-differs"
+    where = stacks.blamed(attempt.stack, in_forward=False) or where
+    return replace(rule(name).finding(where, detail=attempt.failure), stack=attempt.stack)
+
+
+def _harm(run: Run, after: Sequence[tuple[Mode, Attempt | Died]]) -> Iterator[Finding | str]:
+    """What the package breaks, and a note on each mode that raises both with it and without."""
+    failed = [(mode, r) for mode, r in after if isinstance(r, Died) or r.failure]
+    before = _results(
+        run, [functools.partial(modes.attempt, mode, None, None) for mode, _ in failed]
+    )
+    for (mode, result), earlier in zip(failed, before):
         deaths = [each for each in (result, earlier) if isinstance(each, Died)]
         if unfinished := [death for death in deaths if isinstance(death, Failed) or death.hung]:
             yield _not_run(run, mode, unfinished[0])
@@ -56,12 +141,15 @@ def _harm(run: Run, after: dict[str, Attempt | Died]) -> Iterator[Finding | str]
         now, then = (Attempt(f"it {r}") if isinstance(r, Died) else r for r in (result, earlier))
         where = run.case.location
         if not then.failure:
-            yield rule("repair-does-harm").finding(where, mode=mode, detail=f"fails: {now.failure}")
-        elif now.difference and then.error:
-            yield rule("program-differs").finding(where, detail=f"under {mode}, {now.difference}")
+            detail = f"fails: {now.failure}"
+            yield rule("repair-does-harm").finding(where, mode=mode.name, detail=detail)
+        elif now.difference:
+            detail = f"under {mode.name}, {now.difference}"
+            yield rule("program-differs").finding(where, detail=detail)
         else:
-            yield f"{mode} fails with the repair as it does without: {now.failure}"
+            yield f"{mode.name} fails with the repair as it does without: {now.error}"
 
 
-def _not_run(run: Run, mode: str, death: Died) -> Finding:
-    return rule("check-not-run").finding(run.case.location, mode=mode, detail=f"its job {death}")
+def _not_run(run: Run, mode: Mode, death: Died) -> Finding:
+    detail = f"its job {death}"
+    return rule("check-not-run").finding(run.case.location, mode=mode.name, detail=detail)

@@ -28,6 +28,12 @@ class Change:
     #: The spec has no entry for the op yet.
     is_new: bool = False
     warning: Finding | None = None
+    #: No entry can repair the op, and its faults say why.
+    is_refused: bool = False
+
+    @property
+    def is_faulty(self) -> bool:
+        return bool(self.flagged) or self.is_refused
 
     @property
     def findings(self) -> list[Finding]:
@@ -46,6 +52,8 @@ def reconcile(report: OpReport, task: Task, merges: bool) -> Change:
     """Unless the command `merges`, the spec's entry is left out of account."""
     entry, objection, name = report.entry, report.objection, report.capture.name
     known = task.known if merges else None
+    if refusals := [fault.rule for fault in report.faults if rule(fault.rule).has("refuses")]:
+        return Change(name, f"not repaired: {', '.join(refusals)}", is_refused=True)
     if entry is None:
         return Change(
             name, "nothing to repair" if report.calls else f"not probed: {report.why_stopped}"
@@ -78,7 +86,7 @@ def reconcile(report: OpReport, task: Task, merges: bool) -> Change:
         )
     alone = f"from the observed calls alone: {report.why_stopped}"
     how = f"{entry.probes} probes agree" if report.is_probed else alone
-    outcome = f"{'updated' if known else 'added'}, {how}"
+    outcome = f"{'updated' if known else 'added'}, {how if entry.cases else 'with its own fake'}"
     change = replace(change, outcome=outcome, entry=entry, history=(schema, report.calls))
     return replace(change, warning=_replaced(task) if known else None)
 

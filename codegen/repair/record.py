@@ -112,7 +112,7 @@ class _Recorder:
         for result in self.examiner.results(self.spec.informed(new), found):
             change = result.change
             # One test may define an op with a fake, and another without.
-            if change.flagged or change.op not in self.results:
+            if change.is_faulty or change.op not in self.results:
                 self.results[change.op] = result
             self.progress(f"[{len(self.results)}/{total}] {change.op}: {change.outcome}")
 

@@ -15,9 +15,6 @@ from codegen.observe import stacks
 from codegen.probe import tuning
 from codegen.process import simulation
 
-#: Tracing reports these, at the line that has them.
-_TRACED = ("size-passed-as-int", "data-dependent-expression")
-
 
 def findings(
     report: OpReport, opaque: Collection[str] = (), shows_calls: bool = False
@@ -25,7 +22,7 @@ def findings(
     """Each fault at each line where tracing meets the op. One with a program stands once."""
     capture, observed = report.capture, [probe for probe, _ in report.capture.observed]
     faults = [Fault("op-not-examined", report.cause)] if report.stop is Stop.DIED else report.faults
-    for index, fault in enumerate(f for f in faults if f.rule not in _TRACED):
+    for index, fault in enumerate(f for f in faults if not rule(f.rule).has("traced")):
         details, program = [], "" if index else report.program
         probe = fault.probe or (observed[0] if observed and shows_calls else None)
         if probe and (program or shows_calls or probe not in observed):
@@ -76,9 +73,9 @@ def refused(refusals: Iterable[tuple[str, str, Stack]]) -> list[Finding]:
 
 def unexplained(report: OpReport) -> Finding:
     capture = report.capture
-    is_blind = any(fault.rule == "no-visible-effect" for fault in report.faults)
-    cause = "" if report.is_probed or is_blind else f", and it was not probed: {report.why_stopped}"
-    hint = rule("no-visible-effect").next_step if is_blind else ""
+    blind = [rule(fault.rule) for fault in report.faults if rule(fault.rule).has("blind")]
+    cause = "" if report.is_probed or blind else f", and it was not probed: {report.why_stopped}"
+    hint = blind[0].next_step if blind else ""
     where = stacks.blamed(capture.sites[0][0].stack)
     finding = rule("unexplained-op").finding(
         where, hint=hint, op=capture.name, detail=report.failure + cause
@@ -97,7 +94,7 @@ def tidy(findings: Iterable[Finding]) -> list[Finding]:
     merged: dict[object, Finding] = {}
     for finding in findings:
         # A loop makes new symbols on each turn, so the expression's text is not the same.
-        text = "" if finding.rule.name == "data-dependent-expression" else finding.message
+        text = "" if finding.rule.has("branch") else finding.message
         key = (finding.rule.id, finding.op, finding.location, text)
         first = merged.get(key)
         merged[key] = replace(first, count=first.count + finding.count) if first else finding

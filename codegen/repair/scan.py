@@ -41,7 +41,7 @@ class Report:
         """The report as `text`, `sarif`, `html` or `json`."""
         if format not in FORMATS:
             raise FakegenError(f"`{format}` is not a format; choose from {', '.join(FORMATS)}")
-        return FORMATS[format](self.findings, self.title)
+        return FORMATS[format](self.findings, self.title, self.unchecked)
 
     def save(self, path: PathLike, format: str | None = None) -> None:
         """Write the report, by default in the format that the file's name suggests."""

@@ -58,7 +58,9 @@ class Attributes:
             value = self.fixed[path] if path in self.fixed else next(given)
             value = _blank(value) if isinstance(value, type) else value
             owner = vars(objects[parent])
-            owner = owner["_modules"] if isinstance(value, torch.nn.Module) else owner
+            if isinstance(value, torch.nn.Module):
+                value.training = owner.get("training", True)
+                owner = owner["_modules"]
             objects[path] = owner[name] = value.numpy() if kind == "array" else value
         return objects[""]
 

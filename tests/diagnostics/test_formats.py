@@ -13,7 +13,7 @@ BAD_SPEC = "version: 1\nops:\n  - func: a::f(Tensor x) -> Tensor\n    returns: y
 
 
 def sarif(findings):
-    return json.loads(FORMATS["sarif"](findings, "model"))
+    return json.loads(FORMATS["sarif"](findings, "model", ()))
 
 
 def test_sarif_is_valid(findings, shared):
@@ -63,8 +63,8 @@ def test_text_reads_as_a_compilers(findings):
 
 
 def test_json_succeeds_when_only_warnings_and_expected_failures_remain(findings):
-    assert not json.loads(FORMATS["json"](findings, "model"))["successful"]
-    assert json.loads(FORMATS["json"](findings[2:], "model"))["successful"]
+    assert not json.loads(FORMATS["json"](findings, "model", ()))["successful"]
+    assert json.loads(FORMATS["json"](findings[2:], "model", ()))["successful"]
 
 
 def test_spec_errors_can_be_sarif(write, fakegen, tmp_path):
@@ -91,6 +91,6 @@ def test_explain_knows_every_rule(capsys):
 
 def test_code_is_code_in_html_and_braces_are_text_in_sarif(findings):
     odd = [replace(findings[0], message="`a<b` has {0} and one `")]
-    assert "<code>a&lt;b</code> has {0} and one `" in FORMATS["html"](odd, "model.py")
-    result = json.loads(FORMATS["sarif"](odd, "model.py"))["runs"][0]["results"][0]
+    assert "<code>a&lt;b</code> has {0} and one `" in FORMATS["html"](odd, "model.py", ())
+    result = json.loads(FORMATS["sarif"](odd, "model.py", ()))["runs"][0]["results"][0]
     assert result["message"]["text"].startswith("`a<b` has {{0}} and one `")

@@ -40,7 +40,7 @@ def test_the_page_shows_and_filters_findings(findings, write, tmp_path):
     browser = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
     if browser is None:
         pytest.skip("there is no Chromium")
-    write("report.html", FORMATS["html"](findings, "model.py"))
+    write("report.html", FORMATS["html"](findings, "model.py", ()))
     flags = ("--headless", "--no-sandbox", "--allow-file-access-from-files", "--dump-dom")
     offline = ("--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND")
     page, profile = write("driver.html", DRIVER), f"--user-data-dir={tmp_path / 'profile'}"

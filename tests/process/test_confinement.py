@@ -14,13 +14,14 @@ import yaml
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux can confine a job")
 
 KERNELS = """
-    import ctypes, os, socket, sqlite3, subprocess, tempfile
+    import atexit, ctypes, os, socket, sqlite3, subprocess, tempfile
     import numpy as np
     import torch
 
     libc = ctypes.CDLL(None)
     libc.fopen.restype = ctypes.c_void_p
     log = open("open.log", "a")
+    atexit.register(log.close)
     table = np.memmap("table.bin", np.uint8, "r+")
     database = sqlite3.connect("calls.db", isolation_level=None)
     database.execute("create table if not exists calls (n)")

@@ -93,7 +93,7 @@ def test_record_probes_kernels_with_threads_and_fails_fast_on_a_scripts_own(
     done = fakegen("record", "--out", "ops.yaml", "--budget", 150, write("main.py", program))
     found = entries()
     assert all(is_general(found[name]) for name in ("openmp", "pooled", "only_if_large", "brief"))
-    assert re.search(r"main::stuck was not probed.*waits for a thread.*to a module", done.stdout)
+    assert re.search(r"main::stuck was not probed.*to a module", done.stdout)
 
 
 def test_fix_loads_a_case_anew_whose_import_starts_threads(kernels, write, fakegen, entries):
@@ -123,7 +123,7 @@ def test_the_program_exits_as_it_would_alone(write, fakegen, tmp_path, entries):
         library.define("composite(Tensor x) -> Tensor")
         library.impl("composite", lambda x: torch.ops.main.outer(x), "CompositeImplicitAutograd")
 
-        never_closed = open("out.txt", "w")
+        never_closed = os.kept = open("out.txt", "w")
         print(torch.get_num_threads(), len(torch.ops.main.composite(torch.ones(6))), file=never_closed)
         atexit.register(print, "goodbye")
     """

@@ -18,7 +18,8 @@ _MAX_ARGUMENTS, _MAX_DEPTH = 40, 6
 
 def attributes_of(instance: Any, method: str) -> dict[str, str]:
     """Each one's path and kind, for `wrap.attributes`. Raises Unrepresentable."""
-    kinds = dict(_kinds(instance, {method}, ""))
+    # A rebuilt module would be in training mode, and any function that is given it may ask.
+    kinds = dict(_kinds(instance, {method, "training"}, ""))
     if sum(kind in ("argument", "array") for kind in kinds.values()) > _MAX_ARGUMENTS:
         raise Unrepresentable(f"it reads more than {_MAX_ARGUMENTS} tensors and numbers of `self`")
     return kinds
@@ -37,7 +38,14 @@ def _kinds(instance: Any, mentioned: set[str], prefix: str) -> Iterator[tuple[st
             path = prefix + name
             yield path, (kind := _kind(value, path))
             if kind == dotted(type(value)):
-                yield from _kinds(value, {*read, "forward", "__call__"}, f"{path}.")
+                # A rebuilt submodule is in the mode of its parent.
+                mode = (
+                    {"training"}
+                    if getattr(value, "training", None) != own.get("training")
+                    else set()
+                )
+                names = read - {"training"} | mode | {"forward", "__call__"}
+                yield from _kinds(value, names, f"{path}.")
 
 
 def _kind(value: Any, path: str) -> str:

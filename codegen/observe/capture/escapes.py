@@ -19,7 +19,7 @@ from typing import Any
 
 import torch
 
-from codegen.observe import private, stacks, values
+from codegen.observe import private, python_state, stacks, values
 from codegen.observe.capture.attributes import dotted
 from codegen.runtime._references import replaced
 
@@ -43,6 +43,10 @@ class Visit:
     stack: Any = ()
     op: str = ""
     has_read: bool = False
+    #: It is the `forward` of an `autograd.Function` whose backward the model needs.
+    is_trained: bool = False
+    #: The state of the global generators when a tensor first left torch.
+    generators: tuple[int, int] | None = None
     started: float = field(default_factory=time.monotonic)
     #: Why a function that this one called could not be made an op, and where.
     refusals: list[tuple[str, str, Any]] = field(default_factory=list)
@@ -64,6 +68,7 @@ class Escapes:
         #: Methods are followed only inside a model, whose own `forward` is no boundary.
         self._model = model
         self._visits: list[Visit] = []
+        self._trains = torch.is_grad_enabled()
         self._names: dict[Any, tuple[Any, str]] = {}
         self._thread, self._busy = threading.get_ident(), False
 
@@ -75,6 +80,12 @@ class Escapes:
         reader = next((v for v in reversed(self._visits) if v.has_read), None)
         if reader is not None and self._is_active():
             reader.op = reader.op or name
+        # Dynamo keeps the backward of an `autograd.Function`, so only a model to export is at risk.
+        owner = next((v for v in self._visits if v.is_trained), None)
+        if owner is not None and self._model is not None and self._is_active():
+            owner.op = owner.op or name
+            with self._working():
+                self._keep_arguments([owner])
 
     def _is_active(self) -> bool:
         return not self._busy and threading.get_ident() == self._thread and not self._is_paused()
@@ -149,9 +160,13 @@ class Escapes:
             if owner is None:
                 return
             owner.escape, owner.stack = owner.escape or where, owner.stack or stacks.capture()
-            for visit in self._visits:
-                if visit.before is None and visit.function is not None:
-                    visit.before = values.copy_of([*visit.args, *visit.kwargs.values()])
+            self._keep_arguments(self._visits)
+
+    def _keep_arguments(self, visits: list[Visit]) -> None:
+        for visit in visits:
+            if visit.before is None and visit.function is not None:
+                visit.before = values.copy_of([*visit.args, *visit.kwargs.values()])
+                visit.generators = python_state.generators()
 
     @contextlib.contextmanager
     def _working(self) -> Iterator[None]:
@@ -191,7 +206,16 @@ class Escapes:
                 function = None
             is_context = isinstance(args[0], torch.autograd.function.FunctionCtx) if args else False
             has_context = is_context and isinstance(function, type)
-            self._visits.append(Visit(function, name, tuple(args[has_context:]), kwargs, frame))
+            visit = Visit(function, name, tuple(args[has_context:]), kwargs, frame)
+            if isinstance(function, type):
+                # Its context has edges only if gradients were on where it was applied.
+                needs_grad = any(t.requires_grad for t in values.tensors_in(args))
+                visit.is_trained = (
+                    bool(getattr(args[0], "next_functions", ()))
+                    if has_context
+                    else needs_grad and self._trains
+                )
+            self._visits.append(visit)
 
     def _finish(self, visit: Visit, result: Any) -> None:
         outer = self._visits[-1] if self._visits else None
@@ -200,7 +224,8 @@ class Escapes:
         if not visit.escape and (not visit.op or inspect.ismethod(visit.function)):
             return
         with self._working():
-            fault = "not-an-op" if visit.escape else "wrapper-reads-data"
+            fault = "wrapper-reads-data" if visit.has_read else "lost-gradient"
+            fault = "not-an-op" if visit.escape else fault
             reason = self._report(visit, fault, result)
             if not reason or not visit.escape:
                 return

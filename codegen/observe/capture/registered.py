@@ -65,6 +65,7 @@ def registration_of(capture: Capture) -> Registration:
         has_autocast_rule=private.has_autocast_rule(name),
         has_python_kernel=private.has_python_kernel(name),
         devices=tuple(private.devices_of(name)),
+        tags=tuple(sorted(tag.name for tag in getattr(private.find_op(name), "tags", ()))),
     )
 
 

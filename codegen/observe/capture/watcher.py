@@ -7,6 +7,7 @@ import re
 import sys
 import threading
 import time
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -17,7 +18,7 @@ import torch
 from codegen.evidence import probes
 from codegen.evidence.capture import MAX_CALLS, MAX_LATER, Call, Capture, Site, Stack
 from codegen.evidence.probes import Arguments, Probe, Stale
-from codegen.observe import custom_ops, private, stacks, values
+from codegen.observe import custom_ops, private, python_state, stacks, values
 from codegen.observe.capture import hazards, inputs, signatures
 from codegen.observe.capture.attributes import attributes_of
 from codegen.observe.capture.escapes import Escapes, Visit
@@ -47,6 +48,7 @@ class Watcher:
         self.refusals: list[tuple[str, str, Stack]] = []
         self._captures: dict[str, Capture] = {}
         self._folder = folder
+        self._views: list[Callable[[], object]] = []
         self._seen: dict[str, set[Arguments]] = defaultdict(set)
         self._sites: dict[str, Counter[Site]] = defaultdict(Counter)
         self._on_call, self._on_enter, self._thread = on_call, on_enter, threading.local()
@@ -57,6 +59,8 @@ class Watcher:
 
     def take(self, names: Iterable[str] | None = None) -> dict[str, Capture]:
         """The captures of these ops, or of all, which the watcher then forgets."""
+        while names is None and self._views:
+            self._views.pop()()
         names = [n for n in self._captures if names is None or n in names]
         for name in names:
             self._seen.pop(name, None)
@@ -153,6 +157,7 @@ class Watcher:
             return call(*args, **kwargs)
         self._on_enter(name, site.stack)
         surfaces, started = before is not None and not is_below_mode, time.monotonic()
+        generators = python_state.generators() if before is not None else None
         with self.paused(None if before is None else name), self._surfacing(surfaces):
             returned = call(*args, **kwargs)
         seconds = time.monotonic() - started
@@ -160,8 +165,13 @@ class Watcher:
         with self.paused(), private.outside_modes():
             private.note_makers(values.tensors_in(returned), (*site.inside, name))
             if before is not None:
-                made = _call(self._captures[name].schema, before, given, returned)
+                assert generators is not None
+                schema = self._captures[name].schema
+                results = values.results_of(schema, returned)
+                held = [i for i in range(len(results)) if custom_ops.may_be_held(results, i)]
+                made = _call(schema, before, given, returned, held, generators)
                 self._add(name, replace(made, seconds=seconds), before)
+                self._follow_views(name, made, results)
             elif arguments not in self._seen[name]:
                 self._add_later(name, arguments, given, returned)
         return returned
@@ -195,6 +205,20 @@ class Watcher:
         )
         self._awaits_backward |= bool(call.needs_grad)
         self._on_call(replace(self._captures[name], sites=tuple(self._sites[name].items())))
+
+    def _follow_views(self, name: str, call: Call, results: Sequence[Any]) -> None:
+        """Notes a write to the memory of a result that is a view, for as long as that lives."""
+        for index, position, _ in call.outcome.aliases:
+            if position >= 0 and position not in call.outcome.written:
+                for tensor in values.tensors_in(results[index]):
+                    self._views.append(
+                        weakref.finalize(tensor, self._check_view, name, *_state_of(tensor))
+                    )
+
+    def _check_view(self, name: str, view: torch.Tensor, *before: object) -> None:
+        with self.paused(), private.outside_modes():
+            if name in self._captures and _state_of(view)[1:] != before:
+                self._captures[name] = replace(self._captures[name], is_written_through=True)
 
     def _add_later(self, name: str, arguments: Arguments, given: Any, returned: Any) -> None:
         """Such a call is not repeated, so it counts only where it shows all that a replay would."""
@@ -263,7 +287,16 @@ class Watcher:
         earlier = self._function_calls.get(name, [])
         schema = signatures.derive(name, parameters, [*earlier, (given, returned)])
         frozen = values.frozen(values.bind(schema, before, {}))
-        call = _call(schema, frozen, values.bind(schema, given, {}), returned)
+        # Its frame is still alive, so who else refers to a result cannot be told.
+        held = [i for i, result in enumerate(schema.returns) if result.type.base == "Tensor"]
+        call = _call(
+            schema,
+            frozen,
+            values.bind(schema, given, {}),
+            returned,
+            held,
+            visit.generators or python_state.generators(),
+        )
         if not values.tensors_in(returned) and not call.outcome.written:
             return "it returns no tensor, and changed none. If it writes to one, return that too"
         if isinstance(visit.function, type):  # its `forward` runs with gradients off
@@ -277,9 +310,16 @@ class Watcher:
         if _is_new(capture, call.arguments, given):
             self._function_calls[name] = [*earlier, (before, returned)]
             self._add(name, replace(call, seconds=time.monotonic() - visit.started), frozen)
+            self._follow_views(name, call, values.results_of(schema, returned))
         elif call.arguments not in self._seen[name]:
             self._add_later(name, call.arguments, given, returned)
         return ""
+
+
+def _state_of(tensor: torch.Tensor) -> tuple[torch.Tensor, object, int]:
+    """An alias that does not keep `tensor` alive, and what a write to its memory changes."""
+    alias = tensor.detach()
+    return alias, values.checksums([alias]), 0 if alias.is_inference() else alias._version
 
 
 def _is_new(capture: Capture, arguments: Arguments, given: Sequence[Any]) -> bool:
@@ -299,10 +339,26 @@ def _bound(schema: Schema, args: Any, kwargs: Any) -> tuple[Any, ...] | None:
     return None
 
 
-def _call(schema: Schema, before: Sequence[Any], after: Sequence[Any], returned: Any) -> Call:
+def _call(
+    schema: Schema,
+    before: Sequence[Any],
+    after: Sequence[Any],
+    returned: Any,
+    held: Iterable[int],
+    generators: tuple[int, int],
+) -> Call:
+    """`held` are the results that may not be the caller's alone. `generators` are from before."""
     written = values.writes(values.checksums(before), after)
     outcome = values.outcome_of(
         written, after, values.results_of(schema, returned), _declared(schema)
+    )
+    views = {index for index, _, _ in outcome.aliases}
+    outcome = outcome._replace(
+        resized=tuple(
+            at for at in written if values.describe(before[at]) != values.describe(after[at])
+        ),
+        held=tuple(index for index in held if index not in views),
+        effect=python_state.drawn_since(generators),
     )
     if simulation.device() and any(t.is_cuda for t in values.tensors_in([after, returned])):
         outcome = outcome._replace(stale=Stale.UNKNOWN)  # until a probe has repeated it

@@ -14,7 +14,7 @@ from codegen.diagnostics.stacks import first_line
 from codegen.evidence.capture import Call, Capture
 from codegen.evidence.comparison import Fault
 from codegen.evidence.probes import Fill, Outcome, Probe, Status, is_list
-from codegen.observe import private, values
+from codegen.observe import private, python_state, values
 from codegen.observe.capture import inputs, registered
 from codegen.observe.kernels import fakes, reproduction
 from codegen.observe.kernels.filling import CANARY, CANARY_BYTE, Filler
@@ -103,10 +103,29 @@ class Runner:
         with region:
             return values.results_of(self._schema, (function or self._function)(*args, **kwargs))
 
+    @property
+    def function(self) -> Any:
+        return self._function
+
+    @property
+    def devices(self) -> Sequence[str]:
+        return self._devices
+
+    def arguments_for(self, probe: Probe) -> list[Any]:
+        """New tensors, with the probe's values."""
+        return self._values(probe)
+
+    def call_with(self, arguments: Sequence[Any], function: Any = None) -> list[Any]:
+        """The results of the kernel, or of `function` in its place."""
+        return self._call(arguments, function)
+
     def run(self, probe: Probe) -> Outcome:
         probing = Probing(probe)
         _effect()  # an earlier request's is not this probe's
+        generators = python_state.generators()
         outcome = probing.qualified(self._outcome(probe, probing))
+        if outcome.ok and (drawn := python_state.drawn_since(generators)):
+            outcome = outcome._replace(effect=drawn)
         if effect := _effect() or outcome.effect:
             # Confinement may be all that the kernel objects to.
             status = Status.UNUSABLE if outcome.status is Status.REJECTED else outcome.status

@@ -1,53 +1,148 @@
 """The ways to run a model, which a repair must leave working. Each is tried in a job of its own."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
 
+from codegen.diagnostics.document import suggestion
 from codegen.diagnostics.stacks import first_line
+from codegen.emit.plan import run_time_messages
+from codegen.evidence.capture import Capture, Stack
+from codegen.files.errors import FakegenError
+from codegen.observe import stacks
 from codegen.observe.cases.loading import Subject
+from codegen.observe.cases.state import attributes_kept
 from codegen.observe.packages import Package
-from codegen.observe.trace.proof import Reference
+from codegen.observe.trace.copies import lost_write
+from codegen.observe.trace.reference import ModelRaises, Reference
+from codegen.observe.trace.variants import Variants, switch_mode
 from codegen.process import output
 
-#: Inductor adds a C++ compiler's time, and asks the fakes nothing more.
-_BACKEND = "aot_eager"
+#: Inductor's own random numbers and its wider intermediates would differ from eager's.
+_LIKE_EAGER = {"fallback_random": True, "emulate_precision_casts": True}
 #: By the value of `strict`.
 EXPORTS = ("non-strict export", "strict export")
-MODES: Mapping[str, Callable[[Subject], Any]] = {
-    "the eager model": lambda s: s.model,
-    EXPORTS[False]: lambda s: replace(s, strict=False).export().module(),
-    EXPORTS[True]: lambda s: replace(s, strict=True).export().module(),
-    "torch.compile": lambda s: torch.compile(s.model, backend=_BACKEND),
-    "torch.compile with fullgraph": lambda s: torch.compile(
-        s.model, backend=_BACKEND, fullgraph=True
-    ),
-}
+
+
+class Mode(NamedTuple):
+    """One way to run a model. With no `backend` it is exported."""
+
+    name: str
+    strict: bool = False
+    backend: str = ""
+    fullgraph: bool = False
+    #: Whether the model is first put into the other of training and eval mode.
+    is_switched: bool = False
+    variants: Variants = Variants()
 
 
 class Attempt(NamedTuple):
-    """How one way to run the model fared. With neither `error` nor `difference`, it works."""
+    """How a Mode fared. With neither `error` nor `difference`, it works."""
 
     error: str = ""
     difference: str = ""
+    stack: Stack = ()
+    #: Whether the error is the eager model's, or came before the program could be run.
+    is_eager: bool = False
+    is_tracing: bool = False
+    #: The values that differ between eager runs, and so were not compared.
+    unsteady: Sequence[str] = ()
+    gaps: Sequence[str] = ()
+    #: An exported program's graph, as text.
+    graph: str = ""
 
     @property
     def failure(self) -> str:
         return self.error or self.difference
 
 
-def attempt(mode: str, package: Package | None, subject: Subject) -> Attempt:
-    """A job: holds one way to run the model, with or without a package, to the eager model."""
-    reference = Reference.of(replace(subject, extra_args=None))
-    if isinstance(reference, str):
-        return Attempt(reference)
+def attempt(
+    mode: Mode, package: Package | None, captures: Sequence[Capture] | None, subject: Subject
+) -> Attempt:
+    """A job: holds one way to run the model, with or without a package, to the eager model.
+
+    With `captures`, an exported program also gets its guards, and is decomposed and read.
+    """
+    if mode.is_switched:
+        switch_mode(subject)
+    subject = replace(subject, strict=mode.strict)
     try:
-        if package:
-            package.load()
+        reference = Reference(subject, mode.variants.calls(subject))
+    except ModelRaises as error:
+        return Attempt(str(error), is_eager=True)
+    loaded, gaps = package.load() if package else None, list[str]()
+    found = Attempt(
+        unsteady=sorted(set[str]().union(*reference.unsteady)), gaps=gaps, is_tracing=True
+    )
+    try:
         with output.quiet():
-            module = MODES[mode](subject)
-            return Attempt(difference=reference.difference(module, mode not in EXPORTS))
+            if mode.backend:
+                runs = _compiled(subject, mode)
+            else:
+                program = guarded_program(subject, loaded if captures is not None else None)
+                runs = [(program.module(), captures is not None, "")]
+            if captures is not None:
+                # Only after decomposition is a write that the schema hides dropped.
+                runs.append((program.run_decompositions().module(), False, ""))
+                found = found._replace(graph=program.graph_module.print_readable(False))
+                if detail := lost_write(program, captures):
+                    return found._replace(
+                        difference=f"{detail}. Clone the result, or write before the call"
+                    )
+            found = found._replace(is_tracing=False)
+            return found._replace(difference=next(_differences(reference, runs, gaps.append), ""))
     except Exception as error:
-        return Attempt(first_line(error))
+        return found._replace(error=first_line(error), stack=stacks.of_error(error))
+
+
+def check_backend(name: str) -> None:
+    """Raises FakegenError unless torch.compile has such a backend."""
+    if name not in (known := torch.compiler.list_backends(())):
+        raise FakegenError(
+            f"`{name}` is no backend of torch.compile; {suggestion(name, known)}".rstrip("; ")
+        )
+
+
+def guarded_program(subject: Subject, package: ModuleType | None) -> Any:
+    """The exported program, with guards if the package has any."""
+    with output.quiet(), attributes_kept(subject.model):
+        return getattr(package, "insert_guards", lambda program: program)(subject.export())
+
+
+def _compiled(subject: Subject, mode: Mode) -> list[tuple[Any, bool, str]]:
+    """A compiled program may overwrite memory that a kernel keeps, which only later runs show."""
+    options: Any = _LIKE_EAGER if mode.backend == "inductor" else None
+    model = subject.model
+    compiled = torch.compile(model, backend=mode.backend, fullgraph=mode.fullgraph, options=options)
+    return [
+        (compiled, True, ""),
+        (compiled, True, "on a second call, "),
+        (model, True, "in the eager model afterwards, "),
+    ]
+
+
+def _differences(
+    reference: Reference, runs: Sequence[tuple[Any, bool, str]], note_gap: Callable[[str], None]
+) -> Iterator[str]:
+    """Each run is a module, whether its gradients count, and words that say which run it is."""
+    for module, trains, which in runs:
+        for index in range(len(reference.calls)):
+            is_made_up = index > 0 and not reference.subject.extra_args
+            with _may_be_refused(note_gap) if is_made_up else contextlib.nullcontext():
+                if difference := reference.difference(module, index, trains):
+                    yield f"{which}{'at a second size, ' if index else ''}{difference}"
+
+
+@contextlib.contextmanager
+def _may_be_refused(note_gap: Callable[[str], None]) -> Iterator[None]:
+    """A program may refuse a made-up input, as when it breaks a check that the model states."""
+    try:
+        yield
+    except Exception as error:
+        if run_time_messages()["guard"] in str(error):
+            raise
+        note_gap(f"a second size, which is refused with {first_line(error)}; give `extra_args`")

@@ -1,0 +1,201 @@
+"""From an op's breaches of the contract to its entry, apart from the rule. It calls no kernel."""
+
+import enum
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from codegen.diagnostics.catalog import rule
+from codegen.evidence.capture import Capture
+from codegen.evidence.comparison import Fault
+from codegen.examine.report import Objection, flags, keeps_calls, needs_rule, needs_twin
+from codegen.examine.simulated import is_simulated
+from codegen.examine.task import Profile, Task
+from codegen.process import simulation
+from codegen.spec.entry import Entry
+from codegen.spec.model import Op, Wrap
+from codegen.spec.reader import WRAP_FLAGS
+from codegen.spec.schema import Alias, Argument, Schema
+from codegen.spec.tree import Check, walk
+
+
+class Counts(enum.Enum):
+    """When a breach is a fault. Each is decided in this order, from the faults before it."""
+
+    ALWAYS = "whatever else is wrong"
+    IF_ALONE = "unless another fault already gets the op a rule"
+    IF_RULE = "if the op gets a rule, which cannot do what its own fake may"
+    IF_WRITTEN = "if this run writes the op a rule, because then the tool vouches for it"
+    IF_UNWRAPPED = "unless the op gets a wrapper op anyway, which repairs it"
+    IF_WRAPPED = "if the op gets a wrapper op, which causes it"
+
+
+class Needs(NamedTuple):
+    """What the op's wrapper op must do, if it gets one."""
+
+    #: The arguments to declare as written, and as SymInt.
+    written: Collection[int] = ()
+    symbolic: Collection[int] = ()
+    #: Keys of `wrap`.
+    flags: Collection[str] = ()
+
+
+class Breach(NamedTuple):
+    """With no fault, it is a fact that only a wrapper op would have to know."""
+
+    fault: Fault | None
+    needs: Needs = Needs()
+    counts: Counts = Counts.ALWAYS
+
+
+class Plan(NamedTuple):
+    faults: Sequence[Fault]
+    #: It has no `flagged` if the op needs no repair.
+    entry: Entry
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether any repair would make a program wrong that was right."""
+        return any(rule(fault.rule).has("refuses") for fault in self.faults)
+
+
+def plan(
+    task: Task,
+    breaches: Sequence[Breach],
+    profile: Profile,
+    differentiable: Callable[[], Sequence[int]],
+) -> Plan:
+    """`differentiable` gives the arguments that need a gradient. Only a wrapper op asks for them."""
+    saved = task.known if profile.merges else None
+    counted = _counted(breaches, saved, profile.merges)
+    # One fault of each kind is enough to decide on, and to read.
+    faults: dict[str, Fault] = {}
+    for fault in (breach.fault for breach in counted if breach.fault):
+        faults.setdefault(fault.rule, fault)
+    flagged = flags(faults.values())
+    wrap = (
+        _wrap(task.capture, [b.needs for b in counted], differentiable())
+        if needs_twin(flagged)
+        else None
+    )
+    return Plan([*faults.values()], _entry(task, flagged, wrap))
+
+
+def _counted(breaches: Sequence[Breach], saved: Op | None, merges: bool) -> list[Breach]:
+    counted: list[Breach] = []
+    for counts in Counts:
+        flagged = flags(breach.fault for breach in counted if breach.fault)
+        has_rule = needs_rule(flagged) or bool(saved and saved.has_rule)
+        is_wrapped = needs_twin(flagged)
+        applies = {
+            Counts.ALWAYS: True,
+            Counts.IF_ALONE: not has_rule,
+            Counts.IF_RULE: has_rule,
+            Counts.IF_WRITTEN: merges and needs_rule(flagged) and not saved,
+            Counts.IF_UNWRAPPED: not is_wrapped,
+            Counts.IF_WRAPPED: is_wrapped,
+        }
+        counted += (breach for breach in breaches if breach.counts is counts and applies[counts])
+    return counted
+
+
+def _wrap(capture: Capture, needs: Sequence[Needs], differentiable: Sequence[int]) -> Wrap:
+    written = {position for each in needs for position in each.written}
+    symbolic = {position for each in needs for position in each.symbolic}
+    options: dict[str, Any] = {flag: True for each in needs for flag in each.flags}
+    return Wrap(
+        _corrected(capture, written, symbolic),
+        tuple(capture.schema.rule_names[position] for position in differentiable),
+        function=capture.function,
+        autocast=bool(capture.declared),
+        attributes=capture.attributes,
+        **options,
+    )
+
+
+def _entry(task: Task, flagged: tuple[str, ...], wrap: Wrap | None) -> Entry:
+    capture, known = task.capture, task.known
+    device = (capture.devices or ["cpu"])[0].partition(":")[0]
+    return Entry(
+        capture.declared or capture.schema,
+        flagged,
+        wrap,
+        known.probe if known else False if capture.hazard else (),
+        device=f"simulated {simulation.device()}" if is_simulated(capture) else device,
+        library=capture.library,
+        is_made_up=task.is_made_up,
+        assume=task.assume,
+    )
+
+
+def _corrected(capture: Capture, written: Collection[int], symbolic: Collection[int]) -> Schema:
+    """The schema with writes declared. A result stays an alias only if it is a written argument."""
+    schema = capture.declared or capture.schema
+    taken = {name for a in schema.arguments for alias in a.aliases for name in alias.before}
+    letters = (
+        name for n in range(9) for c in "abcdefghij" if (name := f"{c}{n or ''}") not in taken
+    )
+    arguments = []
+    for position, argument in enumerate(schema.arguments):
+        aliases = argument.aliases if argument.is_written else ()
+        if position in written or (aliases and "$" in aliases[0].before[0]):
+            letter = (next(letters),)
+            aliases = (Alias(letter, letter, True, "[]" in str(argument.type)),)
+        type = argument.type.with_base("SymInt") if position in symbolic else argument.type
+        arguments.append(replace(argument, type=type, aliases=aliases))
+    always = set.intersection(*({*call.outcome.aliases} for call in capture.calls))
+    plain = {at for at, argument in enumerate(arguments) if str(argument.type) == "Tensor"}
+    returned = {i: arguments[at].aliases for i, at, same in always if same and at in plain}
+    returned = {i: a for i, a in returned.items() if str(schema.returns[i].type) == "Tensor"}
+    returns = (replace(r, aliases=returned.get(i, ())) for i, r in enumerate(schema.returns))
+    return replace(schema, arguments=tuple(arguments), returns=tuple(returns))
+
+
+def _assumptions(op: Op) -> list[str]:
+    return [n.text for n in walk(*op.body) if isinstance(n, Check) and n.key == "assume"]
+
+
+def _wider(a: Argument, b: Argument) -> Argument:
+    return replace(b if b.type.base == "SymInt" else a, aliases=a.aliases or b.aliases)
+
+
+def inheriting(entry: Entry, known: Op) -> Entry:
+    """What was learned from other programs stays."""
+    flagged = tuple(dict.fromkeys((*known.flagged, *entry.flagged))) or ("mismatched-fake-kernel",)
+    if str(known.schema) != str(entry.schema):
+        return replace(entry, flagged=entry.flagged or flagged)
+    wrap = entry.wrap or known.wrap
+    if wrap and known.wrap:
+        arguments = tuple(map(_wider, wrap.schema.arguments, known.wrap.schema.arguments))
+        names = tuple(dict.fromkeys((*known.wrap.differentiable, *wrap.differentiable)))
+        wrap = replace(wrap, schema=replace(wrap.schema, arguments=arguments), differentiable=names)
+        kept: dict[str, Any] = {flag: True for flag in WRAP_FLAGS if getattr(known.wrap, flag)}
+        wrap = replace(wrap, **kept)
+    assume = tuple(dict.fromkeys((*_assumptions(known), *entry.assume)))
+    return replace(entry, flagged=flagged, wrap=wrap, assume=assume)
+
+
+def lack(entry: Entry, known: Op, task: Task) -> Objection | None:
+    """What `entry` has besides its rule, and `known` has not."""
+    is_trained = any(call.needs_grad for call in task.capture.calls)
+    if entry.wrap:
+        has = known.wrap or Wrap(known.schema)
+        pairs = zip(entry.wrap.schema.arguments, has.schema.arguments)
+        if (
+            not (known.wrap or needs_twin(known.flagged))
+            or any(
+                a.is_written > b.is_written or a.type.base == "SymInt" != b.type.base
+                for a, b in pairs
+            )
+            or any(getattr(entry.wrap, flag) > getattr(has, flag) for flag in WRAP_FLAGS)
+            or (is_trained and not set(entry.wrap.differentiable) <= set(has.differentiable))
+        ):
+            return Objection("the op needs the `wrap` that is shown below")
+    if keeps_calls(entry.flagged) and not keeps_calls(known.flagged):
+        return Objection(f"it lacks `flagged: [{', '.join(entry.flagged)}]`")
+    if task.is_undecided and known.is_rewritable and not (known.wrap and known.wrap.uniform):
+        return Objection("it branches on a size that the data decides")
+    if set(entry.assume) - set(_assumptions(known)):
+        return Objection(f"it lacks `assume: [{', '.join(entry.assume)}]`")
+    has_body = known.has_rule or known.python or known.cpp or known.fake_schema.needs_no_fake
+    return None if has_body or not needs_rule(entry.flagged) else Objection("it has no rule")

@@ -1,0 +1,136 @@
+"""One op while it is examined: what is known of it, and the experiments that tell more."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from codegen.evidence import probes
+from codegen.evidence.claims import Claim
+from codegen.evidence.probes import Fill, Probe
+from codegen.examine.replay import open_log
+from codegen.examine.report import Stop
+from codegen.examine.task import Profile, Task
+from codegen.observe.kernels import experiments
+from codegen.observe.kernels.experiments import Repeats
+from codegen.observe.kernels.runner import Runner
+from codegen.observe.kernels.worker import Worker
+from codegen.probe import tuning
+from codegen.probe.challenge import Verdict, challenge
+from codegen.probe.explorer import Explorer
+from codegen.process.jobs import Died
+from codegen.spec.dtypes import DTYPES, FLOATING
+from codegen.spec.model import Op
+
+T = TypeVar("T")
+
+#: Calls with different flags that are each repeated, to look for state and for kept memory.
+_REPEATED = 6
+#: After these, the kernel is not called again even with the program's own inputs.
+_NO_CALLS = (Stop.FORBIDDEN, Stop.HAZARD, Stop.UNREPEATABLE, Stop.UNCONFINED, Stop.GONE)
+
+
+class Examined:
+    """Its properties are experiments, each of which is made once, when a check first asks."""
+
+    def __init__(
+        self, task: Task, profile: Profile, worker: Worker, progress: Callable[[str], None]
+    ) -> None:
+        self.task, self.profile, self.worker, self.capture = task, profile, worker, task.capture
+        self.registration = task.capture.registration
+        #: The wrapper op that a generated package has already registered, if any.
+        self.wrapper = self.registration.twin
+        #: The schema that tracing believes.
+        self.schema = self.wrapper.schema if self.wrapper else self.capture.schema
+        self.seconds: dict[str, float] = {}
+        self._memo: dict[object, object] = {}
+        with self.stage("replay"):
+            self.log, self.stop, self.cause = open_log(task, profile, worker, progress)
+        self.explorer = Explorer(self.capture.schema, self.log, task.frozen)
+        #: How the last fake or rule that was challenged has fared.
+        self.verdict = Verdict()
+
+    @contextlib.contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self.seconds[name] = self.seconds.get(name, 0) + time.monotonic() - started
+
+    def once(self, experiment: Callable[["Examined"], T]) -> T:
+        """The result of `experiment`, which is made only the first time."""
+        if experiment not in self._memo:
+            self._memo[experiment] = experiment(self)
+        return self._memo[experiment]  # type: ignore[return-value]
+
+    @property
+    def saved(self) -> Op | None:
+        """The spec's entry, if this command holds that to the kernel."""
+        return self.task.known if self.profile.merges else None
+
+    @property
+    def is_plain_function(self) -> bool:
+        """A function that is no op yet. Its wrapper op declares its writes and copies its aliases."""
+        return bool(self.capture.function and not self.wrapper)
+
+    @property
+    def may_call(self) -> bool:
+        """Whether the kernel may get the program's inputs again."""
+        return self.profile.repeats and self.stop not in _NO_CALLS
+
+    def explore(self) -> None:
+        with self.stage("probes"):
+            self.explorer.explore(self.profile.check_budget * 3 // 4)
+
+    def challenged(self, claim: Claim) -> Verdict:
+        self.explore()
+        self.verdict = challenge(claim, self.explorer, self.profile.check_budget // 4)
+        return self.verdict
+
+    @functools.cached_property
+    def repeats(self) -> Sequence[tuple[Probe, Repeats]]:
+        """What equal calls show, for some calls with different flags. Empty if none can be made."""
+        if not self.may_call or self.stop is Stop.EFFECTS:
+            return []
+        chosen: dict[object, Probe] = {}
+        for probe, _ in self.log.accepted:
+            is_own = probe in self.log.observed[: len(self.capture.calls)]
+            tensors = probes.tensors(probe.arguments).values()
+            is_small = all(0 < tensor.numel <= tuning.SMALL for tensor in tensors)
+            # The example's values may be zeros, which hide a factor of noise.
+            if is_own or (self.log.is_open and is_small and probe.fill <= Fill.RANDOM):
+                flags = tuple(value for value in probe.arguments if type(value) in (bool, str))
+                chosen.setdefault((flags, probe.fill), probe)
+        batch = list(chosen.values())[:_REPEATED]
+        with self.stage("repeats"):
+            self.worker.renew()
+            answers = self.worker.ask_kernel(experiments.repeat, batch)
+        return [pair for pair in zip(batch, answers) if isinstance(pair[1], Repeats)]  # type: ignore[misc]
+
+    @property
+    def trained(self) -> list[Probe]:
+        """The observed calls that needed a gradient."""
+        calls = self.capture.calls
+        return [probe for probe, _ in self.capture.observed if calls[probe.origin].needs_grad]
+
+    @functools.cached_property
+    def differentiable(self) -> Sequence[int] | None:
+        """The arguments that the real kernel gives a gradient, or None if it cannot be asked."""
+        if not self.may_call or self.wrapper:
+            return None
+        calls = self.trained or [probe for probe, _ in self.capture.observed]
+        with self.stage("gradients"):
+            answers = self.worker.ask_autograd(Runner.differentiable, calls)
+        found = [answer for answer in answers if not isinstance(answer, Died)]
+        return sorted(set[int]().union(*found)) if found else None
+
+    def needing_gradients(self) -> Sequence[int]:
+        """The arguments that a wrapper op must differentiate. In doubt, no gradient is dropped."""
+        if self.differentiable is not None:
+            return self.differentiable
+        first = self.capture.calls[0]
+        tensors = probes.tensors(first.arguments).items()
+        floats = {at for (at, _), t in tensors if DTYPES[t.dtype].category >= FLOATING}
+        return sorted(floats - set(first.outcome.written))

@@ -1,0 +1,54 @@
+"""Whether two computations of one value agree."""
+
+from typing import Any
+
+import torch
+
+#: The share of a tensor's largest value by which two results may differ: sums taken in another
+#: order lose about this much. Each element may differ by ten times that share of itself.
+_TOLERANCE, _HALF_TOLERANCE = 1e-4, 1e-2
+_HALVES = (torch.float16, torch.bfloat16)
+
+
+def scale_of(value: Any) -> float:
+    """The largest finite magnitude in a floating tensor, and else 0."""
+    if not _is_floating(value) or not value.numel():
+        return 0.0
+    dense = value.detach() if value.layout is torch.strided else value.detach().to_dense()
+    return float(dense.abs().nan_to_num(0, 0, 0).max())
+
+
+def mismatch(actual: Any, wanted: Any, noise: float = 0) -> str:
+    """Says how two values differ, if they do. Integers and booleans must be equal.
+
+    Floats are compared relative to the scale of `wanted`, and may differ by `noise` besides.
+    """
+    if isinstance(wanted, float) and isinstance(actual, float):
+        actual, wanted = (torch.tensor(each, dtype=torch.float64) for each in (actual, wanted))
+    if not (torch.is_tensor(wanted) and torch.is_tensor(actual)):
+        is_same = not (torch.is_tensor(wanted) or torch.is_tensor(actual)) and actual == wanted
+        return "" if is_same else f"{_shown(actual)} for {_shown(wanted)}"
+    if (actual.shape, actual.dtype) != (wanted.shape, wanted.dtype):
+        return f"{_shown(actual)} for {_shown(wanted)}"
+    if wanted.element_size() == 1 and not wanted.is_quantized and wanted.layout is torch.strided:
+        actual, wanted = actual.view(torch.uint8), wanted.view(torch.uint8)
+    rtol = atol = 0.0
+    if _is_floating(wanted):
+        tolerance = _HALF_TOLERANCE if wanted.dtype in _HALVES else _TOLERANCE
+        rtol, atol = min(10 * tolerance, 3 * _HALF_TOLERANCE), tolerance * scale_of(wanted) + noise
+    try:
+        torch.testing.assert_close(actual, wanted, rtol=rtol, atol=atol, equal_nan=True)
+    except AssertionError as error:
+        return " ".join(str(error).split())[:200]
+    return ""
+
+
+def _is_floating(value: Any) -> bool:
+    is_wide = torch.is_tensor(value) and value.element_size() > 1
+    return bool(is_wide and (value.is_floating_point() or value.is_complex()))
+
+
+def _shown(value: Any) -> str:
+    if torch.is_tensor(value):
+        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+    return repr(value)[:80]

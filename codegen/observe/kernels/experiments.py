@@ -1,0 +1,162 @@
+"""Calls that show what one probe cannot: state, shared memory, layouts and gradients.
+
+Each public function is a request to a Runner.
+"""
+
+import contextlib
+import ctypes
+import gc
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from codegen.evidence.probes import Probe
+from codegen.observe import agreement, custom_ops, python_state, values
+from codegen.observe.kernels.runner import Runner
+from codegen.observe.simulated.device import Probing
+from codegen.process import accelerators, simulation
+
+#: The first call may fill a cache, and a kernel may take turns with two buffers.
+_REPEATS = 4
+#: glibc's M_PERTURB, which fills memory from `malloc` with one byte.
+_PERTURB, _FILLING = -6, 0x55
+_weak: Any = StorageWeakRef
+
+
+class Repeats(NamedTuple):
+    """What equal calls have shown."""
+
+    #: How a call depends on those before it, if it does.
+    state: str = ""
+    #: The results whose memory the kernel still has after it returns.
+    kept: tuple[int, ...] = ()
+
+
+def repeat(runner: Runner, probe: Probe) -> Repeats:
+    """Makes one call several times, from the same state of torch's generators."""
+    calls, reached = [], python_state.Reach()
+    with _no_garbage(), Probing(probe):
+        for turn in range(_REPEATS):
+            before = reached.snapshot()
+            with reached.following() if turn < _REPEATS - 1 else contextlib.nullcontext():
+                calls.append(_seeded(runner, runner.arguments_for(probe)))
+        changed = python_state.changes(before, reached.snapshot())
+    state = f"each call changes `{changed[0]}`" if changed else ""
+    if not state and _has_values(runner) and any(_differ(calls[0], other) for other in calls[1:]):
+        state = "equal calls give different results"
+    shared = _overlapping([call.results for call in calls])
+    storages = [(i, _weak(t.untyped_storage())) for i, t in _own_results(calls[-1])]
+    del calls, before, reached
+    gc.collect()
+    alive = (index for index, storage in storages if not storage.expired())
+    return Repeats(state, tuple(sorted({*shared, *alive})))
+
+
+def depends_on_layout(runner: Runner, request: tuple[Probe, Probe]) -> bool:
+    """Whether a call gives other values, or raises, with the strides of a second probe."""
+    probe, other = request
+    given = runner.arguments_for(probe)
+    moved = runner.arguments_for(other)
+    for source, target in zip(values.tensors_in(given), values.tensors_in(moved)):
+        target.copy_(source)
+    with _no_garbage():
+        wanted = _seeded(runner, given)
+        try:
+            return _has_values(runner) and _differ(wanted, _seeded(runner, moved))
+        except (RuntimeError, ValueError, AssertionError):
+            return True
+
+
+def inlining_loses_gradient(runner: Runner, request: tuple[Probe, Sequence[int]]) -> bool:
+    """Whether an `autograd.Function` has other gradients than its `forward`, which export keeps."""
+    probe, positions = request
+
+    def gradients(function: Any) -> list[Any]:
+        given = runner.arguments_for(probe)
+        leaves = [t.requires_grad_() for at in positions for t in values.tensors_in(given[at])]
+        accelerators.seed(runner.devices, 0)
+        with torch.enable_grad():
+            losses = [t * t for t in values.tensors_in(runner.call_with(given, function))]
+            return list(values.gradients(losses, leaves))
+
+    wanted = gradients(None)
+    try:
+        found = gradients(custom_ops.inlined(runner.function.__self__))
+    except (RuntimeError, NotImplementedError):
+        return True
+    return len(found) != len(wanted) or any(map(agreement.mismatch, found, wanted))
+
+
+class _Made(NamedTuple):
+    """One call. `copies` are its results and its arguments as they were when it returned."""
+
+    results: list[Any]
+    arguments: list[Any]
+    copies: list[Any]
+
+
+def _seeded(runner: Runner, arguments: list[Any]) -> _Made:
+    accelerators.seed(runner.devices, 0)
+    results = runner.call_with(arguments)
+    return _Made(results, arguments, values.copy_of([results, arguments]))
+
+
+def _differ(first: _Made, second: _Made) -> bool:
+    def leaves(value: Any) -> list[Any]:
+        if isinstance(value, (list, tuple)):
+            return [leaf for item in value for leaf in leaves(item)]
+        is_plain = isinstance(value, torch.Tensor) and values.is_plain(value)
+        return [value] if is_plain or isinstance(value, (int, float)) else []
+
+    ours, theirs = leaves(first.copies), leaves(second.copies)
+    return len(ours) != len(theirs) or any(map(agreement.mismatch, theirs, ours))
+
+
+def _has_values(runner: Runner) -> bool:
+    return not (simulation.device() and runner.devices)
+
+
+def _own_results(call: _Made) -> Iterator[tuple[int, torch.Tensor]]:
+    """The tensors among the results that are no view of an argument, each with its index."""
+    views = {
+        index
+        for index, position, _ in values.aliases(call.arguments, call.results)
+        if position >= 0
+    }
+    for index, result in enumerate(call.results):
+        tensors = values.tensors_in(result) if index not in views else ()
+        yield from ((index, t) for t in tensors if values.is_plain(t) and t.numel())
+
+
+def _overlapping(calls: Sequence[list[Any]]) -> set[int]:
+    """The results that share memory with a result of an earlier call, which is still alive."""
+    spans: list[range] = []
+    found = set()
+    for results in calls:
+        own = []
+        for index, result in enumerate(results):
+            for tensor in filter(values.is_plain, values.tensors_in(result)):
+                storage = tensor.untyped_storage()
+                span = range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
+                if span and any(span.start in other or other.start in span for other in spans):
+                    found.add(index)
+                own += [span] if span else []
+        spans += own
+    return found
+
+
+@contextlib.contextmanager
+def _no_garbage() -> Iterator[None]:
+    """Makes memory that a kernel leaves unwritten the same in each call."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
+    if mallopt:
+        mallopt(_PERTURB, _FILLING)
+    try:
+        with custom_ops.filling_empty_tensors():
+            yield
+    finally:
+        if mallopt:
+            mallopt(_PERTURB, 0)

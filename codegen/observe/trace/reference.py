@@ -1,0 +1,127 @@
+"""The eager model's results, writes and gradients, to which every other way to run it is held."""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from codegen.diagnostics.stacks import first_line
+from codegen.observe import agreement, private, stacks, values
+from codegen.observe.capture.eager import taken_branch
+from codegen.observe.cases.loading import Subject
+from codegen.observe.cases.state import ModelState
+from codegen.process import accelerators, simulation
+
+#: One run's values, by a name such as `result 0`.
+Values = dict[str, Any]
+
+#: In a run's values, the error of a backward pass that raised.
+_BACKWARD, _GRADIENT = "the backward pass", "the gradient of "
+#: A gradient that is zero on paper is rounding noise: this many epsilons of the largest one.
+_NOISE = 8
+
+
+class ModelRaises(Exception):
+    """The eager model has raised. The message is the first line of its error."""
+
+
+class Reference:
+    """Runs the eager model twice on each of `calls`. Raises ModelRaises."""
+
+    def __init__(self, subject: Subject, calls: Sequence[tuple[Any, ...]]) -> None:
+        self.subject, self.calls = subject, calls
+        try:
+            with private.eager_control_flow(taken_branch):
+                if any(map(torch.nn.parameter.is_lazy, subject.model.parameters())):
+                    stacks.run_users_code(
+                        subject.model, *subject.inputs()[0], **subject.inputs()[1]
+                    )
+                self._state = ModelState(subject.model)
+                pairs = [[self.run(subject.model, args) for _ in range(2)] for args in calls]
+        except Exception as error:
+            if not stacks.is_users_error(error):
+                raise
+            raise ModelRaises(first_line(error)) from None
+        self.values = [first for first, _ in pairs]
+        #: For each call, the values that differ between two eager runs from the same seeds.
+        self.unsteady = [set(_differences(second, first)) for first, second in pairs]
+
+    def difference(self, module: Any, index: int, trains: bool) -> str:
+        """How `module` differs from the eager model on one of the calls, if it does."""
+        wanted, unsteady = self.values[index], self.unsteady[index]
+        found = self.run(module, self.calls[index], trains)
+        if _BACKWARD in found and _BACKWARD not in wanted:
+            raise RuntimeError(f"its backward pass raises {found[_BACKWARD]}")
+        for name, reason in _differences(found, wanted).items():
+            if name not in unsteady or _kind(found[name]) != _kind(wanted[name]):
+                return f"{name}: {reason}"
+        if varying := unsteady & found.keys():
+            # Values that change from run to run cannot be compared, but they must still change.
+            runs = (self.run(module, self.calls[index], trains) for _ in range(3))
+            if not any(_differences(again, found) for again in runs):
+                return (
+                    f"{min(varying)} changes from one eager run to the next, and here it does not"
+                )
+        return ""
+
+    def run(self, module: Any, args: tuple[Any, ...], trains: bool = True) -> Values:
+        """The results, the inputs afterwards and the gradients. The model is then put back."""
+        inputs = self.subject.inputs(args)
+        try:
+            with torch.random.fork_rng(devices=accelerators.cuda_devices_in_use()):
+                for seed in (torch.manual_seed, np.random.seed, random.seed):
+                    seed(0)
+                returned = stacks.run_users_code(module, *inputs[0], **inputs[1])
+                results = private.pytree.tree_leaves(returned)
+                # A result may be part of the model's state, or of a kernel's.
+                found = {f"result {i}": _copy(value) for i, value in enumerate(results)}
+                tensors = values.tensors_in(private.pytree.tree_leaves(inputs))
+                found |= {f"input {i} afterwards": tensor for i, tensor in enumerate(tensors)}
+                return found | (_gradients(module, results, tensors) if trains else {})
+        finally:
+            self._state.restore()
+
+
+def are_alike(first: Values, second: Values) -> bool:
+    return first.keys() == second.keys() and not _differences(first, second)
+
+
+def _differences(found: Values, wanted: Values) -> dict[str, str]:
+    gradients = [value for name, value in wanted.items() if name.startswith(_GRADIENT)]
+    largest = max(map(agreement.scale_of, gradients), default=0)
+    reasons = {}
+    for name in (n for n in wanted if n in found and wanted[n] is not None and n != _BACKWARD):
+        actual, expected, noise = found[name], wanted[name], 0.0
+        if simulation.device():  # no kernel has run, so there are no values
+            actual, expected = _kind(actual), _kind(expected)
+        elif name.startswith(_GRADIENT):
+            noise = _NOISE * torch.finfo(expected.dtype).eps * largest
+        if reason := agreement.mismatch(actual, expected, noise):
+            reasons[name] = reason
+    return reasons
+
+
+def _kind(value: Any) -> object:
+    return (list(value.shape), value.dtype) if torch.is_tensor(value) else type(value).__name__
+
+
+def _copy(value: Any) -> Any:
+    return value.detach().clone() if isinstance(value, torch.Tensor) else value
+
+
+def _gradients(module: Any, results: list[Any], inputs: list[torch.Tensor]) -> Values:
+    losses = [t.abs().square() for t in values.tensors_in(results) if t.requires_grad]
+    parameters = {
+        name.removeprefix("_orig_mod."): p
+        for name, p in module.named_parameters()
+        if p.requires_grad
+    }
+    parameters |= {f"input {i}": t for i, t in enumerate(inputs) if t.requires_grad and t.is_leaf}
+    found = dict.fromkeys(parameters)
+    try:
+        found |= zip(parameters, values.gradients(losses, [*parameters.values()]))
+    except (RuntimeError, TypeError, ValueError) as error:  # a model need not be trainable
+        return {_BACKWARD: first_line(error)}
+    return {_GRADIENT + name: grad for name, grad in found.items()}

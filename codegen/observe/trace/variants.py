@@ -1,0 +1,116 @@
+"""Other ways to call a model than its example: at a second size, and in its other mode.
+
+These calls are made up, so a confined job tries each before the proof makes it.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from codegen.evidence import probes
+from codegen.evidence.capture import Call
+from codegen.evidence.probes import Outcome, Probe, Slot, Status
+from codegen.observe import private, values
+from codegen.observe.cases.loading import Subject
+from codegen.observe.kernels.filling import Filler
+from codegen.observe.trace.reference import ModelRaises, Reference, are_alike
+from codegen.process import confinement
+
+#: To add keeps sizes that differ by a constant in step, and to multiply those that have a ratio.
+_RESIZINGS: tuple[Callable[[int], int], ...] = (lambda n: n + 3, lambda n: 2 * n, lambda n: n - 1)
+
+
+class Variants(NamedTuple):
+    #: The index in `_RESIZINGS` of a second size that the eager model takes.
+    resizing: int | None = None
+    #: Whether it runs, and gives other results, in the other of training and eval mode.
+    has_other_mode: bool = False
+    #: What cannot be tried, and why.
+    gaps: tuple[str, ...] = ()
+
+    def calls(self, subject: Subject) -> list[tuple[Any, ...]]:
+        """The example, and then the case's own second call or a made-up one."""
+        made = None if self.resizing is None else _resized(subject, _RESIZINGS[self.resizing])
+        return [subject.args, *filter(None, [subject.extra_args or made])]
+
+
+def switch_mode(subject: Subject) -> str:
+    """Puts the model into the other of training and eval mode, and returns that one's name."""
+    subject.model.train(not subject.model.training)
+    return "training mode" if subject.model.training else "eval mode"
+
+
+def find(subject: Subject) -> Variants:
+    """A confined job: the variants on which the eager model runs."""
+    assert confinement.current is not None
+    try:
+        example = Reference(subject, [subject.args])
+    except ModelRaises as error:
+        return Variants(
+            gaps=(f"a second size, and the other mode: confined, the model raises {error}",)
+        )
+    sizes = [] if subject.extra_args else list(_candidates(subject))
+    resizing = next((index for index, args in sizes if _runs(subject, args, example)), None)
+    gaps = ("a second size: the model takes none that was tried; give `extra_args`",)
+    has_other_mode = False
+    # An exported module has no modes.
+    with contextlib.suppress(ModelRaises, NotImplementedError):
+        switch_mode(subject)
+        has_other_mode = not are_alike(
+            Reference(subject, [subject.args]).values[0], example.values[0]
+        )
+    if (effect := confinement.current.effect()) and (sizes or has_other_mode):
+        return Variants(gaps=(f"a second size, and the other mode: {effect}",))
+    return Variants(resizing, has_other_mode, gaps if sizes and resizing is None else ())
+
+
+def _runs(subject: Subject, args: tuple[Any, ...], example: Reference) -> bool:
+    """A made-up input on which the model is newly unsteady has made it read past a tensor."""
+    with contextlib.suppress(ModelRaises):
+        return Reference(subject, [args]).unsteady[0] <= example.unsteady[0]
+    return False
+
+
+def _candidates(subject: Subject) -> Iterator[tuple[int, tuple[Any, ...]]]:
+    for index, change in enumerate(_RESIZINGS):
+        if args := _resized(subject, change):
+            yield index, args
+
+
+def _resized(subject: Subject, change: Callable[[int], int]) -> tuple[Any, ...] | None:
+    """The example with `change` made to each dynamic size, if `dynamic_shapes` allows that."""
+    leaves, structure = private.pytree.tree_flatten(subject.args)
+    specs = _dynamic_dims(subject)
+    tensors = [leaf if torch.is_tensor(leaf) and values.is_plain(leaf) else None for leaf in leaves]
+    sizes = {}
+    for position, tensor in enumerate(tensors):
+        for dim, spec in specs.pop(id(tensor), {}).items() if tensor is not None else ():
+            size = change(tensor.shape[dim])  # type: ignore[union-attr]
+            if not max(spec.min or 0, 2) <= size <= (spec.max or size):
+                return None
+            sizes[Slot(position, -1, dim % tensor.ndim)] = size  # type: ignore[union-attr]
+    if not sizes or any(specs.values()):  # keyword arguments stay as they are
+        return None
+    # As in a probe, indices stay in range and offsets stay sorted.
+    example = Call("", values.describe(tensors), Outcome(Status.ACCEPTED))
+    filler = Filler([example], [values.frozen(tensors)], [""] * len(tensors))
+    probe = Probe(probes.with_slots(example.arguments, sizes))
+    for (position, item), meta in probes.tensors(probe.arguments).items():
+        made = filler.tensor(probe, position, item, meta, False).clone()
+        leaves[position] = made.requires_grad_(leaves[position].requires_grad)
+    resized: tuple[Any, ...] = private.pytree.tree_unflatten(leaves, structure)
+    return resized
+
+
+def _dynamic_dims(subject: Subject) -> dict[int, dict[int, Any]]:
+    """By the id of each input tensor, its dims that `dynamic_shapes` leaves free, with their Dims."""
+    if not subject.dynamic_shapes:
+        return {}
+    given = (subject.model, subject.args, dict(subject.kwargs), subject.dynamic_shapes)
+    found: dict[int, dict[int, Any]] = {}
+    for tensor, dim, spec in private.dims_of(*given):
+        if hasattr(spec, "min") and spec != torch.export.Dim.STATIC:
+            found.setdefault(id(tensor), {})[dim] = spec
+    return found
