@@ -326,10 +326,11 @@ def assert_metadata(tensor: torch.Tensor) -> None:
     elif _private("fx.experimental.symbolic_shapes.free_unbacked_symbols")(tensor):
         keep_alive(tensor)
     else:
-        # Only a tensor of this shape has both views, and an assertion keeps each alive.
+        # A split raises on any other size, and the assertion keeps it in the graph.
         with _mode("FAKE").shape_env.suppress_guards():
-            for view in (torch.ops.aten.expand.default, torch.ops.aten.view.default):
-                keep_alive(view(tensor, shape))
+            for dim, size in enumerate(shape):
+                (tensor,) = torch.ops.aten.split_with_sizes.default(tensor, [size], dim)
+            keep_alive(tensor)
 
 
 @_checked
@@ -598,18 +599,14 @@ def deciding(decide: Callable[[Any, bool], bool]) -> Iterator[None]:
 @_checked
 def if_then_else(test: Any, a: Any, b: Any) -> Any:
     """`a if test else b` for integers, with no shape guard."""
-    # Older releases cannot put a piecewise expression into a graph.
-    if not hasattr(
-        _private("utils._sympy.reference.PythonReferenceAnalysis"), "piecewise"
-    ):
-        node = test.node
+    # By arithmetic, because export fails on most piecewise expressions.
+    node = test.node
+    if all(atom.is_integer for atom in node.expr.atoms()):
         hint = None if node.hint is None else int(node.hint)
         bit = node.shape_env.create_symintnode(_indicator(node.expr), hint=hint)
         return a * bit + b * (1 - bit)
-    a, b = (
-        v.node if isinstance(v, torch.SymInt) else test.node.wrap_int(v) for v in (a, b)
-    )
-    return _private("SymInt")(test.node.sym_ite(a, b))
+    a, b = (v.node if isinstance(v, torch.SymInt) else node.wrap_int(v) for v in (a, b))
+    return _private("SymInt")(node.sym_ite(a, b))
 
 
 def _indicator(condition: Any) -> Any:
@@ -619,8 +616,9 @@ def _indicator(condition: Any) -> Any:
     least, most = (
         _private(f"utils._sympy.functions.{name}") for name in ("Min", "Max")
     )
+    zero, one = sympy.Integer(0), sympy.Integer(1)
     if condition in (sympy.true, sympy.false):
-        return sympy.Integer(int(bool(condition)))
+        return one if condition else zero
     if isinstance(condition, (sympy.And, sympy.Or)):
         join = least if isinstance(condition, sympy.And) else most
         return join(*map(_indicator, condition.args))
@@ -632,9 +630,9 @@ def _indicator(condition: Any) -> Any:
         raise RuntimeError(f"{condition} is no comparison of integers")
     if isinstance(condition, sympy.Eq):
         gap = condition.lhs - condition.rhs
-        return 1 - least(most(gap, -gap), 1)
+        return 1 - least(most(gap, -gap), one)
     is_strict = condition.rel_op in ("<", ">")
-    return least(most(condition.gts - condition.lts + int(not is_strict), 0), 1)
+    return least(most(condition.gts - condition.lts + int(not is_strict), zero), one)
 
 
 def with_bindable_sizes(fake: Callable[..., Any]) -> Callable[..., Any]:

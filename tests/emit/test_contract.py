@@ -293,7 +293,7 @@ def test_a_wrong_inferred_rule_raises(define, package, fault, way):
     package(INFERRED)
     run = WAYS[way](lambda x: op(x).sum(), torch.ones(4, 3))
     assert run(torch.ones(5, 3)) == 15
-    with pytest.raises(RuntimeError, match="mismatch|the rule says|expanded size|is invalid for"):
+    with pytest.raises(RuntimeError, match="mismatch|the rule says|split_with_sizes"):
         run(torch.ones(7, 3))
 
 

@@ -76,7 +76,8 @@ WRONG = {
     "items": lambda x: ops.items([x[:2], x])[0],
     "paired": lambda x: ops.paired(x)[0],
     "writes": lambda x: ops.writes(x, torch.cat([x, x], 1)[:, :3]),
-    "writes_all": lambda x: ops.writes_all([torch.cat([x, x], 1)[:, ::2], x + 2]),
+    # torch 2.9 cannot save a decomposed program that never reads a written list.
+    "writes_all": lambda x: ops.writes_all(xs := [torch.cat([x, x], 1)[:, ::2], x + 2]) + xs[1][0],
 }
 
 

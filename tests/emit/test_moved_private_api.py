@@ -56,12 +56,12 @@ def test_a_change_that_shows_only_in_use_is_one_message(write, python, tmp_path)
     script = """
         import pytest, torch, fakes
         from torch._subclasses import FakeTensorMode
-        from torch.fx.experimental import sym_node, symbolic_shapes
+        from torch.fx.experimental import symbolic_shapes
 
         mode = FakeTensorMode(shape_env=symbolic_shapes.ShapeEnv())
         x = mode.from_tensor(torch.ones(5), static_shapes=False)
-        del sym_node.SymNode.sym_ite
-        with mode, pytest.raises(ImportError, match="^a private API has changed.*sym_ite"):
+        symbolic_shapes.ShapeEnv.create_symintnode = lambda self, renamed: None
+        with mode, pytest.raises(ImportError, match="^a private API has changed.*hint"):
             torch.ops.a.plain(x)
     """
     generate(tmp_path, write("ops.yaml", SPEC), format=False)

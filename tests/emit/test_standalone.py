@@ -16,7 +16,7 @@ LIBRARY = """
 
     @torch.library.custom_op("lib::padded", mutates_args=())
     def padded(x: torch.Tensor) -> torch.Tensor:
-        return x.new_zeros(max(-(-len(x) // 4) * 4, 8) + (1 if len(x) > 6 else 2))
+        return x.new_zeros(max(-(-len(x) // 4) * 4, 8) + (1 if len(x) > 6 else len(x)))
 
     padded.register_fake(torch.empty_like)
 """
@@ -33,7 +33,7 @@ SCRIPT = """
 """
 RULES = {
     "kept": "returns: x.new_empty(dynamic(max=len(x)))",
-    "padded": "returns: 'x.new_empty(max(round_up(len(x), 4), 8) + (1 if len(x) > 6 else 2))'",
+    "padded": "returns: 'x.new_empty(max(round_up(len(x), 4), 8) + (1 if len(x) > 6 else len(x)))'",
     "faked": "flagged: [mismatched-fake-kernel], returns: 'x.new_empty(ceil_div(len(x), 2))'",
 }
 
