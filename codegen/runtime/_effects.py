@@ -68,6 +68,12 @@ class _Once:
 
     def replacement(self, *args: Any, **kwargs: Any) -> Any:
         is_void = not _torch.schema_of(self.op).returns
+        # Export merges and moves no call, and a token would be one more input of its graph.
+        name = (self.once if self.written else self.op).name()
+        is_plain = self.ordered and (self.written or not is_void)
+        if is_plain and torch.compiler.is_exporting() and _torch.has_effects(name):
+            with _torch.without_token(name):
+                return self.op(*args, **kwargs)
         is_needed = self.written or (is_void and not _torch.loads_void_effects())
         if not (is_needed or _torch.is_compiling()):
             return NotImplemented

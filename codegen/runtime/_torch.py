@@ -153,6 +153,19 @@ def keep_in_order(name: str) -> None:
     has_side_effect(find_op(name))
 
 
+@contextlib.contextmanager
+def without_token(name: str) -> Iterator[None]:
+    """Suspends `keep_in_order`. The op's calls still count as side effects, and stay."""
+    if hasattr(_registered(name), "effect"):
+        _registered(name).effect.register(None)
+    else:
+        del _private("_higher_order_ops.effects.SIDE_EFFECTS")[find_op(name)]
+    try:
+        yield
+    finally:
+        keep_in_order(name)
+
+
 @_checked
 def has_effects(name: str) -> bool:
     if hasattr(_registered(name), "effect"):
