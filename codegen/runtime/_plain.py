@@ -21,7 +21,8 @@ REPLACE: dict[str, Any] = {name: True for name in _OPTIONS if name == "allow_ove
 def if_then_else(test: Any, a: Any, b: Any) -> Any:
     if torch.__version__ < "2.13":
         return a if test else b  # its export may fail on a symbolic choice
-    return test.__sym_ite__(a, b)
+    bit = test.__sym_ite__(1, 0)  # export fails if only one side is symbolic
+    return a * bit + b * (1 - bit)
 
 
 def dynamic(min: int = 0, max: int | None = None) -> Any:

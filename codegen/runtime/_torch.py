@@ -617,9 +617,21 @@ def if_then_else(test: Any, a: Any, b: Any) -> Any:
     if all(atom.is_integer for atom in node.expr.atoms()):
         hint = None if node.hint is None else int(node.hint)
         bit = node.shape_env.create_symintnode(_indicator(node.expr), hint=hint)
-        return a * bit + b * (1 - bit)
+        chosen = a * bit + b * (1 - bit)
+        # torch must still see the least value, or it guards on that.
+        sides = (v.node.expr if isinstance(v, torch.SymInt) else v for v in (a, b))
+        least = min(_lower_bound(node.shape_env, side) for side in sides)
+        return chosen if least < 0 else _private("sym_max")(chosen, least)
     a, b = (v.node if isinstance(v, torch.SymInt) else node.wrap_int(v) for v in (a, b))
     return _private("SymInt")(node.sym_ite(a, b))
+
+
+def _lower_bound(env: Any, number: Any) -> int:
+    """The least value of an int or a sympy expression; -1 if it has none."""
+    if isinstance(number, int):
+        return number
+    lower = env.bound_sympy(number).lower
+    return int(lower) if lower.is_Integer else -1
 
 
 def _indicator(condition: Any) -> Any:
@@ -683,8 +695,7 @@ def with_bindable_sizes(fake: Callable[..., Any]) -> Callable[..., Any]:
             ):
                 return size
             if size.node.expr not in renewed:
-                lower = env.bound_sympy(size.node.expr).lower
-                least = max(int(lower), 0) if lower.is_Integer else 0
+                least = max(_lower_bound(env, size.node.expr), 0)
                 renewed[size.node.expr] = torch.library.get_ctx().new_dynamic_size(
                     min=least
                 )

@@ -333,8 +333,8 @@ def test_a_checked_op_is_called_as_it_was(define, namespace, package):
     x = torch.tensor([1.0, -1.0, 2.0, 3.0], requires_grad=True)
     wanted = model(x)
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
-        # torch cannot always load a decomposed program that has a list among several results.
-        for way in (WAYS[name] for name in ("saved", *BACKENDS)):
+        # torch cannot always load a program that has a list among several results.
+        for way in (lambda f, x: export(f, x).module(), *map(WAYS.get, BACKENDS)):
             calls.clear()
             torch.testing.assert_close(result := way(model, x)(x), wanted)
             torch.autograd.grad(result.sum(), x)
