@@ -73,14 +73,13 @@ def check(
             raise failure(entry.name, reason, "guard", zip(entry.parameters, arguments))
 
 
-def checker(entry: Entry) -> Callable[[Sequence[Any], Sequence[Any] | None], None]:
-    """`check` for one entry. A rule reads only metadata, so it skips a call like an earlier one."""
+def remembering(check: Callable[..., None]) -> Callable[..., None]:
+    """A rule reads only metadata, so this skips `check` for values like some that passed."""
     passed: set[tuple[Any, ...]] = set()
 
-    def check_once(arguments: Sequence[Any], results: Sequence[Any] | None) -> None:
-        key = _key((*arguments, *(results or ())))
-        if key not in passed:
-            check(entry, arguments, results)
+    def check_once(*values: Any) -> None:
+        if (key := _key(values)) not in passed:
+            check(*values)
             if len(passed) >= _REMEMBERED:
                 passed.clear()
             passed.add(key)
@@ -88,17 +87,19 @@ def checker(entry: Entry) -> Callable[[Sequence[Any], Sequence[Any] | None], Non
     return check_once
 
 
+def checker(entry: Entry) -> Callable[..., None]:
+    """`check` of one entry's arguments and results, once for each set of metadata."""
+    return remembering(lambda arguments, results: check(entry, arguments, results))
+
+
 def _key(values: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple(
-        [
-            (
-                (v.shape, v.stride(), v.dtype, v.device)
-                if isinstance(v, Tensor)
-                else _key(v) if isinstance(v, (list, tuple)) else v
-            )
-            for v in values
-        ]
-    )
+    key: list[Any] = []
+    for v in values:
+        if isinstance(v, Tensor):
+            key += (v.shape, v.stride(), v.dtype, v.device)
+        else:
+            key.append(_key(v) if isinstance(v, (list, tuple)) else v)
+    return tuple(key)
 
 
 def _differences(wanted: Any, found: Any) -> Iterator[str]:

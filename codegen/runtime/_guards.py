@@ -12,7 +12,7 @@ from torch import Tensor, fx
 from torch.export import ExportedProgram
 
 from . import _comparison, _torch
-from ._entry import NAMESPACE, Entry
+from ._entry import NAMESPACE, Entry, listed
 from ._state import shared
 
 
@@ -47,24 +47,19 @@ class Guard:
 
 def implement(op: Any, kernel: Callable[..., Any], fake: Callable[..., Any]) -> None:
     """Gives an op of this package its kernel and its fake. Autograd passes through it."""
-    hidden = _torch.hidden_from_dynamo(kernel)
-    _torch.implement(op.name(), hidden, "CompositeExplicitAutograd")
+    _torch.skip_frames(kernel, callees="SKIP")
+    _torch.implement(op.name(), kernel, "CompositeExplicitAutograd")
     _torch.implement(op.name(), torch.library.fallthrough_kernel, "Autograd")
     _torch.register_fake(op.name(), fake)
 
 
 def _guard_kernel(entry: Entry, positions: Sequence[int]) -> Callable[..., None]:
-    check, count = _comparison.checker(entry), len(entry.parameters)
-    taken = len(positions)
+    def check(*values: Any) -> None:
+        given = dict(zip(positions, values))
+        arguments = [given.get(index) for index in range(len(entry.parameters))]
+        _comparison.check(entry, arguments, values[len(positions) :] or None)
 
-    def kernel(*values: Any) -> None:
-        arguments: Sequence[Any] = values[:taken]
-        if taken < count:
-            given = dict(zip(positions, values))
-            arguments = [given.get(index) for index in range(count)]
-        check(arguments, values[taken:] or None)
-
-    return kernel
+    return _comparison.remembering(check)
 
 
 def follow(entry: Entry) -> None:
@@ -91,13 +86,15 @@ def add_self_check(entry: Entry) -> None:
     name = f"{NAMESPACE}::{entry.identifier}__checked"
     signature = entry.wrapper.signature if entry.wrapper else own
     checked = _torch.define(name, signature, tuple(op.tags))
-    call, check = _torch.unrouted(op), _comparison.checker(entry)
-    count, is_single = len(entry.parameters), len(_torch.schema_of(op).returns) == 1
+    call, count = _torch.unrouted(op), len(entry.parameters)
+
+    @_comparison.remembering
+    def check(results: Any, *values: Any) -> None:
+        _comparison.check(entry, values, listed(op, results))
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         results = call(*args, **kwargs)
-        values = args if len(args) == count else entry.bind(args, kwargs)
-        check(values, (results,) if is_single else results)
+        check(results, *(args if len(args) == count else entry.bind(args, kwargs)))
         return results
 
     def replacement(*args: Any, **kwargs: Any) -> Any:

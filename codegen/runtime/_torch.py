@@ -347,7 +347,8 @@ def assert_metadata(tensor: torch.Tensor) -> None:
 
 
 @_checked
-def _skip_frames(function: Callable[..., Any], callees: str) -> None:
+def skip_frames(function: Callable[..., Any], callees: str) -> None:
+    """Makes Dynamo skip the function, and treat what it calls as `callees` says."""
     frames = _private("_C._dynamo.eval_frame")
     actions = (frames._FrameAction.SKIP, getattr(frames._FrameAction, callees))
     strategy = frames._FrameExecStrategy(*actions)
@@ -377,7 +378,7 @@ def reroute(
                     return route(*args, **kwargs)
             return base.__call__(self, *args, **kwargs)
 
-        _skip_frames(call, callees="DEFAULT")
+        skip_frames(call, callees="DEFAULT")
         op.__class__ = type(
             base.__name__, (base,), {"__call__": call, "routes": routes}
         )
@@ -404,7 +405,7 @@ def hidden_from_dynamo(kernel: Callable[..., Any]) -> Callable[..., Any]:
     def run(*values: Any, **named: Any) -> Any:
         return kernel(*values, **named)
 
-    _skip_frames(run, callees="SKIP")
+    skip_frames(run, callees="SKIP")
     return run
 
 
