@@ -77,6 +77,8 @@ class Recipe(NamedTuple):
     #: Generated packages whose import does nothing; and the folder and name of one to import.
     hidden: tuple[str, ...] = ()
     package: tuple[str, str] | None = None
+    #: By module, its public variables: a number, a string or None, and `...` for any other value.
+    settings: Mapping[str, Mapping[str, object]] = {}
     #: What only the script defines.
     pickled: bytes = b""
 

@@ -106,7 +106,9 @@ class Examined:
         batch = list(chosen.values())[:_REPEATED]
         with self.stage("repeats"):
             self.worker.renew()
-            answers = self.worker.ask_kernel(experiments.repeat, batch)
+            answers = self.worker.ask_kernel(
+                experiments.repeat, [(p, self.log.is_open) for p in batch]
+            )
         return [pair for pair in zip(batch, answers) if isinstance(pair[1], Repeats)]  # type: ignore[misc]
 
     @property

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-#: The share of a tensor's largest value by which two results may differ: sums taken in another
+#: The share of a tensor's scale by which two results may differ: sums taken in another
 #: order lose about this much. Each element may differ by ten times that share of itself.
 _TOLERANCE, _HALF_TOLERANCE = 1e-4, 1e-2
 _HALVES = (torch.float16, torch.bfloat16)
@@ -35,12 +35,27 @@ def mismatch(actual: Any, wanted: Any, noise: float = 0) -> str:
     rtol = atol = 0.0
     if _is_floating(wanted):
         tolerance = _HALF_TOLERANCE if wanted.dtype in _HALVES else _TOLERANCE
-        rtol, atol = min(10 * tolerance, 3 * _HALF_TOLERANCE), tolerance * scale_of(wanted) + noise
+        rtol, atol = (
+            min(10 * tolerance, 3 * _HALF_TOLERANCE),
+            tolerance * _scale(actual, wanted) + noise,
+        )
     try:
         torch.testing.assert_close(actual, wanted, rtol=rtol, atol=atol, equal_nan=True)
     except AssertionError as error:
         return " ".join(str(error).split())[:200]
     return ""
+
+
+def _scale(actual: torch.Tensor, wanted: torch.Tensor) -> float:
+    """The size of `wanted`'s values, apart from a mask's fill value, which both have exactly."""
+    if wanted.layout is not torch.strided or wanted.device != actual.device:
+        return scale_of(wanted)
+    differing = wanted.detach()[actual != wanted]
+    if not differing.numel():
+        return 0.0
+    magnitudes = torch.unique(wanted.detach().abs().double().nan_to_num(0, 0, 0))
+    usual = magnitudes[magnitudes > 0]
+    return max(scale_of(differing), float(usual.median()) if usual.numel() else 0.0)
 
 
 def _is_floating(value: Any) -> bool:

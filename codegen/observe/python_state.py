@@ -2,7 +2,9 @@
 
 import collections
 import contextlib
+import itertools
 import logging
+import pickle
 import random
 import sys
 import types
@@ -18,7 +20,7 @@ from codegen.observe import stacks
 #: How far a snapshot looks: attributes and items below a variable, and values in all.
 _DEPTH, _VALUES = 4, 5000
 #: Items of one container that are looked into, and bytes of an array that are summed.
-_ITEMS, _BYTES = 32, 2**16
+_ITEMS, _BYTES = 32, 2**26
 _NOT_STATE = (types.ModuleType, types.FunctionType, type, logging.Logger, logging.Handler)
 
 Snapshot = dict[str, object]
@@ -26,8 +28,7 @@ Snapshot = dict[str, object]
 
 def generators() -> tuple[int, int]:
     """Changes when Python's or NumPy's global generator is drawn from."""
-    _, key, *position = np.random.get_state()
-    return hash(random.getstate()), hash((zlib.crc32(key), *position))  # type: ignore[arg-type]
+    return hash(random.getstate()), zlib.crc32(pickle.dumps(np.random.get_state(legacy=False)))
 
 
 def drawn_since(before: tuple[int, int]) -> str:
@@ -96,7 +97,7 @@ def _note(found: Snapshot, name: str, value: Any, depth: int) -> None:
 
 def _summary(value: Any) -> object:
     """What tells two states of one value apart, without the values that it holds."""
-    if type(value) in (bool, int, float, str):
+    if type(value) in (bool, int, float, str, itertools.count):
         return repr(value)
     if isinstance(value, (list, dict, set, collections.deque)):
         return len(value)

@@ -22,6 +22,7 @@ from codegen.process.jobs import Failed
 from codegen.runtime._names import find_function
 
 _MAIN = "__main__"
+_PLAIN = (bool, int, float, str, types.NoneType)
 
 
 def recipe_for(homes: Mapping[str, str]) -> Recipe:
@@ -36,7 +37,37 @@ def recipe_for(homes: Mapping[str, str]) -> Recipe:
         str(torch.get_default_dtype()).removeprefix("torch."),
         torch.is_grad_enabled(),
         tuple(packages.hidden()),
+        settings=_settings({name.partition(".")[0] for name in homes} - {_MAIN}),
     )
+
+
+def _settings(libraries: set[str]) -> dict[str, dict[str, object]]:
+    """The variables of these packages' modules. The program may have changed one, such as a block size."""
+
+    def carried(value: object) -> object:
+        is_address = type(value) is int and abs(value) >= 2**32
+        return value if type(value) in _PLAIN and not is_address else ...
+
+    loaded = (
+        (name, m) for name, m in list(sys.modules.items()) if name.partition(".")[0] in libraries
+    )
+    return {
+        name: {
+            key: carried(v) for key, v in list(getattr(m, "__dict__", {}).items()) if key[0] != "_"
+        }
+        for name, m in loaded
+    }
+
+
+def _apply(settings: Mapping[str, Mapping[str, object]]) -> None:
+    for name, wanted in settings.items():
+        own = getattr(sys.modules.get(name), "__dict__", {})
+        # There a flag may say that something was set up, which in this process it was not.
+        is_lazy = any(value is ... and own.get(key, ...) is None for key, value in wanted.items())
+        for key, value in wanted.items():
+            is_setting = value is not ... and key in own and type(own[key]) in _PLAIN
+            if is_setting and not (is_lazy and isinstance(value, bool)):
+                own[key] = value
 
 
 def with_definitions(capture: Capture, _: object) -> Recipe:
@@ -83,6 +114,7 @@ def follow(recipe: Recipe) -> Any:
         for name in recipe.hidden:
             packages.hide_package(name)
         _import(recipe)
+        _apply(recipe.settings)
         if recipe.package:
             packages.Package(Path(recipe.package[0]), recipe.package[1]).load()
         return _unpickled(recipe.pickled) if recipe.pickled else None

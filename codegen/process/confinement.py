@@ -91,7 +91,7 @@ def enter(scratch: str, kept: int, template: socket.socket) -> None:
         current = Confinement(scratch, False, {})
         return
     copies = _replace_open_files(scratch, (kept, template.fileno()))
-    _replace_shared_mappings()
+    unshare_memory()
     ctypes.CDLL(None).prctl(_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
     _landlock(scratch)
     listener = seccomp.install()
@@ -135,18 +135,24 @@ def _replace_open_files(scratch: str, kept: Collection[int]) -> dict[int, str]:
     return replaced
 
 
-def _replace_shared_mappings() -> None:
-    """Makes each writable mapping of a file, such as NumPy's `memmap`, copy on write."""
-    libc = ctypes.CDLL(None)
+def unshare_memory() -> None:
+    """Makes shared memory this process's own: NumPy's `memmap`, and tensors after `share_memory_()`."""
+    if sys.platform != "linux":
+        return
+    libc, rights = ctypes.CDLL(None), mmap.PROT_READ | mmap.PROT_WRITE
     libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
     with open("/proc/self/maps", "rb") as file:
         shared = re.findall(rb"(?m)^(\w+)-(\w+) rw.s (\w+) \S+ \d+ +(/.*)$", file.read())
     for *numbers, path in shared:
         start, end, offset = (int(number, 16) for number in numbers)
+        how = mmap.MAP_PRIVATE | _MAP_FIXED
         if os.path.isfile(path):
             with open(path, "rb") as file:
-                rights, how = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED
                 libc.mmap(start, end - start, rights, how, file.fileno(), offset)
+        elif path.startswith((b"/dev/shm/", b"/dev/zero")):  # its file has no name any more
+            content = ctypes.string_at(start, end - start)
+            libc.mmap(start, end - start, rights, how | mmap.MAP_ANONYMOUS, -1, 0)
+            ctypes.memmove(start, content, end - start)
 
 
 def _landlock(scratch: str) -> None:

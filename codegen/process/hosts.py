@@ -1,6 +1,7 @@
 """The templates that one command has."""
 
 import contextlib
+import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,6 +18,10 @@ class Hosts(NamedTuple):
     clean: Origin | None = None
     #: The user's program as it was after its calls were watched.
     watched: Origin | None = None
+
+    def scratch(self) -> str:
+        """A new folder for a confined job."""
+        return tempfile.mkdtemp(prefix="scratch-", dir=self.folder)
 
     @property
     def cheapest(self) -> Origin:

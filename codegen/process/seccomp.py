@@ -24,7 +24,8 @@ EFFECTS = "effects"
 #: A larger file is not copied for a kernel that opens it to read and write.
 _LARGEST_COPY = 2**28
 #: Writes below these keep nothing that a caller relies on, so they are feigned but are no effect.
-_TRANSIENT = ("/__pycache__", "/.cache/", "/dev/shm/", "/proc/")
+_CACHE = os.path.realpath(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+_TRANSIENT = (f"{_CACHE}/", "/dev/shm/sem.", "/dev/shm/__KMP", "/proc/")
 
 
 class _Call(NamedTuple):
@@ -228,7 +229,7 @@ class Supervisor:
         return os.path.join(path, "").startswith(self._scratch)
 
     def _note(self, path: str, effect: str) -> None:
-        if not any(part in path for part in _TRANSIENT):
+        if not (path.startswith(_TRANSIENT) or "/__pycache__" in path):
             with open(self._scratch + EFFECTS, "ab") as file:
                 file.write(os.fsencode(effect) + b"\n")
 

@@ -66,6 +66,8 @@ def forked(
         def start() -> tuple[str, bool]:
             state.append(setup())
             is_gpu = has_driver or accelerators.is_in_use()
+            if not is_gpu:  # a driver's pinned memory is shared too
+                confinement.unshare_memory()
             return "it has used a GPU" if is_gpu else _autograd_defect(), _has_threads()
 
         lifeline.close()

@@ -13,7 +13,7 @@ from codegen.evidence.capture import Capture
 from codegen.evidence.capture_files import collect
 from codegen.files.errors import FakegenError
 from codegen.observe import stacks, startup
-from codegen.observe.cases import state, subjects, watched_run
+from codegen.observe.cases import subjects, watched_run
 from codegen.observe.cases.loading import Subject
 from codegen.observe.cases.watched_run import Case, Inside, Ran
 from codegen.observe.packages import Package, hide_package
@@ -37,6 +37,8 @@ class Run:
     findings: list[Finding]
     is_whole: bool = False
     backward_failure: str = ""
+    #: The model has a `torch.cond`. To run the branch that it does not take is a made-up call.
+    has_cond: bool = False
 
     @property
     def origin(self) -> Origin:
@@ -62,8 +64,7 @@ def hosted(
         startup.prepare()
         if hidden:
             hide_package(hidden)
-        state.stop_sharing((subject := load()).model)
-        return subject
+        return load()
 
     with hosts.for_a_command() as found, contextlib.ExitStack() as stack:
         try:
@@ -133,13 +134,37 @@ def _eager_run(
     ran: Ran = message
     found = found._replace(watched=_from(job, timeout))
     captures = collect(found.folder)
+    if ran.has_cond and not ran.failure:
+        captures |= _in_both_branches(found, timeout, package, captures)
     if package:
         named = (str(package.install_dir), package.name)
         captures = {
             n: replace(c, recipe=c.recipe._replace(package=named)) for n, c in captures.items()
         }
     findings = [*reporting.refused(ran.refusals), *filter(None, [ran.failure])]
-    return Run(found, case, timeout, captures, findings, not ran.failure, ran.backward_failure)
+    return Run(
+        found,
+        case,
+        timeout,
+        captures,
+        findings,
+        not ran.failure,
+        ran.backward_failure,
+        ran.has_cond,
+    )
+
+
+def _in_both_branches(
+    found: Hosts, timeout: float, package: Package | None, known: dict[str, Capture]
+) -> dict[str, Capture]:
+    """Export traces both branches of a `torch.cond`, so a confined job looks for ops in the others."""
+    assert found.clean is not None
+    scratch, work = found.scratch(), watched_run.watch_both_branches
+    with Job(found.clean, functools.partial(work, scratch, package), scratch) as job:
+        with contextlib.suppress(Died):  # what it has seen by then still counts
+            job.receive(timeout * defaults.SLOW)
+    seen = collect(scratch).items()
+    return {n: c for n, c in seen if n not in known or len(c.sites) > len(known[n].sites)}
 
 
 def _from(job: Job, timeout: float) -> Any:

@@ -17,8 +17,7 @@ from codegen.observe.packages import Package
 from codegen.observe.trace.job import trace_job
 from codegen.observe.trace.modes import EXPORTS
 from codegen.observe.trace.tracing import Traced
-from codegen.process import jobs
-from codegen.process.jobs import Died, Failed
+from codegen.process.jobs import Died, Failed, Job
 from codegen.repair import proving, reporting
 from codegen.repair.hosting import Run
 from codegen.repair.reconcile import Change
@@ -160,7 +159,9 @@ class Loop:
         captures = {name: capture for name, capture in run.captures.items() if capture.calls}
         work = functools.partial(trace_job, package, captures, faulty)
         try:
-            found: list[Traced] = jobs.run(run.origin, work, run.slow_seconds)
+            # Drafting runs real kernels, in both branches of a `torch.cond`.
+            with Job(run.origin, work, run.hosts.scratch() if run.has_cond else "") as job:
+                found: list[Traced] = job.receive(run.slow_seconds)
         except Died as death:
             name = "check-not-run" if isinstance(death, Failed) else "export-failed"
             fields = {"mode": EXPORTS[run.case.strict], "detail": f"tracing {death}"}

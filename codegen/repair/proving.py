@@ -4,7 +4,6 @@ import functools
 import os
 import shlex
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -23,6 +22,12 @@ from codegen.repair.hosting import Run
 #: It traces as Inductor does, and needs no compiler.
 TRACING_BACKEND = "aot_eager"
 _NARROWED = "Guard failed: "
+_BACKEND_ERRORS = ("InductorError", "BackendCompilerFailed", "InvalidCxxCompiler")
+_OTHER_MODE = ". If that mode calls other ops, run `fix` on the model in that mode too"
+_WITHOUT_REPAIR = (
+    "It differs without the repair too. If rounding is the cause, as with a tie in `topk`, "
+    "run with `--backend aot_eager`."
+)
 
 
 @dataclass(frozen=True)
@@ -63,9 +68,40 @@ def proof_of(
             run.case.location, hint=hint, mode=own.name, detail=detail
         )
         return replace(proof, findings=[finding])
-    harm = list(_harm(run, list(zip(others, rest))))
+    after = list(zip(others, rest))
+    if others and backend != TRACING_BACKEND and (error := _backend_error(rest[0])):
+        # The backend cannot build this model, which says nothing of how it traces.
+        again = _results(
+            run,
+            [
+                functools.partial(
+                    modes.attempt, others[0]._replace(backend=TRACING_BACKEND), package, None
+                )
+            ],
+        )
+        after.append(
+            (
+                others[0]._replace(
+                    name=f"torch.compile with {TRACING_BACKEND}", backend=TRACING_BACKEND
+                ),
+                again[0],
+            )
+        )
+        proof = replace(
+            proof,
+            gaps=[
+                *gaps,
+                f"{backend.title()}: it raises {error}, so torch.compile ran with {TRACING_BACKEND}",
+            ],
+        )
+    harm = list(_harm(run, after))
     findings = [each for each in harm if isinstance(each, Finding)]
     return replace(proof, findings=findings, notes=[each for each in harm if isinstance(each, str)])
+
+
+def _backend_error(result: Attempt | Died) -> str:
+    is_backends = isinstance(result, Attempt) and result.error.startswith(_BACKEND_ERRORS)
+    return result.error if is_backends and isinstance(result, Attempt) else ""
 
 
 def exports(run: Run, strict: bool, package: Package | None) -> bool:
@@ -75,9 +111,8 @@ def exports(run: Run, strict: bool, package: Package | None) -> bool:
 
 
 def _variants(run: Run) -> Variants:
-    scratch = tempfile.mkdtemp(prefix="scratch-", dir=run.hosts.folder)
     try:
-        with Job(run.origin, variants.find, scratch) as job:
+        with Job(run.origin, variants.find, run.hosts.scratch()) as job:
             found: Variants = job.receive(run.slow_seconds)
             return found
     except Died as death:
@@ -143,11 +178,13 @@ def _harm(run: Run, after: Sequence[tuple[Mode, Attempt | Died]]) -> Iterator[Fi
         if not then.failure:
             detail = f"fails: {now.failure}"
             yield rule("repair-does-harm").finding(where, mode=mode.name, detail=detail)
-        elif now.difference:
-            detail = f"under {mode.name}, {now.difference}"
-            yield rule("program-differs").finding(where, detail=detail)
+        elif now.difference or now.is_wrong_rule or (deaths and not isinstance(earlier, Died)):
+            hint = _WITHOUT_REPAIR if then.difference else ""
+            detail = f"under {mode.name}, {now.failure}"
+            yield rule("program-differs").finding(where, hint=hint, detail=detail)
         else:
-            yield f"{mode.name} fails with the repair as it does without: {now.error}"
+            advice = _OTHER_MODE if mode.is_switched else ""
+            yield f"{mode.name} fails with the repair as it does without: {now.error}{advice}"
 
 
 def _not_run(run: Run, mode: Mode, death: Died) -> Finding:

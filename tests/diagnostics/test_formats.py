@@ -94,3 +94,10 @@ def test_code_is_code_in_html_and_braces_are_text_in_sarif(findings):
     assert "<code>a&lt;b</code> has {0} and one `" in FORMATS["html"](odd, "model.py", ())
     result = json.loads(FORMATS["sarif"](odd, "model.py", ()))["runs"][0]["results"][0]
     assert result["message"]["text"].startswith("`a<b` has {{0}} and one `")
+
+
+@pytest.mark.parametrize("format", ["json", "sarif", "html"])
+def test_what_was_not_checked_reaches_each_format(findings, format):
+    assert "other dtypes of lib::pad" in FORMATS[format](
+        findings, "model", ["other dtypes of lib::pad"]
+    )

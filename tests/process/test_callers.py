@@ -24,6 +24,7 @@ AFTER_A_GPU = """
 def test_the_callers_model_stays_as_it_was(write, python):
     script = """
         import codegen, torch
+        import numpy as np
 
         @torch.library.custom_op("main::shifted", mutates_args=())
         def shifted(x: torch.Tensor) -> torch.Tensor:
@@ -34,14 +35,16 @@ def test_the_callers_model_stays_as_it_was(write, python):
                 super().__init__()
                 self.norm, self.steps, self.sizes = torch.nn.BatchNorm1d(4), 0, []
                 self.register_buffer("mean", torch.ones(4))
+                self.register_buffer("bank", torch.from_numpy(np.memmap("bank", np.uint8, "w+", shape=2)))
 
             def forward(self, x):
-                self.mean.mul_(0.5)
+                self.mean.mul_(0.5), self.bank.add_(1)
                 self.steps += 1
                 self.sizes.append(1)
                 return self.norm(shifted(x))
 
-        model, x = Model().share_memory(), torch.randn(3, 4)
+        model, x = Model(), torch.randn(3, 4)
+        model.mean.share_memory_()
         before = {name: value.clone() for name, value in model.state_dict().items()}
         generator = torch.get_rng_state()
         codegen.fix(model, (x,), budget=100)

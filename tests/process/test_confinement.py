@@ -94,7 +94,7 @@ def test_record_leaves_all_as_the_program_did(write, fakegen, python, tmp_path, 
     ops = yaml.safe_load((tmp_path / "ops.yaml").read_text())["ops"]
     entries = {re.search(r"::(\w+)", op["func"])[1]: op for op in ops}
     harmless = {name for name, op in entries.items() if "hidden-effect" not in op["flagged"]}
-    assert harmless - {"maps"} == {"temporary", "reads"}
+    assert harmless == {"temporary", "reads"}
     # A write is feigned, so the kernel still shows its rule. A connection cannot be.
     assert all("x.shape[0] + 1" in op["returns"] for n, op in entries.items() if n != "connects")
     assert "acts::connects was not probed" in done.stdout

@@ -45,6 +45,12 @@ KERNELS = """
         requests.put(lambda size=len(x): torch.zeros(size + 1, dtype=x.dtype))
         return answers.get()
 
+    EXTRA = 1
+
+    @torch.library.custom_op("kit::configured", mutates_args=())
+    def configured(x: torch.Tensor) -> torch.Tensor:
+        return pool.submit(x.new_zeros, len(x) + EXTRA).result()
+
     def run(x):
         return openmp(x), pooled(x), only_if_large(x)
 """
@@ -88,11 +94,13 @@ def test_record_probes_kernels_with_threads_and_fails_fast_on_a_scripts_own(
             with ThreadPoolExecutor(1) as pool:
                 return pool.submit(x.new_zeros, len(x) + 1).result()
 
-        kernels.run(x := torch.ones(4)), stuck(x), brief(x)
+        kernels.EXTRA = 5
+        kernels.run(x := torch.ones(4)), stuck(x), brief(x), kernels.configured(x)
     """
     done = fakegen("record", "--out", "ops.yaml", "--budget", 150, write("main.py", program))
     found = entries()
     assert all(is_general(found[name]) for name in ("openmp", "pooled", "only_if_large", "brief"))
+    assert "x.shape[0] + 5" in found["configured"]["returns"]
     assert re.search(r"main::stuck was not probed.*to a module", done.stdout)
 
 

@@ -10,10 +10,15 @@ from codegen.observe.capture.watcher import Watcher
 from codegen.observe.cases.loading import Subject
 
 
-def run_eagerly(subject: Subject, watcher: Watcher) -> tuple[BaseException | None, str]:
-    """What the model raised, if it did; and why its backward did not run, if it did not."""
+def run_eagerly(
+    subject: Subject, watcher: Watcher, on_cond: Callable[..., Any]
+) -> tuple[BaseException | None, str]:
+    """What the model raised, if it did; and why its backward did not run, if it did not.
+
+    `on_cond` is called in the place of `torch.cond`.
+    """
     failure = ""
-    with private.eager_control_flow(_both_branches), watcher.watching():
+    with private.eager_control_flow(on_cond), watcher.watching():
         for args in (subject.args, *filter(None, [subject.extra_args])):
             inputs = subject.inputs(args)
             try:
@@ -38,7 +43,7 @@ def _leaves(outputs: Sequence[Any]) -> list[Any]:
     return values.tensors_in([*seen.values()])
 
 
-def _both_branches(
+def both_branches(
     predicate: Any, then: Callable[..., Any], otherwise: Callable[..., Any], operands: Sequence[Any]
 ) -> Any:
     """Export traces the branch that the example does not take, so its ops need fakes too."""

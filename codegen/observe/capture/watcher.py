@@ -59,8 +59,8 @@ class Watcher:
 
     def take(self, names: Iterable[str] | None = None) -> dict[str, Capture]:
         """The captures of these ops, or of all, which the watcher then forgets."""
-        while names is None and self._views:
-            self._views.pop()()
+        if names is None:
+            self._stop_following_views()
         names = [n for n in self._captures if names is None or n in names]
         for name in names:
             self._seen.pop(name, None)
@@ -90,6 +90,8 @@ class Watcher:
 
         def backward(original: Any) -> Any:
             def run(*args: Any, **kwargs: Any) -> Any:
+                # What an optimiser writes after this is no concern of the forward pass.
+                self._stop_following_views()
                 is_wanted, self._awaits_backward = self._awaits_backward, False
                 with self._surfacing(is_wanted and not self._ops):
                     return original(*args, **kwargs)
@@ -214,6 +216,10 @@ class Watcher:
                     self._views.append(
                         weakref.finalize(tensor, self._check_view, name, *_state_of(tensor))
                     )
+
+    def _stop_following_views(self) -> None:
+        while self._views:
+            self._views.pop()()
 
     def _check_view(self, name: str, view: torch.Tensor, *before: object) -> None:
         with self.paused(), private.outside_modes():

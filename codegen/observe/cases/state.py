@@ -1,7 +1,10 @@
 """Puts a model's state back after it has run."""
 
+import collections
 import contextlib
-import copy
+import logging
+import operator
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,55 +12,70 @@ import torch
 
 from codegen.observe import values
 
+#: How many plain objects deep, such as a cache of keys and values, state is looked for.
+_DEPTH = 3
+#: Each before its base. A subclass may forbid changes, so the base's own methods are used.
+_CONTAINERS: tuple[Any, ...] = (collections.OrderedDict, dict, list, set)
+_NOT_STATE = (type, types.ModuleType, types.FunctionType, logging.Logger, torch.Tensor)
+
 
 class ModelState:
-    """A model's attributes as they are now, and with `keeps_values` its tensors' values too."""
+    """A model's attributes as they are now. If `is_deep`, also its objects' and its tensors' values."""
 
-    def __init__(self, model: torch.nn.Module, keeps_values: bool = True) -> None:
-        self._containers: dict[int, tuple[Any, Any]] = {}
+    def __init__(self, model: torch.nn.Module, is_deep: bool = True) -> None:
+        self._containers: dict[int, tuple[Any, list[Any]]] = {}
         self._tensors: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-        self._keeps_values = keeps_values
-        self._note(model)
+        self._note(model, _DEPTH if is_deep else -1)
 
-    def _note(self, value: Any) -> None:
+    def _note(self, value: Any, depth: int) -> None:
         if isinstance(value, torch.nn.Module):
-            value = vars(value)
-        if isinstance(value, (dict, list, set)) and id(value) not in self._containers:
-            self._containers[id(value)] = (value, copy.copy(value))
-            for item in value.values() if isinstance(value, dict) else value:
-                self._note(item)
-        elif (
-            isinstance(value, torch.Tensor)
-            and self._keeps_values
-            and id(value) not in self._tensors
-        ):
+            self._note(vars(value), depth)
+        elif isinstance(value, (*_CONTAINERS, tuple)) and id(value) not in self._containers:
+            self._containers[id(value)] = (value, items := _items(value))
+            for item in items:
+                self._note(item, depth)
+        elif isinstance(value, torch.Tensor) and depth >= 0 and id(value) not in self._tensors:
             # A subclass or a quantised tensor need not support a copy.
             with contextlib.suppress(RuntimeError, TypeError, ValueError, NotImplementedError):
                 self._tensors[id(value)] = (value, value.detach().clone())
+        elif depth > 0 and not isinstance(value, (*_NOT_STATE, *_CONTAINERS, tuple)):
+            if type(value).__dictoffset__:
+                self._note(vars(value), depth - 1)
 
     def restore(self) -> None:
         for container, before in self._containers.values():
-            container.clear()
-            (container.extend if isinstance(container, list) else container.update)(before)
-        for tensor, before in self._tensors.values():
+            now = _items(container)
+            if len(now) != len(before) or any(map(operator.is_not, now, before)):
+                _refill(container, before)
+        for tensor, saved in self._tensors.values():
             # A needless write would invalidate what autograd has saved.
             with contextlib.suppress(RuntimeError, TypeError, NotImplementedError), torch.no_grad():
-                if tensor.shape == before.shape and not values.are_equal(tensor, before):
-                    tensor.copy_(before)
+                if tensor.shape == saved.shape and not values.are_equal(tensor, saved):
+                    tensor.copy_(saved)
+
+
+def _items(container: Any) -> list[Any]:
+    """Of a dict, its keys and values in turn."""
+    if isinstance(container, dict):
+        return [each for pair in dict.items(container) for each in pair]
+    return list(container)
+
+
+def _refill(container: Any, items: list[Any]) -> None:
+    base = next(kind for kind in _CONTAINERS if isinstance(container, kind))
+    base.clear(container)
+    if isinstance(container, dict):
+        for key, value in zip(items[::2], items[1::2]):
+            base.__setitem__(container, key, value)
+    else:
+        (base.extend if base is list else base.update)(container, items)
 
 
 @contextlib.contextmanager
 def attributes_kept(model: torch.nn.Module) -> Iterator[None]:
     """For a trace, which sets attributes as the model does, but writes to no real tensor."""
-    state = ModelState(model, keeps_values=False)
+    state = ModelState(model, is_deep=False)
     try:
         yield
     finally:
         state.restore()
-
-
-def stop_sharing(model: torch.nn.Module) -> None:
-    """In a fork: memory from `share_memory()` would still be the parent's too."""
-    for tensor in (*model.parameters(), *model.buffers()):
-        if tensor.is_cpu and values.is_plain(tensor) and tensor.is_shared():  # type: ignore[no-untyped-call]
-            tensor.data = tensor.data.clone()

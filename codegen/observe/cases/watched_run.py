@@ -1,7 +1,7 @@
 """The job that runs a case eagerly, and captures its ops."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
@@ -9,7 +9,7 @@ from codegen.evidence.capture import Stack
 from codegen.files.source import Location
 from codegen.observe import stacks
 from codegen.observe.capture import recording
-from codegen.observe.capture.eager import run_eagerly
+from codegen.observe.capture.eager import both_branches, run_eagerly, taken_branch
 from codegen.observe.capture.watcher import Watcher
 from codegen.observe.cases.loading import Subject
 from codegen.observe.cases.programs import Refusal
@@ -39,6 +39,7 @@ class Ran(NamedTuple):
     failure: Finding | None
     backward_failure: str
     refusals: list[Refusal]
+    has_cond: bool
 
 
 def watch(folder: str, package: Package | None, subject: Subject) -> None:
@@ -46,9 +47,20 @@ def watch(folder: str, package: Package | None, subject: Subject) -> None:
     connection, outbox = jobs.connection(), recording.Outbox(folder)
     connection.send(Case(subject.module, subject.location, subject.strict))
     watcher = Watcher(folder, outbox.put, lambda *at: connection.send(Inside(*at)), subject.model)
-    error, backward_failure = run_eagerly(subject, watcher)
+    conditions = []
+
+    def on_cond(*args: Any) -> Any:
+        conditions.append(args[0])
+        return taken_branch(*args)
+
+    error, backward_failure = run_eagerly(subject, watcher, on_cond)
     connection.send(
-        Ran(_failure(subject, error) if error else None, backward_failure, watcher.refusals)
+        Ran(
+            _failure(subject, error) if error else None,
+            backward_failure,
+            watcher.refusals,
+            bool(conditions),
+        )
     )
     if package and not error:
         package.load()
@@ -56,6 +68,16 @@ def watch(folder: str, package: Package | None, subject: Subject) -> None:
     with recording.snapshot(folder) as origin:
         connection.send(origin)
         connection.recv()
+
+
+def watch_both_branches(folder: str, package: Package | None, subject: Subject) -> None:
+    """As `watch`, but runs each branch of a `torch.cond`, and ends."""
+    outbox = recording.Outbox(folder)
+    watcher = Watcher(folder, outbox.put, model=subject.model)
+    run_eagerly(subject, watcher, both_branches)
+    if package:
+        package.load()
+    outbox.put_all(watcher.take().values())
 
 
 def _failure(subject: Subject, error: BaseException) -> Finding:

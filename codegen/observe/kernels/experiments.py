@@ -35,8 +35,12 @@ class Repeats(NamedTuple):
     kept: tuple[int, ...] = ()
 
 
-def repeat(runner: Runner, probe: Probe) -> Repeats:
-    """Makes one call several times, from the same state of torch's generators."""
+def repeat(runner: Runner, request: tuple[Probe, bool]) -> Repeats:
+    """Makes one call several times, from the same state of torch's generators.
+
+    If the request allows it, a last call has larger values: a running maximum stays put for equal ones.
+    """
+    probe, may_vary = request
     calls, reached = [], python_state.Reach()
     with _no_garbage(), Probing(probe):
         for turn in range(_REPEATS):
@@ -49,10 +53,23 @@ def repeat(runner: Runner, probe: Probe) -> Repeats:
         state = "equal calls give different results"
     shared = _overlapping([call.results for call in calls])
     storages = [(i, _weak(t.untyped_storage())) for i, t in _own_results(calls[-1])]
-    del calls, before, reached
+    del calls, before
     gc.collect()
-    alive = (index for index, storage in storages if not storage.expired())
+    alive = [index for index, storage in storages if not storage.expired()]
+    if may_vary and not state:
+        state = _state_after_other_values(runner, probe, reached)
     return Repeats(state, tuple(sorted({*shared, *alive})))
+
+
+def _state_after_other_values(runner: Runner, probe: Probe, reached: python_state.Reach) -> str:
+    arguments, before = runner.arguments_for(probe), reached.snapshot()
+    with contextlib.suppress(Exception), Probing(probe):  # the kernel may reject these values
+        for tensor in values.tensors_in(arguments):
+            if tensor.is_floating_point() and tensor.element_size() > 1 and all(tensor.stride()):
+                tensor.mul_(3).add_(1)
+        _seeded(runner, arguments)
+    changed = python_state.changes(before, reached.snapshot())
+    return f"a call with other values changes `{changed[0]}`" if changed else ""
 
 
 def depends_on_layout(runner: Runner, request: tuple[Probe, Probe]) -> bool:
@@ -79,8 +96,7 @@ def inlining_loses_gradient(runner: Runner, request: tuple[Probe, Sequence[int]]
         leaves = [t.requires_grad_() for at in positions for t in values.tensors_in(given[at])]
         accelerators.seed(runner.devices, 0)
         with torch.enable_grad():
-            losses = [t * t for t in values.tensors_in(runner.call_with(given, function))]
-            return list(values.gradients(losses, leaves))
+            return list(values.gradients(runner.call_with(given, function), leaves))
 
     wanted = gradients(None)
     try:

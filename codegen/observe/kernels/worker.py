@@ -1,7 +1,6 @@
 """The confined jobs in which one op's kernel and fake run, and the choice of where they start."""
 
 import functools
-import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeVar, cast
@@ -52,7 +51,7 @@ class Worker:
         self._devices = [] if simulation.device() else capture.devices
         self._seconds = ACCELERATOR_SECONDS if self._devices else PROBE_SECONDS
         self._slowest = SLOWDOWN * max((call.seconds for call in capture.calls), default=0)
-        self._scratch = tempfile.mkdtemp(prefix="scratch-", dir=hosts.folder)
+        self._scratch = hosts.scratch()
         self._servers: list[Server[Runner]] = []
         self._untried = self._started(self._origins())
         self._is_acceptable: Acceptable = lambda _: True

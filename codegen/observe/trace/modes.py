@@ -49,6 +49,8 @@ class Attempt(NamedTuple):
     #: Whether the error is the eager model's, or came before the program could be run.
     is_eager: bool = False
     is_tracing: bool = False
+    #: Whether the error is from the check of a rule against a real result.
+    is_wrong_rule: bool = False
     #: The values that differ between eager runs, and so were not compared.
     unsteady: Sequence[str] = ()
     gaps: Sequence[str] = ()
@@ -96,7 +98,11 @@ def attempt(
             found = found._replace(is_tracing=False)
             return found._replace(difference=next(_differences(reference, runs, gaps.append), ""))
     except Exception as error:
-        return found._replace(error=first_line(error), stack=stacks.of_error(error))
+        return found._replace(
+            error=first_line(error),
+            stack=stacks.of_error(error),
+            is_wrong_rule=_is_wrong_rule(error),
+        )
 
 
 def check_backend(name: str) -> None:
@@ -143,6 +149,10 @@ def _may_be_refused(note_gap: Callable[[str], None]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if run_time_messages()["guard"] in str(error):
+        if _is_wrong_rule(error):
             raise
         note_gap(f"a second size, which is refused with {first_line(error)}; give `extra_args`")
+
+
+def _is_wrong_rule(error: Exception) -> bool:
+    return run_time_messages()["guard"] in str(error)

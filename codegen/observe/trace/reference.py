@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from codegen.diagnostics.stacks import first_line
-from codegen.observe import agreement, private, stacks, values
+from codegen.observe import agreement, private, python_state, stacks, values
 from codegen.observe.capture.eager import taken_branch
 from codegen.observe.cases.loading import Subject
 from codegen.observe.cases.state import ModelState
@@ -21,6 +21,8 @@ Values = dict[str, Any]
 _BACKWARD, _GRADIENT = "the backward pass", "the gradient of "
 #: A gradient that is zero on paper is rounding noise: this many epsilons of the largest one.
 _NOISE = 8
+#: Seeds for a model that draws from the global generator of NumPy or Python.
+_SEEDS = 6
 
 
 class ModelRaises(Exception):
@@ -31,15 +33,21 @@ class Reference:
     """Runs the eager model twice on each of `calls`. Raises ModelRaises."""
 
     def __init__(self, subject: Subject, calls: Sequence[tuple[Any, ...]]) -> None:
-        self.subject, self.calls = subject, calls
+        self.subject, self.calls, self._draws = subject, calls, False
         try:
             with private.eager_control_flow(taken_branch):
-                if any(map(torch.nn.parameter.is_lazy, subject.model.parameters())):
+                state = (*subject.model.parameters(), *subject.model.buffers())
+                if any(map(torch.nn.parameter.is_lazy, state)):
                     stacks.run_users_code(
                         subject.model, *subject.inputs()[0], **subject.inputs()[1]
                     )
                 self._state = ModelState(subject.model)
                 pairs = [[self.run(subject.model, args) for _ in range(2)] for args in calls]
+                # A trace saves one draw from NumPy or Python, which may suit one seed by luck.
+                seeds = range(1, _SEEDS) if self._draws else ()
+                self._reseeded = {
+                    seed: self.run(subject.model, calls[0], False, seed) for seed in seeds
+                }
         except Exception as error:
             if not stacks.is_users_error(error):
                 raise
@@ -57,6 +65,10 @@ class Reference:
         for name, reason in _differences(found, wanted).items():
             if name not in unsteady or _kind(found[name]) != _kind(wanted[name]):
                 return f"{name}: {reason}"
+        for seed, values_there in self._reseeded.items() if index == 0 else ():
+            again = _differences(self.run(module, self.calls[0], False, seed), values_there)
+            for name in again.keys() - unsteady:
+                return f"with another seed, {name}: {again[name]}"
         if varying := unsteady & found.keys():
             # Values that change from run to run cannot be compared, but they must still change.
             runs = (self.run(module, self.calls[index], trains) for _ in range(3))
@@ -66,22 +78,33 @@ class Reference:
                 )
         return ""
 
-    def run(self, module: Any, args: tuple[Any, ...], trains: bool = True) -> Values:
+    def run(self, module: Any, args: tuple[Any, ...], trains: bool = True, seed: int = 0) -> Values:
         """The results, the inputs afterwards and the gradients. The model is then put back."""
         inputs = self.subject.inputs(args)
         try:
             with torch.random.fork_rng(devices=accelerators.cuda_devices_in_use()):
-                for seed in (torch.manual_seed, np.random.seed, random.seed):
-                    seed(0)
+                for set_seed in (torch.manual_seed, np.random.seed, random.seed):
+                    set_seed(seed)
+                generators = python_state.generators()
                 returned = stacks.run_users_code(module, *inputs[0], **inputs[1])
+                self._draws |= bool(python_state.drawn_since(generators))
                 results = private.pytree.tree_leaves(returned)
                 # A result may be part of the model's state, or of a kernel's.
                 found = {f"result {i}": _copy(value) for i, value in enumerate(results)}
                 tensors = values.tensors_in(private.pytree.tree_leaves(inputs))
                 found |= {f"input {i} afterwards": tensor for i, tensor in enumerate(tensors)}
+                found |= {"the number of results": len(results)}
+                found |= {
+                    f"the buffer {n} afterwards": _copy(b) for n, b in _buffers(module).items()
+                }
                 return found | (_gradients(module, results, tensors) if trains else {})
         finally:
             self._state.restore()
+            own = _buffers(self.subject.model)
+            for name, buffer in _buffers(module).items():
+                # An exported program may have buffers of its own.
+                if name in own and buffer is not own[name] and buffer.shape == own[name].shape:
+                    buffer.data = own[name].detach().clone()
 
 
 def are_alike(first: Values, second: Values) -> bool:
@@ -107,12 +130,16 @@ def _kind(value: Any) -> object:
     return (list(value.shape), value.dtype) if torch.is_tensor(value) else type(value).__name__
 
 
+def _buffers(module: Any) -> dict[str, torch.Tensor]:
+    named = ((name.removeprefix("_orig_mod."), buffer) for name, buffer in module.named_buffers())
+    return {name: b for name, b in named if values.is_plain(b) and private.has_data(b)}
+
+
 def _copy(value: Any) -> Any:
     return value.detach().clone() if isinstance(value, torch.Tensor) else value
 
 
 def _gradients(module: Any, results: list[Any], inputs: list[torch.Tensor]) -> Values:
-    losses = [t.abs().square() for t in values.tensors_in(results) if t.requires_grad]
     parameters = {
         name.removeprefix("_orig_mod."): p
         for name, p in module.named_parameters()
@@ -121,7 +148,7 @@ def _gradients(module: Any, results: list[Any], inputs: list[torch.Tensor]) -> V
     parameters |= {f"input {i}": t for i, t in enumerate(inputs) if t.requires_grad and t.is_leaf}
     found = dict.fromkeys(parameters)
     try:
-        found |= zip(parameters, values.gradients(losses, [*parameters.values()]))
+        found |= zip(parameters, values.gradients(results, [*parameters.values()]))
     except (RuntimeError, TypeError, ValueError) as error:  # a model need not be trainable
         return {_BACKWARD: first_line(error)}
     return {_GRADIENT + name: grad for name, grad in found.items()}

@@ -45,6 +45,7 @@ def switch_mode(subject: Subject) -> str:
 def find(subject: Subject) -> Variants:
     """A confined job: the variants on which the eager model runs."""
     assert confinement.current is not None
+    confinement.current.watch_open_files()
     try:
         example = Reference(subject, [subject.args])
     except ModelRaises as error:
@@ -53,8 +54,11 @@ def find(subject: Subject) -> Variants:
         )
     sizes = [] if subject.extra_args else list(_candidates(subject))
     resizing = next((index for index, args in sizes if _runs(subject, args, example)), None)
-    gaps = ("a second size: the model takes none that was tried; give `extra_args`",)
-    has_other_mode = False
+    gaps = ("a second size: none could be made up that the model takes; give `extra_args`",)
+    is_wanted, has_other_mode = (
+        any(_dynamic_dims(subject).values()) and not subject.extra_args,
+        False,
+    )
     # An exported module has no modes.
     with contextlib.suppress(ModelRaises, NotImplementedError):
         switch_mode(subject)
@@ -63,7 +67,7 @@ def find(subject: Subject) -> Variants:
         )
     if (effect := confinement.current.effect()) and (sizes or has_other_mode):
         return Variants(gaps=(f"a second size, and the other mode: {effect}",))
-    return Variants(resizing, has_other_mode, gaps if sizes and resizing is None else ())
+    return Variants(resizing, has_other_mode, gaps if is_wanted and resizing is None else ())
 
 
 def _runs(subject: Subject, args: tuple[Any, ...], example: Reference) -> bool:
