@@ -2,6 +2,7 @@ import json
 from dataclasses import replace
 
 import jsonschema
+import pytest
 
 from codegen import DiagnosticEngine
 from codegen.cli.main import main
