@@ -1,0 +1,20 @@
+"""Lets inference read a kernel that is written in Python."""
+
+from collections.abc import Sequence
+
+from codegen.evidence.paths import Path, Reader, Route
+from codegen.examine.task import Task
+from codegen.observe.kernels.runner import Runner
+from codegen.observe.kernels.worker import Worker
+
+
+def reader(task: Task, worker: Worker) -> Reader | None:
+    """Returns None for compiled code. Nothing is run until the reader is called."""
+    if not (task.capture.function or task.capture.registration.has_python_kernel):
+        return None
+
+    def read(routes: Sequence[Route]) -> list[Path]:
+        answers = worker.ask_reader(Runner.read, routes)
+        return [answer for answer in answers if isinstance(answer, Path)]
+
+    return read

@@ -1,0 +1,1 @@
+"""Follows every path through a kernel, and joins them into expressions of the rule language."""

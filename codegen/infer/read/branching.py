@@ -1,0 +1,135 @@
+"""Takes the other side of each branch of a kernel, until no path is left."""
+
+import itertools
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from codegen.evidence.paths import Branch, Path, Reader, Route, Term, apply, literal
+from codegen.evidence.probes import Probe, Slot, is_list
+from codegen.infer.read.algebra import tidied
+from codegen.infer.read.points import solve
+from codegen.probe import tuning
+from codegen.spec.metadata import TensorMeta
+
+#: The values that each flag and string takes, by position.
+Settings = Mapping[int, Sequence[Any]]
+
+
+class Visit(NamedTuple):
+    """A path, with the flags and strings as its first branches."""
+
+    branches: tuple[Branch, ...]
+    path: Path
+    #: A call whose sizes lead along it, if one was found; and the condition that it was found for.
+    witness: Probe | None
+    novelty: Term | None = None
+
+
+@dataclass
+class Tree:
+    """The paths for calls of one kind: the same ranks, dtypes, lengths and absent arguments."""
+
+    base: Probe
+    visits: list[Visit] = field(default_factory=list)
+    #: Paths that were visited again, at sizes where a cap or a block in their formulas shows.
+    revisits: list[Visit] = field(default_factory=list)
+    is_finished: bool = False
+
+
+class Walker:
+    """`work` is what it may spend: a unit for each run, and for each torch function in that."""
+
+    def __init__(self, read: Reader, work: float) -> None:
+        self._read, self.work = read, work
+        self._solutions: dict[Any, Any] = {}
+
+    def run(self, probe: Probe, sides: tuple[bool, ...] = ()) -> Path | None:
+        path = next(iter(self._read([Route(probe, sides)])), None) if self.work > 0 else None
+        # A run that ends its process costs a new one.
+        self.work -= tuning.READING_RUN + path.steps if path else tuning.READING_DEATH
+        return path
+
+    def tree(self, base: Probe, free: Collection[Slot], settings: Settings) -> Tree:
+        """Paths that differ from the base's own in few branches come first."""
+        tree = Tree(base)
+        pending = deque(
+            (prefix, probe, tuple[bool, ...](), True, None)
+            for prefix, probe in itertools.islice(_each_setting(base, settings), tuning.SETTINGS)
+        )
+        is_whole = len(pending) == _count(settings)
+        while pending and self.work > 0:
+            prefix, probe, sides, is_witness, novelty = pending.popleft()
+            if not (path := self.run(probe, sides)):
+                is_whole = False
+                continue
+            witness = probe if is_witness else None
+            tree.visits.append(Visit((*prefix, *path.branches), path, witness, novelty))
+            for at in range(len(sides), len(path.branches)):
+                other = Branch(path.branches[at].test, not path.branches[at].is_taken)
+                wanted = (*path.branches[:at], other)
+                found = self._leading_to(probe, free, [b.condition for b in wanted], path)
+                taken = tuple(branch.is_taken for branch in wanted)
+                pending.append((prefix, found or probe, taken, bool(found), other.condition))
+        tree.is_finished = is_whole and not pending
+        tree.revisits += self._revisits(tree, free)
+        return tree
+
+    def _leading_to(
+        self, probe: Probe, free: Collection[Slot], tests: Sequence[Term], like: Path
+    ) -> Probe | None:
+        """A call that meets `tests`, and if it can the demands of the path `like`."""
+        tests = [tidied(test) for test in tests if not test.has("data")]
+        found = solve(probe.arguments, free, tests, like.demands[: tuning.READING_DEMANDS])
+        return probe._replace(arguments=found) if found is not None else None
+
+    def _revisits(self, tree: Tree, free: Collection[Slot]) -> Iterator[Visit]:
+        seen = set[Term]()
+        for visit in (visit for visit in tree.visits if visit.witness):
+            assert visit.witness is not None
+            for test in _turning_points(visit.path.formulas):
+                if test not in seen and self.work > 0:
+                    seen.add(test)
+                    tests = [*(branch.condition for branch in visit.path.branches), test]
+                    found = self._leading_to(visit.witness, free, tests, visit.path)
+                    sides = tuple(branch.is_taken for branch in visit.path.branches)
+                    if found and (path := self.run(found, sides)):
+                        yield Visit(visit.branches, path, found, test)
+
+
+def _count(settings: Settings) -> int:
+    count = 1
+    for values in settings.values():
+        count *= len(values)
+    return count
+
+
+def _each_setting(base: Probe, settings: Settings) -> Iterator[tuple[tuple[Branch, ...], Probe]]:
+    """Each choice of flags and strings, as branches and as a call. The base's own is the first."""
+    own_first = (sorted(v, key=lambda value: value != base.arguments[at]) for at, v in settings.items())
+    for choice in itertools.product(*own_first):
+        branches, arguments = list[Branch](), list(base.arguments)
+        for (position, values), value in zip(settings.items(), choice):
+            arguments[position] = value
+            for tested in values[: min(values.index(value) + 1, len(values) - 1)]:
+                branches.append(Branch(Term("setting", label=(position, tested)), tested == value))
+        yield tuple(branches), base._replace(arguments=tuple(arguments))
+
+
+def sizes_in(formulas: Any) -> Iterator[Term]:
+    """The sizes and ints among a path's `formulas`."""
+    if isinstance(formulas, Term):
+        yield formulas
+    elif isinstance(formulas, TensorMeta) or is_list(formulas):
+        for item in formulas.shape if isinstance(formulas, TensorMeta) else formulas:
+            yield from sizes_in(item)
+
+
+def _turning_points(formulas: Any) -> Iterator[Term]:
+    """Conditions under which a large constant in a formula makes a difference."""
+    for term in (t for size in sizes_in(formulas) for t in tidied(size).walk()):
+        if term.operator in ("min", "max", "//", "%", "ceil_div", "round_up"):
+            value, bound = sorted(term.parts, key=lambda part: part.is_literal)
+            if bound.is_literal and bound.label > 64 and not value.has("data", "unknown"):
+                yield apply(">", value, literal(bound.label))

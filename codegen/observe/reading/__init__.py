@@ -1,0 +1,1 @@
+"""Runs a Python kernel on symbolic tensors, to read its formulas and its branches."""

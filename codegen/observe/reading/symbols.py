@@ -1,0 +1,282 @@
+"""Symbolic numbers that keep the kernel's own arithmetic, and the fake tensors that carry them.
+
+This module has every private API of torch that only reading needs. Torch's own symbols go through
+sympy, which takes milliseconds for each step and rewrites formulas beyond recognition.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import sympy
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental import sym_node, symbolic_shapes
+
+from codegen.evidence.paths import ONE, UNKNOWN, ZERO, Term, apply, literal
+
+_torch: Any = torch
+#: Past this many parts a formula is given up: a loop can double its length in each turn.
+_MAX_TERM = 300
+#: Files whose frames lie between a kernel and the symbol that it asks about.
+TORCH_FILES = (torch.__file__, _torch._tensor.__file__, sym_node.__file__, symbolic_shapes.__file__)
+
+
+class Listener(Protocol):
+    """Answers the questions that code asks about symbolic numbers."""
+
+    def decide(self, test: Term, value: bool) -> bool: ...
+
+    def demand(self, test: Term, value: bool) -> bool: ...
+
+    def specialise(self, term: Term) -> None: ...
+
+    def read_data(self) -> Term: ...
+
+
+#: By the name of SymNode's method: the operator, and its value on plain numbers.
+_OPERATORS: dict[str, tuple[str, Callable[..., Any]]] = {
+    "add": ("+", operator.add),
+    "sub": ("-", operator.sub),
+    "mul": ("*", operator.mul),
+    "mod": ("%", operator.mod),
+    "neg": ("neg", operator.neg),
+    "abs": ("abs", abs),
+    **dict.fromkeys(("floordiv", "int_floordiv"), ("//", operator.floordiv)),
+    **dict.fromkeys(("truediv", "int_truediv", "float_truediv"), ("/", operator.truediv)),
+    "pow_by_natural": ("**", operator.pow),
+    "lshift": ("<<", operator.lshift),
+    "rshift": (">>", operator.rshift),
+    "bitwise_and": ("&", operator.and_),
+    "bit_length": ("bit_length", int.bit_length),
+    "sym_min": ("min", min),
+    "sym_max": ("max", max),
+    "floor": ("floor", math.floor),
+    "ceil": ("ceil", math.ceil),
+    **dict.fromkeys(("trunc", "sym_int"), ("trunc", math.trunc)),
+    **dict.fromkeys(("sym_and", "and_"), ("and", operator.and_)),
+    **dict.fromkeys(("sym_or", "or_"), ("or", operator.or_)),
+    "sym_not": ("not", operator.not_),
+    "eq": ("==", operator.eq),
+    "ne": ("!=", operator.ne),
+    "lt": ("<", operator.lt),
+    "le": ("<=", operator.le),
+    "gt": (">", operator.gt),
+    "ge": (">=", operator.ge),
+    # The rule language lacks these.
+    **dict.fromkeys(("pow", "float_pow"), ("", operator.pow)),
+    "bitwise_or": ("", operator.or_),
+    "bitwise_xor": ("", operator.xor),
+    "is_integer": ("", float.is_integer),
+}
+
+
+def _term(symbol: str, parts: Sequence[Term], value: Any) -> Term:
+    """`symbol` applied to `parts`, without the steps that change nothing."""
+    if all(part.is_literal for part in parts):
+        return literal(value)
+    if not symbol or UNKNOWN in parts or sum(part.size for part in parts) > _MAX_TERM:
+        return UNKNOWN
+    a, b = parts[0], parts[-1]
+    if a == b and symbol in ("-", "==", "!=", "<", "<=", ">", ">="):
+        return literal(value)
+    if ZERO in parts and symbol == "*":
+        return literal(value)
+    neutral = {"+": ZERO, "-": ZERO, "*": ONE, "//": ONE}.get(symbol)
+    if b == neutral or (a == b and symbol in ("min", "max")):
+        return a
+    if a == neutral and symbol in ("+", "*"):
+        return b
+    if symbol in ("and", "or") and (a.is_literal or b.is_literal):
+        known, other = (a, b) if a.is_literal else (b, a)
+        return other if known.label == (symbol == "and") else known
+    return apply(symbol, *parts)
+
+
+class Symbol(sym_node.SymNode):
+    """What stands behind a SymInt, a SymFloat or a SymBool: a term, and its value in this call."""
+
+    def __init__(self, environment: Environment, term: Term, value: Any) -> None:
+        self.shape_env: Any = environment
+        self.term, self.value = term, value
+        self._hint, self.pytype, self.fx_node = value, type(value), None
+        self.constant = value if term.is_literal else None
+
+    def _derived(self, method: str, *others: Symbol) -> Symbol:
+        (symbol, compute), operands = _OPERATORS[method], (self, *others)
+        value = compute(*(each.value for each in operands))
+        return Symbol(self.shape_env, _term(symbol, [each.term for each in operands], value), value)
+
+    def _plain(self, value: Any) -> Symbol:
+        return Symbol(self.shape_env, literal(value), value)
+
+    wrap_int = wrap_float = wrap_bool = _plain
+
+    @property
+    def expr(self) -> Any:
+        """Torch asks only whether this is a number, and whether two are the same."""
+        return sympy.sympify(self.value) if self.term.is_literal else _sympy_symbol(self.term)
+
+    _expr = expr
+
+    def sym_float(self) -> Symbol:
+        term = literal(float(self.value)) if self.term.is_literal else self.term
+        return Symbol(self.shape_env, term, float(self.value))
+
+    def round(self, ndigits: Any = None) -> Symbol:
+        return Symbol(self.shape_env, UNKNOWN, round(self.value, ndigits))
+
+    def pos(self) -> Symbol:
+        return self
+
+    def sym_ite(self, then_val: Any, else_val: Any) -> Any:
+        return then_val if self.bool_() else else_val
+
+    def sym_sum(self, args: Any) -> Any:
+        return functools.reduce(Symbol.add, args)
+
+    def maybe_as_int(self) -> Any:
+        return self.constant
+
+    maybe_as_float = maybe_as_bool = maybe_as_int
+
+    def guard_int(self, *_: Any, **__: Any) -> Any:
+        if not self.term.is_literal:
+            self.shape_env.listener.specialise(self.term)
+        return self.value
+
+    guard_float = guard_int
+
+    def guard_bool(self, *_: Any, **__: Any) -> bool:
+        if self.pytype is not bool:
+            return self.ne(self._plain(0)).guard_bool("", 0)
+        decide = self.shape_env.listener.decide
+        return bool(self.value if self.term.is_literal else decide(self.term, self.value))
+
+    guard_size_oblivious = guard_or_false = guard_or_true = guard_bool
+
+    def expect_true(self, *_: Any, **__: Any) -> bool:
+        demand = self.shape_env.listener.demand
+        return bool(self.value if self.term.is_literal else demand(self.term, self.value))
+
+    def statically_known_true(self, *_: Any, **__: Any) -> bool:
+        return self.constant is True
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+    __repr__ = _graph_repr = str = __str__
+
+
+for _method in _OPERATORS:
+    setattr(Symbol, _method, functools.partialmethod(Symbol._derived, _method))
+
+
+@functools.lru_cache(1 << 12)
+def _sympy_symbol(term: Term) -> Any:
+    return sympy.Dummy("s", integer=True)
+
+
+class Environment(symbolic_shapes.ShapeEnv):
+    """Hands to `listener` what torch would ask sympy."""
+
+    listener: Listener
+
+    def number(self, term: Term, value: Any) -> Any:
+        return sym_node.wrap_node(Symbol(self, term, value))
+
+    def evaluate_sym_node(self, sym_node: Any, *_: Any, **__: Any) -> Any:
+        return sym_node.guard_bool()
+
+    def _maybe_evaluate_static(self, expr: Any, *_: Any, **__: Any) -> Any:
+        return None if expr.free_symbols else expr
+
+    def _constrain_range(self, *_: Any, **__: Any) -> None:
+        """A size that the data decides needs no bounds here."""
+
+    _constrain_range_for_size = _constrain_range
+
+    # All have one value, so that two sizes that the data makes equal are equal here too.
+    def create_unbacked_symint(self, *_: Any, **__: Any) -> Any:
+        return self.number(self.listener.read_data(), 3)
+
+    def create_unbacked_symfloat(self) -> Any:
+        return self.number(self.listener.read_data(), 3.0)
+
+    def create_unbacked_symbool(self) -> Any:
+        return self.number(self.listener.read_data(), True)
+
+
+class Mode(FakeTensorMode):
+    """Makes fake tensors whose sizes are Symbols."""
+
+    def __init__(self, environment: Environment) -> None:
+        super().__init__(
+            shape_env=environment,
+            static_shapes=True,
+            allow_fallback_kernels=False,
+            allow_non_fake_inputs=True,
+        )
+        # A cached result would skip the op's branches.
+        self.cache_enabled = False
+
+    def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten.slice.Tensor and self.is_our_fake(args[0]):
+            with self:
+                return _sliced(*args, **(kwargs or {}))
+        return super().dispatch(func, types, args, kwargs or {})
+
+
+def _sliced(x: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Any:
+    """A slice whose length is a formula. Torch's own takes a branch for each bound."""
+    sizes, strides, length = [*x.shape], [*x.stride()], x.shape[dim]
+
+    def clamped(bound: Any, default: Any) -> Any:
+        if bound is None or value_of(bound) >= 2**62:
+            return default
+        if value_of(bound) < 0:
+            return _torch.sym_max(length + bound, 0)
+        return bound if term_of(bound) == ZERO else _torch.sym_min(length, bound)
+
+    first, last = clamped(start, 0), clamped(end, length)
+    span = last if term_of(first) == ZERO else _torch.sym_max(last - first, 0)
+    offset = x.storage_offset() + first * strides[dim]
+    sizes[dim], strides[dim] = (span + (step - 1)) // step, strides[dim] * step
+    return x.as_strided(sizes, strides, offset)
+
+
+def is_symbolic(value: Any) -> bool:
+    return isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool))
+
+
+def term_of(number: Any) -> Term:
+    return number.node.term if is_symbolic(number) else literal(number)
+
+
+def value_of(number: Any) -> Any:
+    return number.node.value if is_symbolic(number) else number
+
+
+def complete_sym_int() -> None:
+    """Gives SymInt what an int has and it lacks. The process is then good only for reading."""
+    _torch.SymInt.bit_length = lambda self: sym_node.wrap_node(self.node.bit_length())
+    _torch.SymInt.__divmod__ = lambda self, other: (self // other, self % other)
+    _torch.SymInt.__invert__ = lambda self: -self - 1
+    _torch.SymInt.__hash__ = lambda self: hash(int(self))
+    _torch.SymInt.__format__ = _torch.SymFloat.__format__ = lambda self, spec: format(
+        value_of(self), spec
+    )
+
+
+def backend_call(op: Any, device: str) -> Callable[..., Any]:
+    """Calls the op's kernel for this type of device, with no Python frame before the kernel's."""
+    key = getattr(_torch._C.DispatchKey, _torch._C._dispatch_key_for_device(device))
+    return functools.partial(op._handle.redispatch_boxed, _torch._C.DispatchKeySet(key))
+
+
+def returns_nothing(op: Any) -> bool:
+    return not op._schema.returns
