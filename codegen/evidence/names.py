@@ -4,21 +4,21 @@ import functools
 import re
 
 _MEANINGS = {
-    "offsets": r"offsets?|indptr|rowptr|ptr|cu_seqlens|cumsum|offset_dim",
+    "offsets": r"offsets?|indptr|rowptr|ptr|cu_seqlens|cumsum",
     "lengths": r"lengths?|lens|seqlens|counts|repeats",
     "order": r"permute|perm|permutation|order",
     "indices": r"index|indices|idx|ids?|targets?|labels?|rows?|cols?|positions?|batch",
     "mask": r"mask|condition",
-    "dim": r"dims?\d?|axis|axes",
+    "dim": r"dims?|axis|axes",
     "padding": r"pad|padding|start|begin",
     "step": r"strides?|dilation|step|groups",
 }
+#: What may follow the word that says what a thing is, as in `offsets_list`, `dim0` and `pad_h`.
+_QUALIFIER = r"(_list|_tensor|_[a-z]{1,2})?_?\d*"
 
 
 @functools.cache
 def meaning_of(name: str) -> str:
-    """One of the keys above, or nothing."""
-    return next(
-        (m for m, words in _MEANINGS.items() if re.search(rf"(^|_)({words})($|_)", name.lower())),
-        "",
-    )
+    """One of the keys above, or nothing. The last word decides: `row_scale` is a scale."""
+    patterns = ((key, rf"(^|_)({words}){_QUALIFIER}$") for key, words in _MEANINGS.items())
+    return next((key for key, pattern in patterns if re.search(pattern, name.lower())), "")

@@ -68,6 +68,8 @@ class Outcome(NamedTuple):
     stale: Stale = Stale.NO
     #: What it tried to change outside its process, as in `it writes to /data/log`.
     effect: str = ""
+    #: The CPU time of a large call, which decides whether a larger one is made.
+    seconds: float = 0
 
     @property
     def ok(self) -> bool:

@@ -12,6 +12,7 @@ from codegen.evidence.comparison import Fault
 from codegen.evidence.log import ProbeLog
 from codegen.evidence.probes import Outcome, Probe
 from codegen.examine import effects, entries, fakes, simulated
+from codegen.examine.reading import reader
 from codegen.examine.replay import open_log
 from codegen.examine.report import Objection, OpReport, Stop, flags, needs_twin
 from codegen.examine.saved import covers, objection_to
@@ -233,10 +234,7 @@ class _Examination:
         """Probes for one answer may show a fault that changes the question, so this goes round."""
         task = self.task
         with self.stage("probes"):
-            infers = flags(faults) and self.profile.infers and not self.saved
-            self.explorer.explore(
-                self.profile.budget * 7 // 10 if infers else self.profile.check_budget * 3 // 4
-            )
+            self.explorer.explore(self.profile.check_budget * 3 // 4)
         needs_rule, done = bool(flags(faults) or (self.saved and self.saved.has_rule)), None
         while done != (
             state := (self.effect_faults(needs_rule), effects.writes(self.log, self.capture.schema))
@@ -294,7 +292,8 @@ class _Examination:
                 if verdict.agreed and not self.task.earlier:
                     # These stand in for the calls of the saved rule, which the new one must cover.
                     self.explorer.walk(self.profile.budget // 3, near=verdict.agreed)
-                inferred = infer(entry, self.explorer, self.profile.budget)
+                read = reader(self.task, self.worker)
+                inferred = infer(entry, self.explorer, self.profile.budget, read)
             op, problems = inferred.check()
             if op is None or problems:
                 raise Unexplained(f"the rule is outside the language: {problems[0].message}")

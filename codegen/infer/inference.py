@@ -1,11 +1,13 @@
-"""From a log of probes to a rule: fit, try to refute, and state the domain."""
+"""From a kernel and a log of its probes to a rule: read, fit, try to refute, and state the domain."""
 
 import logging
 
 import numpy as np
 
+from codegen.evidence.paths import Reader
 from codegen.evidence.probes import Fill, Probe
 from codegen.infer.fit.rules import RuleFitter, aliased_results
+from codegen.infer.read.reading import Reading, read_kernel
 from codegen.infer.rule import InferredRule, Unexplained
 from codegen.probe import tuning
 from codegen.probe.challenge import challenge
@@ -16,31 +18,55 @@ _LOG = logging.getLogger(__name__)
 
 
 @np.errstate(all="ignore")
-def infer(entry: Entry, explorer: Explorer, budget: int) -> Entry:
+def infer(entry: Entry, explorer: Explorer, budget: int, read: Reader | None = None) -> Entry:
     """`entry` with the first rule that survives probes that it was not fitted on.
 
-    Raises Unexplained.
+    With `read`, the kernel's own formulas are tried first. Raises Unexplained.
     """
     log, aliased = explorer.log, aliased_results(entry.fake_schema)
     if len(aliased) == len(entry.schema.returns):
         return InferredRule([(None, [*aliased.values()])]).written_into(entry, len(log.observed))
+    explorer.explore(min(budget * 7 // 10, tuning.CHECK_BUDGET * 3 // 4))
+    reading = read_kernel(read, explorer)
+    _LOG.debug("%s: reading took %.2f s", entry.schema.op, reading.seconds)
+    if reading.is_exhaustive:
+        budget = min(budget, tuning.READ_BUDGET)
+    else:
+        explorer.around(reading.constants, budget // 16)
     explorer.explore(budget * 7 // 10)
+    if not reading.is_exhaustive:
+        explorer.grow(budget / tuning.BUDGET, tuning.LARGEST)
     # Every other probe keeps a sum equal to a size, so it cannot show which one a result follows.
     explorer.strain(Fill.SHORT)
-    fitter, doubts, refutations = RuleFitter(entry, log), list[Probe](), list[Probe]()
+    try:
+        return _survivor(entry, explorer, budget, reading, leaves_open=False)
+    except Unexplained as failure:
+        try:
+            return _survivor(entry, explorer, budget, reading, leaves_open=True)
+        except Unexplained:
+            raise failure from None
+
+
+def _survivor(
+    entry: Entry, explorer: Explorer, budget: int, reading: Reading, leaves_open: bool
+) -> Entry:
+    """With `leaves_open`, a size that no formula explains becomes `dynamic()`."""
+    fitter = RuleFitter(entry, explorer.log, reading, leaves_open)
+    doubts, refutations = list[Probe](), list[Probe]()
     for attempt in range(tuning.ROUNDS + 2):
         # A rule that keeps failing is cut back to calls like the observed ones.
         rule, claim, gaps = fitter.fit(is_late=attempt >= tuning.ROUNDS)
+        near = doubts + fitter.rare(rule)
         between = {n for gap in gaps for n in (*gap[:: len(gap) // 12 + 1], *gap[-2:])}
-        between |= {2**n for n in range(17) if any(2**n in gap for gap in gaps)}
-        explorer.around(between, budget // 16, doubts)
-        verdict = challenge(claim, explorer, budget * 3 // 16, doubts + fitter.rare(rule))
+        between |= {2**n for n in range(26) if any(2**n in gap for gap in gaps)}
+        explorer.around(between, budget // 16, near)
+        verdict = challenge(claim, explorer, budget * 3 // 16, near)
         doubts = [fault.probe for fault in verdict.wrong if fault.probe]
         refutations += doubts
         _LOG.debug("%s: round %d, %d probes refute", entry.schema.op, attempt + 1, len(doubts))
         if doubts and attempt >= 1:
             fitter.rule_out(refutations)
-        has_gap = attempt < tuning.ROUNDS - 1 and any(len(gap) > 2 for gap in gaps)
+        has_gap = attempt < tuning.ROUNDS - 1 and any(map(_is_wide, gaps))
         if not doubts and not has_gap:
             # The fresh probes may have widened the domain.
             wider = fitter.with_domain(rule)
@@ -48,3 +74,8 @@ def infer(entry: Entry, explorer: Explorer, budget: int) -> Entry:
             rule, verdict = (rule, verdict) if again.wrong else (wider, again)
             return rule.written_into(entry, len(verdict.agreed))
     raise Unexplained("each rule that fitted was refuted by later probes")
+
+
+def _is_wide(gap: range) -> bool:
+    """A product of sizes cannot take every value, so a large bound is only known to a fraction."""
+    return len(gap) > max(2, gap.start // 256 if gap.start > 2**16 else 0)

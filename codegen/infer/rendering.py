@@ -114,12 +114,11 @@ class _Writer:
             return self.tensor(rule, scope)
         if isinstance(rule, ListRule):
             items = [self.value(item, scope) for item in rule.items]
-            looped = rule.loop and each(items[0], rule.loop)
-            return (
-                (node_of([star(looped), *items[1:]]) if items[1:] else looped)
-                if looped
-                else node_of(items)
-            )
+            if rule.loop:
+                looped = each(items[rule.looped], rule.loop)
+                items[rule.looped] = star(looped)
+                return node_of(items) if items[1:] else looped
+            return node_of(items)
         return self.conditional(rule.cases, scope) if isinstance(rule, Choice) else node_of(rule)
 
     def conditional(

@@ -20,6 +20,9 @@ class InferredRule:
     let: Mapping[Node, Node] = field(default_factory=dict)
     requires: Sequence[Node] = ()
     domain: Sequence[Node] = ()
+    #: Whether its sizes were read from the kernel; and whether one is dynamic for want of a formula.
+    is_read: bool = False
+    is_open: bool = False
 
     def claim(self, entry: Entry) -> Claim:
         """What it says as the rule of `entry`."""
@@ -43,6 +46,8 @@ class InferredRule:
         return replace(
             entry,
             probes=probes,
+            is_read=self.is_read,
+            note="no formula was found for a dynamic size" if self.is_open else "",
             requires=tuple(map(text, self.requires)),
             domain=tuple(map(text, self.domain)),
             let={text(name): text(value) for name, value in self.let.items()},

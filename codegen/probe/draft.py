@@ -1,9 +1,11 @@
 """A call that is about to be changed."""
 
+import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from codegen.evidence import probes
 from codegen.evidence.probes import Arguments, Slot, with_leaves, with_slots
@@ -14,6 +16,24 @@ from codegen.spec.types import Type
 Family = tuple[Slot, ...]
 
 T = TypeVar("T")
+
+
+class Relation(NamedTuple):
+    """The slots of `target` must be `factor` times `form` of the `sources`."""
+
+    target: Family
+    sources: tuple[Family, ...]
+    form: Callable[..., Fraction]
+    factor: Fraction
+
+    def value(self, slots: Mapping[Slot, int]) -> Fraction | None:
+        given = [slots.get(group[0], 0) for group in self.sources]
+        return self.form(*given) * self.factor if min(given) > 0 else None
+
+    def applied(self, arguments: Arguments) -> Arguments:
+        slots = probes.slots(arguments)
+        value, present = self.value(slots), (slot for slot in self.target if slot in slots)
+        return with_slots(arguments, dict.fromkeys(present, math.ceil(value)) if value else {})
 
 
 class Inapplicable(Exception):
@@ -33,6 +53,7 @@ class Draft:
     words: Sequence[str] = ()
     names: Sequence[str] = ()
     known_families: Sequence[Family] = ()
+    relations: Sequence[Relation] = ()
     slots: dict[Slot, int] = field(init=False)
     tensors: dict[tuple[int, int], TensorMeta] = field(init=False)
 
@@ -61,7 +82,17 @@ class Draft:
         """The first of `group` at `value`, and the others in proportion."""
         first = self.slots[group[0]]
         sizes = {slot: self.slots[slot] * value // first if first else value for slot in group}
-        return with_slots(self.arguments, sizes)
+        return self.related(with_slots(self.arguments, sizes))
+
+    def related(self, arguments: Arguments) -> Arguments:
+        """With each size that is a formula of others set to that."""
+        for relation in self.relations:
+            arguments = relation.applied(arguments)
+        return arguments
+
+    def rounded(self, group: Sequence[Slot], value: int) -> int:
+        """`value`, raised to a multiple of what all accepted values of `group` are multiples of."""
+        return value + -value % max(self.steps.get(group[0], 1), 1)
 
     def of_type(self, *names: str) -> list[int]:
         """Arguments of these types, optional or not."""

@@ -4,6 +4,8 @@
 BUDGET = 2500
 #: Probes per op for a fake or a rule that exists: to refute takes fewer than to find.
 CHECK_BUDGET = 600
+#: Probes per op for a rule that was read. They only check it, and find its dtypes and layouts.
+READ_BUDGET = 900
 #: Probes per message to the worker. Each batch is mutated from those before it.
 BATCH = 60
 #: Tries to make a rejected call valid, and how many go in one message.
@@ -16,6 +18,30 @@ SMALL, LARGE = 6000, 600_000
 LARGE_RESULT = 300_000
 #: Just past the usual blocks and caps. The first pass reaches the top even on a small budget.
 LADDERS = ((33, 513, 4097, 70001), (13, 17, 65, 129, 257, 1025, 2049, 8193, 16385, 32769))
+#: Elements of the calls in which several sizes grow at once, and how many calls at the full budget.
+#: Each is just past a power of two, where kernels change their method.
+VOLUMES = {2**11: 32, 2**14: 32, 2**17: 24, 2**20: 20, 2**22: 3, 2**24: 1}
+#: The most of those for a fake or a rule that exists, and for a rule that cannot be read.
+LARGEST_CHECK, LARGEST = 2**22, 2**24
+#: CPU seconds of a call, past which one of 4 to 8 times its volume might be taken for a hang.
+GROWTH_SECONDS = 0.15
+#: Elements that the large calls of one search may have between them. A million take about 3 ms.
+LARGE_TOTAL = 2**26
+#: A kernel is slow if its last PACE_WINDOW calls took SLOW_CALL seconds each and SLOW_EVIDENCE in all.
+PACE_WINDOW, SLOW_CALL, SLOW_EVIDENCE = 200, 0.02, 1.5
+#: Seconds that a slow kernel's probes, and its runs on symbolic tensors, may take.
+PROBING_SECONDS, READING_SECONDS = 45, 6
+#: Guesses at a formula that ties sizes together. Most take one probe to refute.
+RELATIONS = 30
+#: Work for reading a kernel, in torch calls of about a millisecond: for all calls, and for those
+#: unlike the observed ones. A run costs READING_RUN more, or READING_DEATH if it ends its process.
+READING_WORK, READING_OTHERS, READING_RUN, READING_DEATH = 1000, 250, 2, 300
+#: Choices of flags and strings that are read, for one kind of call.
+SETTINGS = 32
+#: ATen's demands that a call along a new path tries to meet, and calls that a formula is shortened on.
+READING_DEMANDS, READING_POINTS = 40, 3000
+#: Elements of a call along a path, with its results, past which the reading alone is the evidence.
+LARGE_WITNESS = 2**22
 #: Each death costs a new process. Past these, probing gets wary, and then stops.
 WARY_CRASHES, MAX_CRASHES, MAX_HANGS = 60, 180, 8
 #: Times that a refuted rule is fitted again, before it is cut back to calls like those seen.
@@ -29,6 +55,8 @@ MIN_SUPPORT = 3
 #: Searches for one op's shapes, and failed ones for a size. Work is counted and not timed, so
 #: that one program always gives one spec.
 MAX_SEARCHES, MAX_FAILURES = 120, 24
+#: Searches for a size in pieces that may fail, and the terms that one is built from.
+MAX_PIECEWISE, MAX_CHAINED = 4, 4
 #: The terms that a formula is enumerated over. The cost grows with their cube.
 MAX_TERMS = 9
 #: An int with no more accepted values than this is limited to them.

@@ -30,6 +30,9 @@ class Entry:
     #: The library and its version, and whether the tool made up even the first call.
     library: str = ""
     is_made_up: bool = False
+    #: Whether the rule was read from the kernel's code, and what a reviewer should know of it.
+    is_read: bool = False
+    note: str = ""
     requires: tuple[str, ...] = ()
     domain: tuple[str, ...] = ()
     let: Mapping[str, str] = field(default_factory=dict)
@@ -59,6 +62,10 @@ class Entry:
         notes = f", library: {scalar(self.library)}" if self.library else ""
         if self.is_made_up:
             notes += ", calls: made up"
+        if self.is_read and self.cases:
+            notes += ", source: read"
+        if self.note and self.cases:
+            notes += f", note: {scalar(self.note)}"
         if digest:
             notes += f", digest: {digest}"
         yield f"inferred: {{probes: {self.probes}, device: {self.device}{notes}}}"

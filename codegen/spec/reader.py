@@ -29,6 +29,7 @@ WRAP_FLAGS = ("random", "autocast", "uniform", "copy", "exact_strides")
 WRAP_KEYS = ("schema", "function", "attributes", "differentiable", *WRAP_FLAGS)
 #: The user's own keys in an inferred entry, which stay when it is rewritten.
 USERS_KEYS = ("define", "dispatch", "python", "cpp")
+_INFERRED_KEYS = ("probes", "device", "library", "calls", "source", "note", "digest")
 _UNSIGNED = ("inferred", "probe", *USERS_KEYS)
 _BACKENDS = ("CPU", "CUDA", "HIP", "MPS", "XPU", "XLA", "HPU", "MTIA", "PrivateUse1")
 DISPATCH_KEYS = (
@@ -113,9 +114,7 @@ def _op(document: Document, node: Node) -> Op | None:
     cpp, define = _cpp_name(document, keys.get("cpp")), document.boolean(
         keys.get("define"), "`define`"
     )
-    notes = document.mapping(
-        keys.get("inferred"), "`inferred`", ("probes", "device", "library", "calls", "digest")
-    )
+    notes = document.mapping(keys.get("inferred"), "`inferred`", _INFERRED_KEYS)
     schema = _schema(document, keys.get("func"))
     if schema is None:
         report_syntax(document, keys)

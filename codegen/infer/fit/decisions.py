@@ -39,6 +39,8 @@ class _Test(NamedTuple):
 
 
 _Option = tuple[Node, int]
+#: The kinds of condition that fit by accident most often.
+_DOUBTFUL = ("size", "bound", "int", "empty")
 
 
 def _bits(mask: Mask) -> int:
@@ -60,12 +62,13 @@ class Decider:
     def __init__(
         self, table: Table, kinds: tuple[str, ...], observed: Mask, cautious: bool = False
     ) -> None:
-        self._kinds = tuple(k for k in kinds if not (cautious and k in ("size", "int", "empty")))
+        self._kinds = tuple(k for k in kinds if not (cautious and k in _DOUBTFUL))
         self._table, self._observed, self._cautious = table, _bits(observed), cautious
         self._conditions = list(conditions(table, self._kinds))
+        self._support = 1 if table.read_conditions else MIN_SUPPORT
         self._usual = _bits(usual_rows(table, observed))
 
-    def decide(self, answers: Sequence[Answer], rows: Mask) -> Decision | None:
+    def decide(self, answers: Sequence[Answer], rows: Mask, may_exclude: bool = True) -> Decision | None:
         """None if the observed calls themselves cannot be kept in the domain."""
         options = [(answer.node, _bits(answer.holds)) for answer in answers]
         live, limits, gaps = _bits(rows), list[Node](), list[range]()
@@ -77,7 +80,8 @@ class Decider:
                 decision, unexplained = self._cases(options, live)
                 if not unexplained:
                     return Decision(decision.cases, gaps + decision.gaps, limits)
-            test = self._exclusion(unexplained, live) if len(limits) < MAX_EXCLUSIONS else None
+            has_room = may_exclude and len(limits) < MAX_EXCLUSIONS
+            test = self._exclusion(unexplained, live) if has_room else None
             if test is None:
                 return None
             limits.append(~test.node)
@@ -89,12 +93,15 @@ class Decider:
         packed = np.frombuffer(bits.to_bytes(count // 8 + 1, "little"), dtype=np.uint8)
         return np.unpackbits(packed, count=count, bitorder="little").astype(bool)
 
-    def _tests(self, inside: int, live: int) -> Iterator[_Test]:
-        """The conditions that are defined on `live` and hold for some of `inside`, then pairs."""
+    def _tests(self, inside: int, outside: int, live: int) -> Iterator[_Test]:
+        """The conditions that are defined on `live` and hold for some of `inside`, then pairs.
+
+        Bounds are put between `inside` and `outside`.
+        """
         rows, tests = self._mask(live), dict[int, _Test]()
         found = [(kind, node, range(0)) for kind, node in self._conditions]
-        if "size" in self._kinds:
-            bounds = thresholds(self._table, self._mask(inside), self._mask(live & ~inside))
+        if {"size", "bound"} & {*self._kinds}:
+            bounds = thresholds(self._table, self._mask(inside), self._mask(outside))
             found += (("bound", *bound) for bound in bounds)
         for kind, node, gap in found:
             values = self._table.ints(node)
@@ -133,12 +140,14 @@ class Decider:
             best: tuple[float, _Test, Node] | None = None
             for node, bits in options:
                 needed, spoilers = wrong & bits, live & ~bits
-                if needed.bit_count() < MIN_SUPPORT and not needed & self._observed:
+                if needed.bit_count() < self._support and not needed & self._observed:
                     continue
-                for test in (t for t in self._tests(needed, live) if not t.bits & spoilers):
+                for test in (t for t in self._tests(needed, spoilers, live) if not t.bits & spoilers):
                     gained, count = test.bits & needed, len(test.parts)
                     score = gained.bit_count() * (1 if count == 1 else 0.7)
                     enough = gained.bit_count() >= MIN_SUPPORT * count or gained & self._observed
+                    # A condition that was read from the kernel is no accident.
+                    enough = enough or (gained and test.kinds == ("read",))
                     if enough and (best is None or score > best[0]):
                         best = (score, test, node)
                         if gained == needed and count == 1:
@@ -165,6 +174,6 @@ class Decider:
             cost += 0.05 * sum(part.has("is_contiguous") for part in test.parts)
             return (covered / total) ** 2 / cost
 
-        tests = self._tests(unexplained, live)
+        tests = self._tests(unexplained, live & ~unexplained, live)
         usable = (t for t in tests if t.bits & unexplained and not t.bits & self._observed)
         return max(usable, key=score, default=None)

@@ -1,14 +1,13 @@
 """States where the evidence ends, one fact at a time.
 
-A fact that every accepted probe has goes in `requires` if the kernel turned down a call that differs
-from an accepted one only in breaking it, and in `domain` otherwise. What the kernel demands is left
-out unless the rule depends on it.
+A fact that every accepted probe has goes in `requires` if the kernel is known to demand it, and in
+`domain` otherwise. What the kernel demands is left out unless the rule depends on it.
 """
 
 import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,22 +19,33 @@ from codegen.probe.explorer import NONSENSE
 from codegen.probe.mutations import PROBED_DTYPES
 
 _SIZES = ("shape", "ndim", "numel", "stride", "is_contiguous")
+#: To answer a call that the kernel rejects does no harm, so long checks and late ones are left out.
+_MAX_CHECK, _MAX_CHECKS = 110, 10
+
+
+class Evidence(NamedTuple):
+    accepted: Mask
+    #: Rejected calls, each with the one argument in which it differs from an accepted one.
+    rejected: Sequence[tuple[Row, Node]]
+    messages: Collection[str]
+    is_probed: bool
 
 
 def state_domain(
     table: Table,
-    accepted: Mask,
+    evidence: Evidence,
     limits: Sequence[Node],
-    rejected: Sequence[tuple[Row, Node]],
     read: Collection[Node],
-    probed: bool,
+    demands: Sequence[Sequence[Node]] | None,
 ) -> tuple[list[Node], list[Node]]:
     """(`requires`, `domain`) for a rule that has the nodes `read`, and no answer outside `limits`.
 
-    Each of `rejected` comes with the one argument in which it differs from an accepted call.
+    If its sizes were read from the kernel, `demands` are the spellings of each check there.
     """
+    accepted, rejected = evidence.accepted, evidence.rejected
     live = np.all([accepted, *map(table.mask, limits)], axis=0)
-    facts = list(dict.fromkeys(_Facts(table, live, probed).all()))
+    found = _Facts(table, live, evidence.is_probed)
+    facts = list(dict.fromkeys(found.all()))
     true = {fact: table.function(fact) for fact in facts if table.mask(fact)[accepted].all()}
     blamed = set[Node]()
     for row, changed in rejected:
@@ -74,6 +84,14 @@ def state_domain(
         return name in sized
 
     facts = list(filter(matters, facts))
+    if demands is not None:
+        # The formulas hold at any size, however few of them the probes reached.
+        facts = [fact for fact in facts if not _is_about_sizes(table, fact)]
+        checks = found.among(demands)
+        facts, blamed = list(dict.fromkeys((*facts, *checks))), blamed | {*checks}
+    else:
+        blamed -= {*_maybe_unreached(table, facts, evidence.messages)}
+    blamed -= {fact for fact in facts if fact.label == "is"}
     # A fact about a size or an optional needs the facts that make it defined to come first.
     for at, fact in enumerate(facts):
         if fact not in blamed and fact.has("is not", "ndim", "len"):
@@ -89,6 +107,35 @@ def state_domain(
 
     rest = [f for f in facts if f not in blamed] + [t for t in limits if not is_stated(t)]
     return [fact for fact in facts if fact in blamed], list(dict.fromkeys(rest))
+
+
+def _test_in(fact: Node) -> Node:
+    """Without the `x is None or` in front of it, and the `all` around it."""
+    test = fact.parts[-1] if fact.label == "or" else fact
+    return _test_in(test.parts[1].parts[0]) if test.calls("all") else test
+
+
+def _is_about_sizes(table: Table, fact: Node) -> bool:
+    """Whether it pins, aligns or ties sizes or ints. A sign is no such fact."""
+    test = _test_in(fact)
+    if test.label not in ("==", "in") or test.has("len", "ndim", "dtype"):
+        return False
+    return test.has("shape") or all(table.arguments[name].base == "int" for name in fact.variables)
+
+
+def _maybe_unreached(table: Table, facts: Sequence[Node], messages: Collection[str]) -> Iterator[Node]:
+    """Facts whose other values may have been rejected only because nothing else moved with them."""
+    sized = [fact for fact in facts if _is_about_sizes(table, fact)]
+    listed = [f for f in facts if _test_in(f).label in ("==", "in") and not _test_in(f).parts[1].variables]
+    pins = [fact for fact in sized if fact in listed and not fact.has("%")]
+    yield from pins
+    # A block that is itself pinned makes a size look aligned.
+    yield from (fact for fact in sized if pins and fact.has("%"))
+    for fact in listed:
+        words = [node.label for node in _test_in(fact).parts[1].walk() if node.form is Form.LITERAL]
+        if words and all(isinstance(word, str) for word in words):
+            if not any(all(word in message for word in words) for message in messages):
+                yield fact
 
 
 class _Facts:
@@ -117,6 +164,12 @@ class _Facts:
 
     def always(self, fact: Node) -> bool:
         return self.holds(self.guard(fact))
+
+    def among(self, demands: Sequence[Sequence[Node]]) -> list[Node]:
+        """Of each of the kernel's checks, a spelling that every accepted call meets."""
+        short = ([self.guard(t) for t in each if t.width <= _MAX_CHECK] for each in demands)
+        found = (next(filter(self.holds, spellings), None) for spellings in short)
+        return list(dict.fromkeys(filter(None, found)))[:_MAX_CHECKS]
 
     def of_each(self, name: Node, fact: Node) -> Node:
         """A fact about the tensor T, for a tensor argument or for all in a list."""

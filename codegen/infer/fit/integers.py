@@ -6,11 +6,18 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from codegen.infer.fit.arithmetic import find_formula
+from codegen.infer.fit.decisions import Answer, Decider
+from codegen.infer.fit.pieces import pieces
 from codegen.infer.grammar import terms
+from codegen.infer.grammar.conditions import conditions
 from codegen.infer.grammar.formula import Formula, combine, compute
-from codegen.infer.grammar.nodes import Node, call, node_of
+from codegen.infer.grammar.nodes import Form, Node, call, choose, make, node_of
 from codegen.infer.grammar.table import MISSING, Ints, Table
-from codegen.probe.tuning import MAX_FAILURES, MAX_TERMS
+from codegen.probe.tuning import MAX_CHAINED, MAX_FAILURES, MAX_PIECEWISE, MAX_TERMS
+
+#: Fewer rows could be explained in pieces by chance.
+_MIN_ROWS = 60
+_STEPS = ("round_up", "ceil_div", "min", "max")
 
 
 class Integers:
@@ -21,11 +28,19 @@ class Integers:
         #: Sizes that were found before. One result's size is often made from another's.
         self._learned: list[Node] = []
         self._found: list[Node] = []
+        self._read, self._failed_pieces = sorted(table.read_sizes, key=lambda node: node.width), 0
+        #: The formulas and numbers that only the probes suggest, and the gaps around their bounds.
+        self.guessed: set[Node] = set()
+        self.gaps: dict[Node, list[range]] = {}
 
     def find(self, rows: Ints, target: Ints, deep: bool) -> Node | None:
         """What equals `target` on `rows`. Only if `deep` may it be more than a term."""
+        for node in self._read:
+            if np.array_equal(self._table.ints(node)[rows], target):
+                return node
         if target.min() == target.max():
-            return node_of(int(target[0]))
+            self.guessed.add(node := node_of(int(target[0])))
+            return node
         for node in (*self._basic, *self._composite):
             if np.array_equal(self._table.ints(node)[rows], target):
                 return node
@@ -37,10 +52,41 @@ class Integers:
             is_hopeless = sum(answer is None for answer in self._answers.values()) >= MAX_FAILURES
             formula = None if is_hopeless else self._search(rows, target)
             formula = formula if formula and self._is_honest(formula.node, rows) else None
-            self._answers[key] = formula.node if formula else None
+            found = formula.node if formula else self._in_pieces(rows, target)
+            self._answers[key] = found
+            self.guessed.update(filter(None, [found]))
             if formula and len(formula.node.variables) > 1:
                 self._found.append(formula.node)
         return self._answers[key]
+
+    def _in_pieces(self, rows: Ints, target: Ints) -> Node | None:
+        """Chains of blocks and caps, and the flags and bounds that choose between them."""
+        table, every = self._table, self._defined(self._basic, rows)
+        flags = [table.ints(test)[rows] for _, test in conditions(table, ("flag",))]
+        settings = [Formula(node_of(0), _keys(flags))] if flags else []
+        if self._failed_pieces >= MAX_PIECEWISE or len(rows) < _MIN_ROWS:
+            return None
+        if not _determines([*every, *settings], target):
+            return None
+        needed = _needed(every, settings, target)
+        self._failed_pieces += 1
+        formulas = pieces(needed, target) if 0 < len(needed) <= MAX_CHAINED else []
+        answers, where = [], np.zeros(len(table.rows), dtype=bool)
+        where[rows] = True
+        for formula in formulas:
+            answers.append(Answer(formula.node, holds := where.copy()))
+            holds[rows] = formula.values == target
+        decider = Decider(table, ("flag", "bound"), np.zeros_like(where))
+        decision = decider.decide(answers, where, may_exclude=False) if answers else None
+        if decision is None:
+            return None
+        *cases, (_, node) = decision.cases
+        for when, value in reversed(cases):
+            assert when is not None
+            node = _either(value, when, node)
+        self._failed_pieces -= 1
+        self.gaps[node] = decision.gaps
+        return node
 
     def _is_honest(self, formula: Node, rows: Ints) -> bool:
         """A factor of only 0 or 1, or a quotient of only those or its dividend, is a case in disguise."""
@@ -78,12 +124,11 @@ class Integers:
             return found or self._special(rows[unlike], target[unlike])
         # Fixed sizes and a dim together decide `shape[dim]`, so they are the ones to drop first.
         indexed = [t.shape[dim] for t in self._table.tensors() for dim in self._table.dims()]
-        needed = sorted(every, key=lambda variable: variable.node not in indexed)
-        for variable in reversed(needed):
-            rest = [v for v in needed if v is not variable]
-            needed = rest if _determines(rest, target) else needed
-        if len(needed) > 2 and (special := self._special(rows[unlike], target[unlike])):
-            return special
+        needed = _needed(sorted(every, key=lambda v: v.node not in indexed), [], target)
+        if len(needed) > 2:
+            window = _window_of([v._replace(values=v.values[unlike]) for v in needed], target[unlike])
+            if special := window or self._special(rows[unlike], target[unlike]):
+                return special
         # A term that the needed ones decide, such as their product, may make a shorter rule.
         others = [v for v in every if not any(v is n for n in needed)]
         implied = [v for v in others if _determines(needed, v.values)]
@@ -144,6 +189,35 @@ class Integers:
                             mode = flag and flag.node.parts[1]
                             window = call("windows", *(p.node for p in parts), ceil_mode=mode)
                             yield Formula(window, values)
+
+
+def _needed(variables: Sequence[Formula], given: Sequence[Formula], target: Ints) -> list[Formula]:
+    """Without those that `target` does not depend on. The last are dropped first."""
+    needed = list(variables)
+    for variable in reversed(variables):
+        rest = [v for v in needed if v is not variable]
+        needed = rest if _determines([*rest, *given], target) else needed
+    return needed
+
+
+def _either(then: Node, when: Node, otherwise: Node) -> Node:
+    """The test around the one part that it changes, as in `round_up(m, 8 if small else 32)`."""
+    pairs = list(zip(then.parts, otherwise.parts))
+    is_alike = (then.form, then.label, len(then.parts)) == (otherwise.form, otherwise.label, len(pairs))
+    is_operation = then.form is Form.ARITHMETIC or (then.calls(*_STEPS) and pairs[0][0] is pairs[0][1]) if pairs else False
+    if is_alike and is_operation and sum(a is not b for a, b in pairs) == 1:
+        return make(then.form, then.label, *(a if a is b else _either(a, when, b) for a, b in pairs))
+    return choose(then, when, otherwise)
+
+
+def _window_of(variables: Sequence[Formula], target: Ints) -> Formula | None:
+    """A count of window positions in which `variables` are the size, the kernel and so on."""
+    few = np.argsort(target)[:: max(len(target) // 12, 1)]
+    for parts in itertools.permutations(variables, min(len(variables), 5)) if len(variables) < 8 else ():
+        if np.array_equal(_positions(parts, None, few), target[few]):
+            if np.array_equal(_positions(parts, None, slice(None)), target):
+                return Formula(call("windows", *(part.node for part in parts)), target)
+    return None
 
 
 def _positions(parts: Sequence[Formula], flag: Formula | None, rows: Ints | slice) -> Ints:

@@ -50,6 +50,7 @@ class ResultFitter:
         if type.kind == "Tensor":
             return self._tensor(part, values, rows)
         if type.kind == "list" and type.inner.kind != "int":
+            fit.read_shapes = ()
             return self._list(part, type.inner, values, rows)
         if type.kind == "list":
             return self._shapes.shape(part, values, rows)
@@ -109,16 +110,21 @@ class ResultFitter:
         if when or set(count.variables) & set(self._fit.dynamic):
             raise Unexplained(f"the length of {part} does not follow from the arguments")
         fit, count, rows = self._fit, _only_item(count), rows & self._fit.live
-        for length in (call("len", name) for name in self._table.of_type("Tensor[]")):
+        for name in self._table.of_type("Tensor[]", "int[]"):
+            length, given = call("len", name), self._table.column(name)
             extra, *others = np.unique((self._table.ints(count) - self._table.ints(length))[rows])
             if extra in (1, 2) and not others:
-                heads = self._items(part, item, [value[:-extra] for value in lists], rows, length)
-                columns = ([v[i] if v else None for v in lists] for i in range(-extra, 0))
-                last = (
-                    self.part(f"last item {i} of {part}", item, c, rows & fit.live)
-                    for i, c in enumerate(columns)
-                )
-                return heads._replace(items=[*heads.items, *last])
+                kept = [(lists[row], given[row]) for row in np.flatnonzero(rows).tolist()]
+                heads = max(range(extra + 1), key=lambda heads: _likeness(kept, heads))
+                middles = [value[heads : len(value) - extra + heads] for value in lists]
+                loop = self._items(part, item, middles, rows, length)
+                ends = [
+                    self.part(f"item {i} of {part}", item, column, rows & fit.live)
+                    for i in (*range(heads), *range(heads - extra, 0))
+                    for column in [[value[i] if value else None for value in lists]]
+                ]
+                items = [*ends[:heads], *loop.items, *ends[heads:]]
+                return loop._replace(items=items, looped=heads)
         return self._items(part, item, values, rows, count)
 
     def _sources(self, rows: Mask, count: Node) -> dict[Node, tuple[Node, Type]]:
@@ -150,7 +156,10 @@ class ResultFitter:
         calls, indices = np.array(origins).T
         groups, live = outer.groups[calls] * _ITEMS + indices, np.ones(len(items), dtype=bool)
         fit = Fit(inner, live.copy(), outer.observed[calls], groups, outer.memory, outer.cautious)
+        fit.leaves_open, inner.read_sizes = outer.leaves_open, table.read_sizes
         rule = ResultFitter(fit).part(f"an item of {part}", item, items, live)
+        outer.has_guessed |= fit.has_guessed
+        outer.unexplained += fit.unexplained
         read = {v for n in nested([rule, *fit.limits]) if isinstance(n, Node) for v in n.variables}
         loop = {name: source for name, (source, _) in sources.items() if name in read}
         if not any(
@@ -163,6 +172,17 @@ class ResultFitter:
             own = dict.fromkeys(fit.dynamic, call("dynamic"))
             rule = rule._replace(shape=Choice([(w, n.replaced(own)) for w, n in rule.shape.cases]))
         return ListRule([rule], loop)
+
+
+def _likeness(calls: Sequence[tuple[Any, Any]], heads: int) -> int:
+    """How much the results after the first `heads` share with the items of a list argument."""
+
+    def traits(value: Any) -> set[Any]:
+        is_tensor = isinstance(value, TensorMeta)
+        return {*value.shape, value.dtype, ("rank", value.ndim)} if is_tensor else {value}
+
+    pairs = (pair for results, given in calls for pair in zip(results[heads:], given))
+    return sum(len(traits(result) & traits(item)) for result, item in pairs)
 
 
 def _only_item(shape: Node) -> Node:

@@ -11,13 +11,14 @@ import numpy as np
 from codegen.evidence.claims import Claim
 from codegen.evidence.log import ProbeLog
 from codegen.evidence.probes import Fill, Probe, Status, tensors
-from codegen.infer.fit.domain import state_domain
+from codegen.infer.fit.domain import Evidence, state_domain
 from codegen.infer.fit.results import ResultFitter
 from codegen.infer.fit.state import Fit, mask_of
 from codegen.infer.grammar import terms
 from codegen.infer.grammar.conditions import dtype_among
 from codegen.infer.grammar.nodes import Form, Node, call, make, node_of
 from codegen.infer.grammar.table import NEUTRAL, Mask, Table
+from codegen.infer.read.reading import Reading
 from codegen.infer.rendering import render
 from codegen.infer.rule import InferredRule, Unexplained
 from codegen.probe import tuning
@@ -51,10 +52,14 @@ def _without_one(probe: Probe) -> list[tuple[int, ...]]:
 
 
 class RuleFitter:
-    def __init__(self, entry: Entry, log: ProbeLog) -> None:
+    """With `leaves_open`, a size that no formula explains becomes `dynamic()`."""
+
+    def __init__(self, entry: Entry, log: ProbeLog, reading: Reading, leaves_open: bool) -> None:
+        self._reading, self._leaves_open = reading, leaves_open
         self._entry, self._log, self._schema = entry, log, entry.fake_schema
         given = enumerate(scope_of(self._schema).names.values())
         self._table = Table({make(Form.ARGUMENT, position): type for position, type in given})
+        self._table.read_sizes, self._table.read_conditions = reading.sizes, reading.conditions
         self._rows: dict[Probe, int] = {}
         self._results: list[tuple[Any, ...]] = []
         #: The limits that refutations have taught, and all those of the last rule.
@@ -65,11 +70,12 @@ class RuleFitter:
 
     def _accepted(self) -> Mask:
         """Brings the table up to date with the log."""
-        for probe, outcome in self._log.accepted:
+        for probe, outcome in (*self._log.accepted, *self._reading.trials):
             if self._rows.setdefault(probe, len(self._rows)) == len(self._results):
                 self._results.append(outcome.seen_through(self._entry.wrap).results)
                 self._table.rows.append(self._table.row(probe.arguments))
-        return mask_of(self._log.outcomes[probe].ok for probe in self._rows)
+        outcomes = self._log.outcomes
+        return mask_of(probe not in outcomes or outcomes[probe].ok for probe in self._rows)
 
     def fit(self, is_late: bool = False) -> tuple[InferredRule, Claim, list[range]]:
         """A rule, what it claims, and the sizes between the probes on either side of its bounds.
@@ -95,6 +101,8 @@ class RuleFitter:
         observed = np.arange(len(live)) < len(self._log.observed)
         groups = np.array([numbers.setdefault(p.arguments, len(numbers)) for p in self._rows])
         fit = Fit(self._table, live, observed, groups, {} if is_wary else self._memory, is_wary)
+        fit.leaves_open = self._leaves_open
+        fit.limit(test for test in self._reading.limits if self._table.mask(test)[observed].all())
         like = self._like(observed) if caution else ()
         doubted = [t for t in like if is_wary or t.has("ndim", "dtype", "is_row_major")]
         fit.limit([*self._ties(fit), *self._ruled_out, *doubted])
@@ -104,16 +112,24 @@ class RuleFitter:
             fit.live &= mask_of(all(t.numel for t in tensors(r).values()) for r in self._results)
         given, live = set(fit.limits), fit.live.copy()
         fitter, aliased = ResultFitter(fit), aliased_results(self._schema)
-        results = [
-            aliased.get(at) or fitter.part(f"result {at}", types.from_schema(r.type), values, live)
-            for at, (r, values) in enumerate(zip(self._schema.returns, zip(*self._results)))
-        ]
-        dynamic = {name: self._dynamic(sizes) for name, sizes in fit.dynamic.items()}
+        results = []
+        for at, (result, values) in enumerate(zip(self._schema.returns, zip(*self._results))):
+            fit.read_shapes, type = self._reading.shapes_of(at), types.from_schema(result.type)
+            results.append(aliased.get(at) or fitter.part(f"result {at}", type, values, live))
+        # Only probes in which the data changed a size are evidence of a bound on it.
+        unbounded = {*fit.unexplained, *fit.read_holes.values()}
+        dynamic = {
+            name: call("dynamic") if name in unbounded else self._dynamic(sizes)
+            for name, sizes in fit.dynamic.items()
+        }
         names = self._table.optionals
         tests = (test for name in names for test in (name.is_none, ~name.is_none))
         known = [test for test in tests if self._table.mask(test)[fit.live].all()]
         rule = render(self._table, known, [*map(fit.pruned, results)], dynamic)
-        choices = (n for n in rule.let.values() if sum(p.form is Form.IF for p in n.walk()) > 1)
+        is_read = self._reading.is_complete and not (fit.has_guessed or fit.unexplained)
+        rule = replace(rule, is_read=is_read, is_open=bool(fit.unexplained))
+        guessed = () if is_read else rule.let.values()
+        choices = (n for n in guessed if sum(p.form is Form.IF for p in n.walk()) > 1)
         is_tangled = any(len(NEUTRAL.text(node)) > tuning.MAX_TANGLE for node in choices)
         if is_tangled or len(set(fit.limits) - given) + len(rule.cases) > tuning.MAX_CONDITIONS:
             raise Unexplained("the rule that fits has too many conditions to believe")
@@ -153,9 +169,10 @@ class RuleFitter:
             *(n for when, values in rule.cases for n in (when, *values) if n),
         ]
         read = {node for root in roots for node in root.walk()}
-        checks = state_domain(
-            self._table, accepted, self._limits, [*rejected.values()], read, self._log.is_open
-        )
+        messages = {message for _, _, message in rejected}
+        evidence = Evidence(accepted, [*rejected.values()], messages, self._log.is_open)
+        demands = self._reading.requires if rule.is_read else None
+        checks = state_domain(self._table, evidence, self._limits, read, demands)
         return replace(rule, requires=checks[0], domain=checks[1])
 
     def _ties(self, fit: Fit) -> list[Node]:
@@ -252,4 +269,4 @@ class RuleFitter:
         for test in (t for t in tests if set(t.variables) <= set(self._table.arguments)):
             for rows in map(np.flatnonzero, (self._table.mask(test), ~self._table.mask(test))):
                 found += [probes[row] for row in rows[:: max(1, len(rows) // 10)]]
-        return found
+        return [probe for probe in found if probe in self._log.outcomes]

@@ -10,11 +10,21 @@ from codegen.infer.fit.state import Choice, Fit, mask_of, undominated
 from codegen.infer.fit.subsets import most_ordinary, subsets
 from codegen.infer.fit.templates import Templates, agrees, holes_in
 from codegen.infer.grammar import conditions
-from codegen.infer.grammar.nodes import Node, local
+from codegen.infer.grammar.nodes import Form, Node, local
 from codegen.infer.grammar.table import HOLE_OF, Ints, Mask
 from codegen.probe import tuning
 
 _PIVOTS = 7
+
+
+def _follows_data(shape: Node) -> bool:
+    return shape.has(Form.HOLE, Form.LOCAL)
+
+
+def _sizes_in(shapes: Sequence[Node]) -> list[Node]:
+    """What fills the holes of their templates."""
+    nodes = (node for shape in shapes for node in shape.walk())
+    return [part for node in nodes if node.form in (Form.TUPLE, Form.CALL) for part in node.parts]
 
 
 class ShapeFitter:
@@ -25,8 +35,19 @@ class ShapeFitter:
         fit, rows = self._fit, rows & self._fit.live
         sides, hopeless = self._steady_sides(shapes, rows), np.zeros_like(rows)
         varying = hopeless if sides is None else rows & ~np.any([hopeless, *sides], axis=0)
+        read = [node.replaced(fit.read_holes) for node in fit.read_shapes]
+        if sides is None and any(map(_follows_data, read)):
+            # The data never changed the shape in a probe, but the code says that it can.
+            answers = [self._answer(node, shapes, rows, rows) for node in read]
+            answers.sort(key=lambda answer: not _follows_data(answer.node))
+            choice = fit.decide(part, answers, rows, conditions.SHAPE)
+            return self._name_dynamic_sizes(choice, shapes, rows, fit.read_holes)
+        is_unexplained = fit.leaves_open and sides is None
+        if fit.leaves_open:
+            sides, varying = None, rows
         in_scope = {*fit.table.arguments, *fit.table.named, *HOLE_OF.values()}
         known = [node for node in fit.memory.get(part, ()) if set(node.variables) <= in_scope]
+        known = [*dict.fromkeys((*(node for node in read if not _follows_data(node)), *known))]
         answers = [self._answer(node, shapes, rows, varying) for node in known]
         for attempt in range(_PIVOTS):
             if any(answer.holds[rows].all() for answer in answers):
@@ -59,8 +80,15 @@ class ShapeFitter:
         answers = self._unified(answers, shapes, rows, varying)
         fit.memory[part] = [answer.node for answer in answers]
         choice = fit.decide(part, answers, rows, (*conditions.SHAPE, "dtype", "layout", "step"))
-        self.templates.integers.settle(node for _, node in choice.cases)
-        return self._name_dynamic_sizes(choice, shapes, rows)
+        integers, names = self.templates.integers, dict[Node, Node]()
+        integers.settle(node for _, node in choice.cases)
+        for size in _sizes_in([node for _, node in choice.cases if node not in read]):
+            fit.has_guessed |= size in integers.guessed or size in fit.memory.get("guessed", ())
+            fit.gaps += integers.gaps.get(size, ())
+        fit.memory["guessed"] = [*{*fit.memory.get("guessed", ()), *integers.guessed}]
+        choice = self._name_dynamic_sizes(choice, shapes, rows, names)
+        fit.unexplained += names.values() if is_unexplained else ()
+        return choice
 
     def _unified(
         self, answers: list[Answer], shapes: Sequence[Any], rows: Mask, varying: Mask
@@ -97,6 +125,8 @@ class ShapeFitter:
 
     def _find(self, shapes: Sequence[Any], subset: Mask, deep: bool, varying: Mask) -> Node | None:
         def is_dynamic(where: Ints, sizes: Ints) -> bool:
+            if self._fit.leaves_open:
+                return True
             pairs = set(zip(self._fit.groups[where].tolist(), sizes.tolist()))
             return len(pairs) > len({group for group, _ in pairs}) and bool(varying[where].all())
 
@@ -108,9 +138,11 @@ class ShapeFitter:
         order = where[np.argsort(where * 7919 % 997, kind="stable")]
         return self.templates.find(order, shapes, deep, is_dynamic)
 
-    def _name_dynamic_sizes(self, choice: Choice, shapes: Sequence[Any], rows: Mask) -> Choice:
-        """Later results can then have the same size as this one."""
-        fit, remaining, names = self._fit, rows & self._fit.live, dict[Node, Node]()
+    def _name_dynamic_sizes(
+        self, choice: Choice, shapes: Sequence[Any], rows: Mask, names: dict[Node, Node]
+    ) -> Choice:
+        """Adds a name for each hole to `names`. Later results can then have the same size."""
+        fit, remaining = self._fit, rows & self._fit.live
         for when, node in choice.cases:
             chosen = remaining & fit.table.mask(when) if when else remaining
             remaining = remaining & ~chosen

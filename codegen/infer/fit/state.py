@@ -28,10 +28,11 @@ class TensorRule(NamedTuple):
 
 
 class ListRule(NamedTuple):
-    """`items` one by one, except that with a `loop` the first stands for one in each turn."""
+    """`items` one by one, except that with a `loop` the one at `looped` stands for one in each turn."""
 
     items: list[Any]
     loop: Mapping[Node, Node] = {}
+    looped: int = 0
 
 
 def nested(rules: Sequence[Any]) -> Iterator[Any]:
@@ -55,6 +56,14 @@ class Fit:
     #: Each part's shapes, kept from one round to the next.
     memory: dict[str, list[Node]]
     cautious: bool = False
+    #: Whether a size that no formula explains may be `dynamic()`.
+    leaves_open: bool = False
+    #: The shapes that were read for the result in hand, and the names that their holes have got.
+    read_shapes: Sequence[Node] = ()
+    read_holes: dict[Node, Node] = field(default_factory=dict)
+    #: Whether a size rests on the probes alone, and the dynamic sizes that the data may not decide.
+    has_guessed: bool = False
+    unexplained: list[Node] = field(default_factory=list)
     #: Conditions without which the rule has no answer.
     limits: list[Node] = field(default_factory=list)
     #: Values between the probes on either side of a bound.
@@ -76,7 +85,7 @@ class Fit:
                 return Choice([(None, answer.node)])
         decision = Decider(self.table, kinds, self.observed, self.cautious).decide(answers, rows)
         if decision is None:
-            raise Unexplained(f"nothing short explains {part}")
+            raise Unexplained(f"no formula was found for {part}")
         self.limit(decision.limits)
         self.gaps += decision.gaps
         return Choice(decision.cases)

@@ -10,9 +10,9 @@ from codegen.infer.grammar.nodes import D, N, Node, T, call, constant, every, lo
 from codegen.infer.grammar.table import MISSING, UNDEFINED, Mask, Table
 
 #: The kinds of condition that each part of a result may depend on.
-SHAPE = ("flag", "rank", "empty", "int", "size")
-DTYPE = ("flag", "dtype", "int", "scalar", "empty")
-LAYOUT = ("flag", "layout", "rank", "int", "empty")
+SHAPE = ("flag", "read", "rank", "empty", "int", "size")
+DTYPE = ("flag", "read", "dtype", "int", "scalar", "empty", "bound")
+LAYOUT = ("flag", "read", "layout", "rank", "int", "empty")
 
 
 def dtype_among(dtype: Node, *names: object) -> Node:
@@ -119,6 +119,8 @@ def _steps(table: Table) -> Iterator[Node]:
 
 _KINDS = {"flag": _flags, "int": _ints, "rank": _ranks, "scalar": _scalars, "empty": _empties}
 _KINDS |= {"size": _sizes, "dtype": _dtypes, "layout": _layouts, "step": _steps}
+# Bounds are made for the rows that they must part, by `thresholds`.
+_KINDS |= {"read": lambda table: iter(table.read_conditions), "bound": lambda table: iter(())}
 
 
 def conditions(table: Table, kinds: tuple[str, ...]) -> Iterator[tuple[str, Node]]:
@@ -150,14 +152,26 @@ def thresholds(table: Table, inside: Mask, outside: Mask) -> Iterator[tuple[Node
         if mine.min() == MISSING or len(mine) < 8 or len(np.unique(mine)) < 3:
             continue
         above, below = others[others > mine.max()], others[others < mine.min()]
-        if mine.max() >= 4 and len(above) >= 3:
-            yield guarded(table, size <= int(mine.max())), range(mine.max(), above.min() + 1)
+        low, high = int(mine.min()), int(mine.max())
+        # In a pair of bounds, the nearest of the others may be outside only by the second one.
+        if high >= 4 and len(above) >= 3:
+            power, gap = 1 << (high - 1).bit_length(), range(high, int(above.min()) + 1)
+            yield guarded(table, size <= power), range(high, min(gap.stop, power + 2))
+            yield guarded(table, size <= _roundest(gap[:-1])), gap
         if len(below) >= 3 and below.max() >= 4:
-            yield guarded(table, size > int(below.max())), range(below.max(), mine.min() + 1)
-        for step in (256, 128, 64, 32, 16, 8, 4, 2):
+            power, gap = 1 << (low - 1).bit_length() - 1, range(int(below.max()), low + 1)
+            yield guarded(table, size > power), range(max(gap.start, power - 1), low + 1)
+            yield guarded(table, size > _roundest(gap[:-1])), gap
+        for step in (1024, 512, 256, 128, 64, 32, 16, 8, 4, 2):
             if np.ptp(np.sign(mine % step)) == 0 and len(np.unique(mine)) >= 4:
                 aligned = (size % step).eq(0)
                 yield guarded(table, ~aligned if mine[0] % step else aligned), range(0)
+
+
+def _roundest(numbers: range) -> int:
+    """The one that a person would have written."""
+    steps = sorted({*(2**n for n in range(40)), *(10**n for n in range(12))}, reverse=True)
+    return next(n for step in steps if (n := numbers[-1] // step * step) in numbers)
 
 
 def usual_rows(table: Table, observed: Mask) -> Mask:

@@ -40,6 +40,9 @@ class Table:
         self.optionals = [name for name, type in arguments.items() if type.kind == "optional"]
         #: The data-dependent sizes of earlier results, which later ones may use.
         self.named: list[Node] = []
+        #: The sizes and the conditions that were read from the kernel.
+        self.read_sizes: list[Node] = []
+        self.read_conditions: list[Node] = []
         types = {**arguments, **dict.fromkeys(HOLES, INT)}
         self.scope = Scope("", {NEUTRAL.name(name): type for name, type in types.items()})
         self._functions: dict[Node, Callable[[Row], Any]] = {}

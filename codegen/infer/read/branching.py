@@ -1,6 +1,7 @@
 """Takes the other side of each branch of a kernel, until no path is left."""
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -39,16 +40,16 @@ class Tree:
 
 
 class Walker:
-    """`work` is what it may spend: a unit for each run, and for each torch function in that."""
+    """`work` is what it may spend, in torch calls. A slow kernel takes `seconds` for each run."""
 
-    def __init__(self, read: Reader, work: float) -> None:
+    def __init__(self, read: Reader, work: float, seconds: float) -> None:
         self._read, self.work = read, work
-        self._solutions: dict[Any, Any] = {}
+        self._per_run = max(tuning.READING_RUN, work * seconds / tuning.READING_SECONDS)
 
     def run(self, probe: Probe, sides: tuple[bool, ...] = ()) -> Path | None:
         path = next(iter(self._read([Route(probe, sides)])), None) if self.work > 0 else None
         # A run that ends its process costs a new one.
-        self.work -= tuning.READING_RUN + path.steps if path else tuning.READING_DEATH
+        self.work -= self._per_run + path.steps if path else tuning.READING_DEATH
         return path
 
     def tree(self, base: Probe, free: Collection[Slot], settings: Settings) -> Tree:
@@ -58,7 +59,7 @@ class Walker:
             (prefix, probe, tuple[bool, ...](), True, None)
             for prefix, probe in itertools.islice(_each_setting(base, settings), tuning.SETTINGS)
         )
-        is_whole = len(pending) == _count(settings)
+        is_whole = len(pending) == math.prod(map(len, settings.values()))
         while pending and self.work > 0:
             prefix, probe, sides, is_witness, novelty = pending.popleft()
             if not (path := self.run(probe, sides)):
@@ -96,13 +97,6 @@ class Walker:
                     sides = tuple(branch.is_taken for branch in visit.path.branches)
                     if found and (path := self.run(found, sides)):
                         yield Visit(visit.branches, path, found, test)
-
-
-def _count(settings: Settings) -> int:
-    count = 1
-    for values in settings.values():
-        count *= len(values)
-    return count
 
 
 def _each_setting(base: Probe, settings: Settings) -> Iterator[tuple[tuple[Branch, ...], Probe]]:

@@ -10,7 +10,7 @@ from codegen.evidence import probes
 from codegen.evidence.comparison import compare
 from codegen.evidence.paths import FALSE, TRUE, Path, Reader, Term, apply, literal
 from codegen.evidence.probes import Arguments, Fill, Outcome, Probe, Status, Trial, is_list
-from codegen.infer.grammar.nodes import Node
+from codegen.infer.grammar.nodes import Form, Node
 from codegen.infer.read import algebra
 from codegen.infer.read.branching import Settings, Tree, Visit, Walker, sizes_in
 from codegen.infer.read.points import Points
@@ -27,7 +27,7 @@ class Reading:
     #: For each result, its shape in each kind of call. A hole is a size that the data decides.
     shapes: dict[int, list[Node]] = field(default_factory=dict)
     sizes: list[Node] = field(default_factory=list)
-    #: Conditions under which a result has some rank, dtype or layout; then the kernel's branches.
+    #: Conditions under which a result is None, or has some dtype or layout.
     conditions: list[Node] = field(default_factory=list)
     #: What the kernel raises without, as the spellings of each; and where it was not read.
     requires: list[list[Node]] = field(default_factory=list)
@@ -43,13 +43,18 @@ class Reading:
     is_exhaustive: bool = False
     seconds: float = 0
 
+    def shapes_of(self, result: int) -> list[Node]:
+        """Those that are short enough to write down, and sure of any size that the data decides."""
+        shapes = (s for s in self.shapes.get(result, ()) if not (self.checks_data and s.has(Form.HOLE)))
+        return [s for s in shapes if sum(n.form is Form.TUPLE for n in s.walk()) <= tuning.MAX_CASES]
+
 
 def read_kernel(read: Reader | None, explorer: Explorer) -> Reading:
     """Also runs a probe along each path, and tries the strings that are in the code."""
     reading = Reading()
     if read is None or not explorer.log.is_open:
         return reading
-    walker = Walker(read, explorer.pace.affordable(tuning.READING_WORK, tuning.READING_RUN))
+    walker = Walker(read, tuning.READING_WORK, explorer.pace.per_call)
     started = time.monotonic()
     first = walker.run(explorer.seeds[0])
     constants = _constants(walker, explorer, first)
@@ -171,7 +176,7 @@ def _offer(tree: Tree, free: Any, reading: Reading) -> None:
     for size in sizes_in(tuple(lists)):
         add(reading.sizes, None if size.has("data") else algebra.tidied(size))
     checks = [(v.branches, FALSE if v.path.is_rejection else TRUE) for v in tree.visits]
-    for test in algebra.conjuncts(algebra.merged(checks) or TRUE):
+    for test in algebra.conjuncts(algebra.merged(checks if tree.is_finished else ()) or TRUE):
         spellings = [] if test.has("data") else list(speller.spellings(test))
         reading.requires += [spellings] if spellings and spellings not in reading.requires else []
     rejected = (visit.path.branches for visit in tree.visits if visit.path.is_rejection)

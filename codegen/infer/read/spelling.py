@@ -63,6 +63,8 @@ class Speller:
             return node_of(term.label)
         if term.operator == "*" and (whole := self._product(term)):
             return whole
+        if term.operator == "shape" and (whole := self._whole_shape(term.parts)):
+            return whole
         parts = [self._node(part, backwards) for part in term.parts]
         if term.operator in _CALLS:
             return call(_CALLS[term.operator], *parts)
@@ -84,6 +86,14 @@ class Speller:
             return node
         size: Node = node.shape[slot.dim - value.ndim * is_backwards]
         return size
+
+    def _whole_shape(self, sizes: tuple[Term, ...]) -> Node | None:
+        if not sizes or any(size.operator != "slot" or size.label.dim < 0 for size in sizes):
+            return None
+        first = sizes[0].label
+        tensor, meta = self._owner(first)
+        is_whole = [size.label for size in sizes] == [first._replace(dim=d) for d in range(meta.ndim)]
+        return tensor.shape if is_whole else None
 
     def _product(self, term: Term) -> Node | None:
         """A product of all of a tensor's sizes, or of all but one at an end."""

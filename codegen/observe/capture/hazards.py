@@ -15,7 +15,7 @@ _HANDLE = re.compile(
 )
 _GROUP = re.compile(r"(^|_)(group_name|process_group|pg)($|_)")
 _COLLECTIVE = re.compile(
-    r"all_?(reduce|gather|to_?all|2all)|reduce_?scatter|barrier|(^|_)(send|recv)($|_)"
+    r"(?<![a-z])(all_?(reduce|gather|to_?all|2all)|reduce_?scatter|(send|recv)(?![a-z]))"
 )
 
 
@@ -45,7 +45,10 @@ def _tensor_addresses() -> set[int]:
 
 def hazard(schema: Schema, arguments: Arguments, found: tuple[int, ...]) -> str:
     """`found` are the `addresses` among `arguments`."""
-    if _COLLECTIVE.search(schema.name.lower()) or "c10d" in schema.namespace:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", schema.name).lower()
+    # A barrier that has a result is a function of optimisation.
+    is_barrier = "barrier" in words and not schema.returns
+    if _COLLECTIVE.search(words) or is_barrier or "c10d" in schema.namespace:
         return "it looks like a collective"
     for position, (argument, value) in enumerate(zip(schema.arguments, arguments)):
         name, is_int = argument.name.lower(), argument.type.base in ("int", "SymInt")

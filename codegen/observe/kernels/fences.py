@@ -41,7 +41,13 @@ class Fenced:
         self._margins = (slice(GUARD, start), slice(start + size, GUARD + self._inside))
         for margin in self._margins:
             self._memory[margin] = bytes([POISON]) * (margin.stop - margin.start)
+        self.is_blank = True
         self.tensor = self._raw.view(dtype).as_strided(meta.shape, meta.strides)
+
+    def fill(self, source: torch.Tensor) -> None:
+        """`source` has this tensor's layout."""
+        ctypes.memmove(self._raw.data_ptr(), source.data_ptr(), len(self._raw))
+        self.is_blank = False
 
     def _touched(self, start: int, length: int) -> bool:
         pages = ctypes.create_string_buffer(length // mmap.PAGESIZE)

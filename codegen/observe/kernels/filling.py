@@ -39,6 +39,8 @@ class Role:
     below: frozenset[Slot] = frozenset()
     ends_at: frozenset[Slot] = frozenset()
     adds_to: frozenset[Slot] = frozenset()
+    #: Sizes and ints that the largest value is, each with how far it stays below: 0 or 1.
+    peaks_at: frozenset[tuple[Slot, int]] = frozenset()
 
     def __and__(self, other: Role) -> Role:
         both = Role(*(a & b for a, b in zip(vars(self).values(), vars(other).values())))
@@ -172,6 +174,10 @@ class Filler:
     ) -> Array:
         now, fill = probes.slots(probe.arguments), probe.fill
         totals, inner = role.ends_at | role.adds_to, Slot(at[0], at[1] + 1, 0)
+        if not totals and self._meanings[at[0]] == "lengths" and self._calls[0].arguments:
+            # An optional int that no observed call gave may be their sum.
+            absent = self._calls[probe.origin].arguments
+            totals = frozenset(s for s in now if s.dim < 0 and absent[s.argument] is None)
         # In lists that go in step, each item has its own total.
         own = (slot._replace(item=at[1]) if min(slot.item, at[1]) >= 0 else slot for slot in totals)
         total = min((now[slot] for slot in own if slot in now), default=-1)
@@ -202,6 +208,11 @@ class Filler:
                 array = np.full_like(array, 0 if fill is Fill.CONSTANT else high - 1)
         elif bound:
             array = np.where(array >= bound, array % bound, array)
+        peak = min((now[slot] - gap for slot, gap in role.peaks_at if slot in now), default=-1)
+        # Some fills must miss it, or a size that is the largest value would pass for that slot.
+        if 0 <= peak < (bound or np.inf) and fill not in (Fill.RANDOM, Fill.CONSTANT, Fill.SHORT):
+            array = np.array(np.minimum(array, peak))
+            array.flat[array.argmax()] = peak
         if role.is_sorted and array.ndim:
             array = np.sort(array, axis=-1)
             array[..., 0] *= not role.starts_at_zero
@@ -267,8 +278,9 @@ def _role(array: Array, position: int, item: int, arguments: Arguments) -> Role:
     below = frozenset(slot for slot, n in others.items() if n > top)
     ends = [s for s, n in counts.items() if is_offsets and n == top]
     ends_at = frozenset([s for s in ends if s.dim <= 0] or ends)
-    adds_to = frozenset(s for s, n in counts.items() if is_lengths and n == total and s.dim == 0)
-    return Role(is_sorted, is_sorted and starts, is_permutation, below, ends_at, adds_to)
+    adds_to = frozenset(s for s, n in counts.items() if is_lengths and n == total and s.dim <= 0)
+    peaks = frozenset((s, n - top) for s, n in counts.items() if is_lengths and 0 <= n - top <= 1)
+    return Role(is_sorted, is_sorted and starts, is_permutation, below, ends_at, adds_to, peaks)
 
 
 def _tiled(source: Array, shape: tuple[int, ...]) -> Array:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import pkgutil
 import re
+import time
 from collections.abc import Collection, Sequence
 from types import NoneType
 from typing import Any, NamedTuple
@@ -11,12 +12,15 @@ from typing import Any, NamedTuple
 import torch
 
 from codegen.diagnostics.stacks import first_line
+from codegen.evidence import probes
 from codegen.evidence.capture import Call, Capture
 from codegen.evidence.comparison import Fault
+from codegen.evidence.paths import Path, Route
 from codegen.evidence.probes import Fill, Outcome, Probe, Status, is_list
 from codegen.observe import private, values
 from codegen.observe.capture import inputs, registered
 from codegen.observe.kernels import fakes, reproduction
+from codegen.observe.kernels.fences import Fenced, poisoned_heap
 from codegen.observe.kernels.filling import CANARY, CANARY_BYTE, Filler
 from codegen.observe.simulated.device import Probing
 from codegen.process import accelerators, confinement
@@ -25,7 +29,12 @@ from codegen.runtime._methods import Attributes
 from codegen.runtime._names import find_function
 from codegen.spec.metadata import TensorMeta
 
-_NO_MEMORY = re.compile("can't allocate memory|not enough memory|bad_alloc|start new thread")
+_OWN_LIMITS = re.compile(
+    "can't allocate memory|not enough memory|bad_alloc|start new thread|that is not resizable"
+)
+#: A call with more elements is large: its data is zeros, and its fresh memory is not poisoned.
+_LARGE = 2**16
+_OVERRUN = Outcome(Status.UNUSABLE, message="it went outside an argument")
 
 
 class Question(NamedTuple):
@@ -57,6 +66,8 @@ class Runner:
         self._capture, self._schema = capture, capture.schema
         self._calls = capture.calls or (Call("", (), Outcome(Status.UNUSABLE)),)
         self._frozen, self._inner = frozen, inner
+        #: For an observed call, the arguments that the kernel reads past even there.
+        self._habits: dict[int, set[int]] = {}
         self._function, self._devices = resolve(capture), capture.devices
         if self._function is None:
             raise Failed("is defined by the program itself; move it to a module")
@@ -73,8 +84,13 @@ class Runner:
     def _filler(self) -> Filler:
         return Filler(self._calls, self._inputs, self._schema.rule_names)
 
-    def _values(self, probe: Probe, blank: bool = False) -> list[Any]:
-        """With `blank`, tensors stay metadata: a fake needs no data."""
+    def _values(
+        self, probe: Probe, blank: bool = False, fences: list[tuple[int, Fenced]] | None = None
+    ) -> list[Any]:
+        """With `blank`, tensors stay metadata: a fake needs no data.
+
+        With `fences`, made-up tensors get guard pages, and are added to it with their positions.
+        """
         call = self._calls[probe.origin]
         is_replay = probe.fill is Fill.OBSERVED and probe.arguments == call.arguments
 
@@ -86,7 +102,13 @@ class Runner:
                 return values.constant(value, self._schema.arguments[position], observed)
             if (is_replay or position in self._frozen) and observed and observed.meta == value:
                 return values.thawed(observed)
-            return self._filler.tensor(probe, position, item, value, position in self._written)
+            is_written = position in self._written
+            if fences is None or is_written or value.device != "cpu" or not value.numel:
+                return self._filler.tensor(probe, position, item, value, is_written)
+            fences.append((position, fenced := Fenced(value)))
+            if not _stays_zero(probe, call, value):
+                fenced.fill(self._filler.tensor(probe, position, item, value, False))
+            return fenced.tensor
 
         # An autocast region is one more argument, which was not saved.
         observed = [
@@ -104,9 +126,11 @@ class Runner:
             return values.results_of(self._schema, (function or self._function)(*args, **kwargs))
 
     def run(self, probe: Probe) -> Outcome:
-        probing = Probing(probe)
+        probing, started = Probing(probe), time.process_time()
         _effect()  # an earlier request's is not this probe's
         outcome = probing.qualified(self._outcome(probe, probing))
+        if probes.elements(probe.arguments) > _LARGE:
+            outcome = outcome._replace(seconds=time.process_time() - started)
         if effect := _effect() or outcome.effect:
             # Confinement may be all that the kernel objects to.
             status = Status.UNUSABLE if outcome.status is Status.REJECTED else outcome.status
@@ -114,19 +138,25 @@ class Runner:
         return outcome
 
     def _outcome(self, probe: Probe, probing: Probing) -> Outcome:
+        fences = list[tuple[int, Fenced]]()
         try:
-            arguments = self._values(probe)
-            before = values.checksums(arguments)
+            arguments = self._values(probe, fences=fences)
+            # A checksum would bring every page of a large tensor into memory.
+            zeros = {at: f for at, f in fences if f.is_blank and f.tensor is arguments[at]}
+            summed = [None if at in zeros else value for at, value in enumerate(arguments)]
+            before = values.checksums(summed)
         except Exception as error:
             return Outcome(Status.UNUSABLE, message=f"it was not built: {first_line(error)}")
         # A size that chance decides then shows as one that the data decides.
         states = accelerators.seed(self._devices, probe.fill)
         try:
-            with probing:
+            with probing, poisoned_heap(probes.elements(probe.arguments) <= _LARGE // 8):
                 results = self._call(arguments)
             accelerators.synchronize(self._devices)
         except (Exception, SystemExit) as error:
-            return _failure(error)
+            return _OVERRUN if self._overruns(probe, fences) else _failure(error)
+        if self._overruns(probe, fences):
+            return _OVERRUN
         if probe.arguments != self._calls[probe.origin].arguments:
             padded = self._written.difference(self._frozen)
             if not all(_is_intact(arguments[at], probe.arguments[at]) for at in padded):
@@ -139,8 +169,52 @@ class Runner:
         if len(results) != len(kinds) or not all(map(isinstance, results, kinds)):
             return Outcome(Status.UNUSABLE, message="its results are not those of its schema")
         random = not all(map(torch.equal, states, accelerators.generator_states(self._devices)))
-        written = values.writes(before, arguments)
+        changed = (at for at, fenced in zeros.items() if not fenced.is_zero)
+        written = tuple(sorted({*values.writes(before, summed), *changed}))
         return values.outcome_of(written, arguments, results, self._written)._replace(random=random)
+
+    def _overruns(self, probe: Probe, fences: Sequence[tuple[int, Fenced]]) -> bool:
+        """Whether the kernel went outside an argument that it stays inside in the observed call."""
+        overrun = {at for at, fenced in fences if fenced.is_overrun}
+        if overrun and probe.origin not in self._habits:
+            call, own = self._calls[probe.origin], list[tuple[int, Fenced]]()
+            arguments = self._values(Probe(call.arguments, probe.origin))
+            for at, value in enumerate(call.arguments):
+                if type(value) is TensorMeta and at in {at for at, _ in fences} and value.numel:
+                    own.append((at, fenced := Fenced(value)))
+                    fenced.fill(arguments[at].cpu())
+                    arguments[at] = fenced.tensor
+            # It has returned on these values before, and any error now changes nothing here.
+            with contextlib.suppress(Exception):
+                self._call(arguments) if call.saved else None
+            self._habits[probe.origin] = {at for at, fenced in own if fenced.is_overrun}
+        return bool(overrun and overrun - self._habits[probe.origin])
+
+    def read(self, route: Route) -> Path:
+        """Runs the kernel's Python code on symbolic tensors."""
+        kernel = self._python_kernel
+        if kernel is None:
+            return Path(error="its kernel is not written in Python")
+        call = functools.partial(self._call, function=kernel)
+        return self._tracer.path(call, self._values(route.probe, blank=True), route.sides)
+
+    @functools.cached_property
+    def _tracer(self) -> Any:
+        # Only reading needs the private APIs that this imports.
+        from codegen.observe.reading.runs import Tracer
+
+        return Tracer()
+
+    @functools.cached_property
+    def _python_kernel(self) -> Any:
+        from codegen.observe.reading import functions, symbols
+
+        if self._capture.function:
+            return self._function
+        given = self._values(Probe(self._calls[0].arguments))
+        args, kwargs = values.split(self._capture.declared or self._schema, given)
+        device = (self._devices or ["cpu"])[0].partition(":")[0]
+        return functions.python_kernel(symbols.backend_call(self._function, device), args, kwargs)
 
     def call(self, probe: Probe) -> tuple[Outcome, list[Any]]:
         """A probe's outcome and its frozen arguments, as if a program had made it."""
@@ -199,6 +273,12 @@ class Runner:
         return tuple(dict.fromkeys(p for (p, _), grad in zip(leaves, found) if grad is not None))
 
 
+def _stays_zero(probe: Probe, call: Call, tensor: TensorMeta) -> bool:
+    """Indices and offsets must be valid at any size. Other data need not be made up."""
+    is_resized = probe.fill is Fill.OBSERVED and probe.arguments != call.arguments
+    return is_resized and tensor.numel > _LARGE and tensor.dtype not in ("int32", "int64")
+
+
 def _effect() -> str:
     return confinement.current.effect() if confinement.current else ""
 
@@ -210,7 +290,7 @@ def _failure(error: BaseException) -> Outcome:
         return Outcome(
             Status.UNUSABLE, message=message, effect=f"it changes {error.filename or 'the system'}"
         )
-    is_limit = isinstance(error, (MemoryError, torch.OutOfMemoryError)) or _NO_MEMORY.search(
+    is_limit = isinstance(error, (MemoryError, torch.OutOfMemoryError)) or _OWN_LIMITS.search(
         message
     )
     return Outcome(Status.UNUSABLE if is_limit else Status.REJECTED, message=message)

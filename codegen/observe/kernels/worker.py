@@ -24,6 +24,8 @@ Acceptable = Callable[[Sequence[Outcome]], bool]
 
 #: CPU seconds. An accelerator's kernel may be loaded, or compiled, for each new size.
 PROBE_SECONDS, ACCELERATOR_SECONDS = 1.0, 10.0
+#: CPU seconds for a run on symbolic tensors. The first imports much of torch.
+READING_SECONDS = 10.0
 #: A call that takes this many times as long as an observed one has hung.
 SLOWDOWN = 3
 #: Memory that a probe may take: this much, and this many bytes per element of the largest call.
@@ -136,6 +138,11 @@ class Worker:
         first = [self._kernel.origin] if self._kernel else []
         origins = _chain(first, self._origins(needs_autograd=True))
         return next(self._started(origin for origin in origins if not origin.defect), None)
+
+    @functools.cached_property
+    def _reader(self) -> Server[Runner] | None:
+        """A job of its own, because a kernel's caches may keep the fake tensors that it is given."""
+        return next(self._started(iter([self._kernel.origin] if self._kernel else [])), None)
 
     def has_op(self) -> bool:
         """Whether any process that is still there, or a new one, has the op."""
@@ -268,6 +275,12 @@ class Worker:
     ) -> list[Answer | Died]:
         """As `ask_kernel`, in a job that has the program's fakes and runs no real kernel."""
         return self._ask(self._fakes, method, requests)
+
+    def ask_reader(
+        self, method: Callable[[Runner, Request], Answer], requests: Sequence[Request]
+    ) -> list[Answer | Died]:
+        """As `ask_kernel`, in a job that runs the kernel only on symbolic tensors."""
+        return self._ask(self._reader, method, requests, READING_SECONDS + self._seconds)
 
     def ask_autograd(
         self, method: Callable[[Runner, Request], Answer], requests: Sequence[Request]
