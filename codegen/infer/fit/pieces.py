@@ -17,6 +17,8 @@ from codegen.probe import tuning
 _POWERS = tuple(2**n for n in range(1, 13))
 #: Rows that all chains are tried on, and the first factors that are tried in a product.
 _SAMPLE, _FACTORS = 56, 6
+#: How many times the rows of a single chain a product must explain, to be worth its length.
+_GAIN = 1.3
 #: A cap that is no power of two is looked for up to here.
 _MAX_CAP = 2048
 
@@ -40,7 +42,10 @@ def pieces(variables: Sequence[Formula], target: Ints) -> list[Formula]:
 
         best = max(chains.singles(), key=merit)
         if (best.values != target)[left].any():
-            best = max((best, *chains.products()), key=merit)
+            # A product can always be bent to fit a few rows of the next piece too.
+            product = max(chains.products(), key=merit, default=best)
+            is_whole = (product.values == target)[left].all()
+            best = product if is_whole or merit(product) > _GAIN * merit(best) else best
         if (best.values == target)[chains.rows].mean() < 0.25:
             return []
         found.append(best)
