@@ -70,6 +70,10 @@ class Outcome(NamedTuple):
     effect: str = ""
     #: The CPU time of a large call, which decides whether a larger one is made.
     seconds: float = 0
+    #: Of an observed call: the arguments whose sizes or strides it changed, and the results whose
+    #: memory something besides the caller may have held.
+    resized: tuple[int, ...] = ()
+    held: tuple[int, ...] = ()
 
     @property
     def ok(self) -> bool:

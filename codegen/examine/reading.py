@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from codegen.evidence.paths import Path, Reader, Route
 from codegen.examine.task import Task
-from codegen.observe.kernels.runner import Runner
 from codegen.observe.kernels.worker import Worker
+from codegen.observe.reading import requests
 
 
 def reader(task: Task, worker: Worker) -> Reader | None:
@@ -14,7 +14,7 @@ def reader(task: Task, worker: Worker) -> Reader | None:
         return None
 
     def read(routes: Sequence[Route]) -> list[Path]:
-        answers = worker.ask_reader(Runner.read, routes)
+        answers = worker.ask_reader(requests.read, routes)
         return [answer for answer in answers if isinstance(answer, Path)]
 
     return read

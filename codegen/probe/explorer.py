@@ -354,7 +354,17 @@ class Explorer:
             listed = re.findall(r"[A-Za-z_][\w-]*", outcome.message)[:40]
             self.try_words(() if outcome.ok else (*self._words, *COMMON_MODES, *listed))
         batch = list(dict.fromkeys(sweeps.each_value(draft, self._defaults)))[:count]
-        self.run(Probe(arguments, seed.origin) for arguments in batch)
+        trials = self.run(Probe(arguments, seed.origin) for arguments in batch)
+        # A dtype or a block may need the round sizes that the program's call had before shrinking.
+        whole, others = self.log.observed[0], draft.of_type("int", "dtype")
+        if probes.elements(whole.arguments) <= tuning.LARGE // 8:
+            rejected = (p.arguments for p, outcome in trials if outcome.status is Status.REJECTED)
+            self.run(
+                whole._replace(arguments=self.draft(whole.arguments).set(at, arguments[at]))
+                for arguments in rejected
+                for at in others
+                if arguments[at] != seed.arguments[at]
+            )
         # A sentinel may mean something only under one flag.
         for base in self._bases()[1:]:
             other = self.draft(base.arguments)

@@ -6,6 +6,7 @@ A fact that every accepted probe has goes in `requires` if the kernel is known t
 
 import itertools
 import math
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -128,7 +129,11 @@ def _maybe_unreached(table: Table, facts: Sequence[Node], messages: Collection[s
     sized = [fact for fact in facts if _is_about_sizes(table, fact)]
     listed = [f for f in facts if _test_in(f).label in ("==", "in") and not _test_in(f).parts[1].variables]
     pins = [fact for fact in sized if fact in listed and not fact.has("%")]
-    yield from pins
+    for pin in pins:
+        numbers = {str(n.label) for n in _test_in(pin).parts[1].walk() if n.form is Form.LITERAL}
+        # With two pins, the number in a message may be the other's.
+        if pins[1:] or not any(numbers <= {*re.findall(r"-?\d+", text)} for text in messages):
+            yield pin
     # A block that is itself pinned makes a size look aligned.
     yield from (fact for fact in sized if pins and fact.has("%"))
     for fact in listed:

@@ -47,8 +47,10 @@ class ShapeFitter:
             sides, varying = None, rows
         in_scope = {*fit.table.arguments, *fit.table.named, *HOLE_OF.values()}
         known = [node for node in fit.memory.get(part, ()) if set(node.variables) <= in_scope]
-        known = [*dict.fromkeys((*(node for node in read if not _follows_data(node)), *known))]
-        answers = [self._answer(node, shapes, rows, varying) for node in known]
+        static = [self._answer(n, shapes, rows, varying) for n in read if not _follows_data(n)]
+        # A shape that was read for one rank must not stand in the way of one for all ranks.
+        answers = [answer for answer in static if answer.holds[rows].all()][:1]
+        answers = answers or [self._answer(node, shapes, rows, varying) for node in known]
         for attempt in range(_PIVOTS):
             if any(answer.holds[rows].all() for answer in answers):
                 break
@@ -77,9 +79,15 @@ class ShapeFitter:
             answers = [self._answer(answer.node, shapes, rows, varying) for answer in answers]
             if not explained.all() and (node := self._find(shapes, varying, True, varying)):
                 answers.append(self._answer(node, shapes, rows, varying))
+        missed = rows & ~np.any([~rows, *(answer.holds for answer in answers)], axis=0)
+        answers += (answer for answer in static if answer.holds[missed].any())
         answers = self._unified(answers, shapes, rows, varying)
         fit.memory[part] = [answer.node for answer in answers]
         choice = fit.decide(part, answers, rows, (*conditions.SHAPE, "dtype", "layout", "step"))
+        if (rows & ~fit.live).any() and sides is None and not fit.leaves_open:
+            # The calls that were left out may have been all that needed a long answer.
+            if short := self._find(shapes, rows & fit.live, False, varying):
+                choice = Choice([(None, short)])
         integers, names = self.templates.integers, dict[Node, Node]()
         integers.settle(node for _, node in choice.cases)
         for size in _sizes_in([node for _, node in choice.cases if node not in read]):

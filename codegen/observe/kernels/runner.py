@@ -15,9 +15,8 @@ from codegen.diagnostics.stacks import first_line
 from codegen.evidence import probes
 from codegen.evidence.capture import Call, Capture
 from codegen.evidence.comparison import Fault
-from codegen.evidence.paths import Path, Route
 from codegen.evidence.probes import Fill, Outcome, Probe, Status, is_list
-from codegen.observe import private, values
+from codegen.observe import private, python_state, values
 from codegen.observe.capture import inputs, registered
 from codegen.observe.kernels import fakes, reproduction
 from codegen.observe.kernels.fences import Fenced, poisoned_heap
@@ -125,12 +124,39 @@ class Runner:
         with region:
             return values.results_of(self._schema, (function or self._function)(*args, **kwargs))
 
+    @property
+    def function(self) -> Any:
+        return self._function
+
+    @property
+    def devices(self) -> Sequence[str]:
+        return self._devices
+
+    def arguments_for(self, probe: Probe) -> list[Any]:
+        """New tensors, with the probe's values."""
+        return self._values(probe)
+
+    def metadata_for(self, probe: Probe) -> list[Any]:
+        """The arguments, with each tensor as a TensorMeta."""
+        return self._values(probe, blank=True)
+
+    @property
+    def capture(self) -> Capture:
+        return self._capture
+
+    def call_with(self, arguments: Sequence[Any], function: Any = None) -> list[Any]:
+        """The results of the kernel, or of `function` in its place."""
+        return self._call(arguments, function)
+
     def run(self, probe: Probe) -> Outcome:
         probing, started = Probing(probe), time.process_time()
         _effect()  # an earlier request's is not this probe's
+        generators = python_state.generators()
         outcome = probing.qualified(self._outcome(probe, probing))
         if probes.elements(probe.arguments) > _LARGE:
             outcome = outcome._replace(seconds=time.process_time() - started)
+        if outcome.ok and (drawn := python_state.drawn_since(generators)):
+            outcome = outcome._replace(effect=drawn)
         if effect := _effect() or outcome.effect:
             # Confinement may be all that the kernel objects to.
             status = Status.UNUSABLE if outcome.status is Status.REJECTED else outcome.status
@@ -189,32 +215,6 @@ class Runner:
                 self._call(arguments) if call.saved else None
             self._habits[probe.origin] = {at for at, fenced in own if fenced.is_overrun}
         return bool(overrun and overrun - self._habits[probe.origin])
-
-    def read(self, route: Route) -> Path:
-        """Runs the kernel's Python code on symbolic tensors."""
-        kernel = self._python_kernel
-        if kernel is None:
-            return Path(error="its kernel is not written in Python")
-        call = functools.partial(self._call, function=kernel)
-        return self._tracer.path(call, self._values(route.probe, blank=True), route.sides)
-
-    @functools.cached_property
-    def _tracer(self) -> Any:
-        # Only reading needs the private APIs that this imports.
-        from codegen.observe.reading.runs import Tracer
-
-        return Tracer()
-
-    @functools.cached_property
-    def _python_kernel(self) -> Any:
-        from codegen.observe.reading import functions, symbols
-
-        if self._capture.function:
-            return self._function
-        given = self._values(Probe(self._calls[0].arguments))
-        args, kwargs = values.split(self._capture.declared or self._schema, given)
-        device = (self._devices or ["cpu"])[0].partition(":")[0]
-        return functions.python_kernel(symbols.backend_call(self._function, device), args, kwargs)
 
     def call(self, probe: Probe) -> tuple[Outcome, list[Any]]:
         """A probe's outcome and its frozen arguments, as if a program had made it."""
