@@ -68,7 +68,9 @@ def compare(predict: Prediction, outcome: Outcome) -> list[Row]:
 
     claimed, sizes = given(()), list[int]()
     if bounds:
-        sizes = _solve(lambda v: [*_numbers(given(v))], len(bounds), [*_numbers(real)])
+        solved = _solve(lambda v: [*_numbers(given(v))], len(bounds), [*_numbers(real)])
+        # A size that this call's results do not use can be any that its bounds allow.
+        sizes = [least if size is None else size for size, (least, _) in zip(solved, bounds)]
         claimed = given(sizes)
     if outcome.is_uniform:
         wanted = tensors(claimed)
@@ -94,9 +96,9 @@ def _numbers(value: Any) -> Iterator[Any]:
         yield from value.shape if isinstance(value, TensorMeta) else (value,)
 
 
-def _solve(numbers: Callable[[list[int]], list[Any]], count: int, real: list[Any]) -> list[int]:
+def _solve(numbers: Callable[[list[int]], list[Any]], count: int, real: list[Any]) -> list[int | None]:
     """Each size is read off a number that it alone is, or else bisected for in one that it moves."""
-    sizes = [2] * count
+    sizes, unused = [2] * count, set[int]()
     for index in range(count):
 
         def with_size(size: int) -> list[Any]:
@@ -111,7 +113,9 @@ def _solve(numbers: Callable[[list[int]], list[Any]], count: int, real: list[Any
             sign = 1 if low < high else -1
             key = lambda size: sign * with_size(size)[at]  # noqa: E731
             sizes[index] = bisect.bisect_left(range(1 << 31), sign * wanted, key=key)
-    return sizes
+        else:
+            unused.add(index)
+    return [None if index in unused else size for index, size in enumerate(sizes)]
 
 
 def _rows(label: str, claimed: Any, real: Any) -> Iterator[Row]:

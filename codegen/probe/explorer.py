@@ -24,7 +24,7 @@ from codegen.spec.schema import Schema
 
 NONSENSE = "fakegen"
 
-COMMON_MODES = ("none", "sum", "mean", "max", "min")
+COMMON_MODES = ("none", "sum", "mean", "max", "min", "add", "mul")
 
 
 class Explorer:
@@ -331,7 +331,7 @@ class Explorer:
             return [(p.arguments, self.log.outcomes[p]) for p in batch if p in self.log.outcomes]
 
         changes = list(dict.fromkeys(sweeps.each_change(draft)))
-        run(changes)
+        run([*changes, *sweeps.each_rank(draft)])
         self._families = [*dict.fromkeys((*self._families, *coupling.families(draft, run)))]
         if not self._relations:
             self._relations += relations(draft, [p.arguments for p in self.log.observed], run)
@@ -348,13 +348,16 @@ class Explorer:
         """The strings come from the kernel's own complaint about one that it does not know."""
         seed = self.seeds[0]
         draft = self.draft(seed.arguments)
-        nonsense = (Probe(draft.set(at, NONSENSE), seed.origin) for at in draft.of_type("str"))
-        for _, outcome in self.run(nonsense):
+        for at in draft.of_type("str"):
             # A kernel that takes any string gives no sign of which ones it knows.
-            listed = re.findall(r"[A-Za-z_][\w-]*", outcome.message)[:40]
-            self.try_words(() if outcome.ok else (*self._words, *COMMON_MODES, *listed))
-        batch = list(dict.fromkeys(sweeps.each_value(draft, self._defaults)))[:count]
-        trials = self.run(Probe(arguments, seed.origin) for arguments in batch)
+            for _, outcome in self._run([Probe(draft.set(at, NONSENSE), seed.origin)]):
+                listed = re.findall(r"[A-Za-z_][\w-]*", outcome.message)[:40]
+                self.try_words(() if outcome.ok else (*listed, *self._words, *COMMON_MODES), [at])
+        pairs = list(dict.fromkeys(sweeps.each_pair(draft)))
+        pairs = self._rng.sample(pairs, min(len(pairs), count // 2))
+        self.run(Probe(arguments, seed.origin) for arguments in pairs)
+        values = (Probe(each, seed.origin) for each in sweeps.each_value(draft, self._defaults))
+        trials = self.run([p for p in dict.fromkeys(values) if p not in self.log.outcomes][:count])
         # A dtype or a block may need the round sizes that the program's call had before shrinking.
         whole, others = self.log.observed[0], draft.of_type("int", "dtype")
         if probes.elements(whole.arguments) <= tuning.LARGE // 8:
@@ -374,11 +377,11 @@ class Explorer:
                 for n in (-1, 0)
             )
 
-    def try_words(self, words: Sequence[str]) -> None:
+    def try_words(self, words: Sequence[str], positions: Sequence[int] = ()) -> None:
         """Tries each word for each string argument, and keeps those that are accepted."""
         seed = self.seeds[0]
         draft = self.draft(seed.arguments)
-        for position in draft.of_type("str"):
+        for position in positions or draft.of_type("str"):
             trials = self.run(Probe(draft.set(position, word), seed.origin) for word in words)
             self._words += (probe.arguments[position] for probe, outcome in trials if outcome.ok)
 

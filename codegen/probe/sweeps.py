@@ -1,7 +1,8 @@
 """Changes to a call that are all tried once, so that the domain does not depend on luck."""
 
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from codegen.evidence.probes import Arguments, reshaped, with_leaves, with_slots
@@ -38,6 +39,7 @@ def each_change(draft: Draft) -> Iterator[Arguments]:
     """Changes that a kernel may accept only beside another."""
     arguments, values = draft.arguments, sorted(set(draft.slots.values()) - {0})
     yield from (draft.set(at, not arguments[at]) for at in draft.of_type("bool"))
+    yield from (draft.set(at, "float32") for at in draft.of_type("dtype"))
     for at, type in enumerate(draft.types):
         if arguments[at] is None and type.kind == "optional" and at not in draft.frozen:
             largest = sorted(draft.tensors.values(), key=lambda tensor: -tensor.numel)[:3]
@@ -71,6 +73,34 @@ def each_change(draft: Draft) -> Iterator[Arguments]:
     for item in sorted({slot.item for slot in draft.sizes if slot.item >= 0})[:3]:
         firsts = [slot for slot in draft.sizes if slot.item == item and slot.dim == 0]
         yield from (with_slots(arguments, dict.fromkeys(g, 0)) for g in (firsts, *zip(firsts)))
+
+
+def each_rank(draft: Draft) -> Iterator[Arguments]:
+    """The tensors of the top rank with a dim repeated or dropped, and so each list that goes by dims."""
+    widest = {at: t for at, t in draft.tensors.items() if t.ndim == draft.rank}
+    lists = [at for at in draft.of_type("int[]") if len(draft.arguments[at] or ()) > 1]
+    edits: list[Callable[[tuple[int, ...]], tuple[int, ...]]] = [lambda s: s[:-1], lambda s: s[1:]]
+    for count in range(1, OPEN_RANK - draft.rank + 1):
+        edits.append(functools.partial(lambda n, s: s + s[-1:] * n, count))
+        edits.append(functools.partial(lambda n, s: s[:1] * n + s, count))
+    for edit in edits if lists else ():
+        changes: dict[tuple[int, int], Any] = {(at, -1): edit(draft.arguments[at]) for at in lists}
+        changes |= {at: reshaped(t, edit(t.shape)) for at, t in widest.items()}
+        yield with_leaves(draft.arguments, changes)
+
+
+def each_pair(draft: Draft) -> Iterator[Arguments]:
+    """Each small int with each optional given and absent, and with each flag: one may decide what
+    the other means.
+    """
+    others = [draft.set(at, not draft.arguments[at]) for at in draft.of_type("bool")]
+    for at, type in enumerate(draft.types):
+        if type.kind == "optional" and at not in draft.frozen:
+            is_absent = draft.arguments[at] is None
+            others.append(draft.set(at, any_value(draft, type, None) if is_absent else None))
+    for other, at in itertools.product((draft.arguments, *others), draft.of_type("int")):
+        if other[at] is not None and abs(other[at]) <= draft.rank:
+            yield from (draft.at(other).set(at, n) for n in range(-draft.rank, draft.rank))
 
 
 def each_form(draft: Draft, position: int) -> Iterator[Arguments]:

@@ -35,7 +35,7 @@ PROBING_SECONDS, READING_SECONDS = 45, 6
 RELATIONS = 30
 #: Work for reading a kernel, in torch calls of about a millisecond: for all calls, and for those
 #: unlike the observed ones. A run costs READING_RUN more, or READING_DEATH if it ends its process.
-READING_WORK, READING_OTHERS, READING_RUN, READING_DEATH = 1000, 250, 2, 300
+READING_WORK, READING_OTHERS, READING_RUN, READING_DEATH = 700, 150, 2, 300
 #: Choices of flags and strings that are read, for one kind of call.
 SETTINGS = 32
 #: ATen's demands that a call along a new path tries to meet, and calls that a formula is shortened on.

@@ -88,11 +88,14 @@ def state_domain(
     if demands is not None:
         # The formulas hold at any size, however few of them the probes reached.
         facts = [fact for fact in facts if not _is_about_sizes(table, fact)]
+        facts = [f for f in facts if NONSENSE not in found.seen(f.variables[0])]
         checks = found.among(demands)
         facts, blamed = list(dict.fromkeys((*facts, *checks))), blamed | {*checks}
     else:
         blamed -= {*_maybe_unreached(table, facts, evidence.messages)}
-    blamed -= {fact for fact in facts if fact.label == "is"}
+    # An optional, or the length of a list, may change only together with a rank.
+    if coupled := [f for f in facts if f.label in ("is", "is not") or _test_in(f).has("len")]:
+        blamed -= {*coupled, *(fact for fact in facts if _test_in(fact).has("ndim"))}
     # A fact about a size or an optional needs the facts that make it defined to come first.
     for at, fact in enumerate(facts):
         if fact not in blamed and fact.has("is not", "ndim", "len"):

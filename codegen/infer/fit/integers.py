@@ -93,6 +93,9 @@ class Integers:
         factors = (side for node in formula.walk() if node.label == "*" for side in node.parts)
         if any(set(np.unique(self._table.ints(side)[rows]).tolist()) <= {0, 1} for side in factors):
             return False
+        counts = (n for n in formula.walk() if n.calls("len") or n.label == "ndim")
+        if formula.has("*") and any(len(np.unique(self._table.ints(n)[rows])) < 3 for n in counts):
+            return False
         quotients = (
             n for n in formula.walk() if n.label == "//" or n.calls("ceil_div", "round_up")
         )

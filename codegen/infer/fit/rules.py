@@ -43,7 +43,7 @@ def aliased_results(schema: Schema) -> dict[int, Node]:
 class Caution(enum.IntEnum):
     """How like the observed calls those must be that a rule is fitted on."""
 
-    NONE, TENSORS, ALL = range(3)
+    NONE, RANKS, TENSORS, ALL = range(4)
 
 
 def _without_one(probe: Probe) -> list[tuple[int, ...]]:
@@ -104,7 +104,10 @@ class RuleFitter:
         fit.leaves_open = self._leaves_open
         fit.limit(test for test in self._reading.limits if self._table.mask(test)[observed].all())
         like = self._like(observed) if caution else ()
-        doubted = [t for t in like if is_wary or t.has("ndim", "dtype", "is_row_major")]
+        traits = ("ndim",) if caution is Caution.RANKS else ("ndim", "dtype", "is_row_major")
+        doubted = [t for t in like if is_wary or t.has(*traits)]
+        if caution is Caution.RANKS and not doubted:
+            raise Unexplained("every call has the observed ranks")
         fit.limit([*self._ties(fit), *self._ruled_out, *doubted])
         if self._entry.wrap and self._entry.wrap.uniform:
             fit.limit(test for test in self._like(observed) if test.has("ndim"))

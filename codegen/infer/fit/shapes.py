@@ -18,7 +18,7 @@ _PIVOTS = 7
 
 
 def _follows_data(shape: Node) -> bool:
-    return shape.has(Form.HOLE, Form.LOCAL)
+    return any(variable.form is not Form.ARGUMENT for variable in shape.variables)
 
 
 def _sizes_in(shapes: Sequence[Node]) -> list[Node]:

@@ -78,7 +78,7 @@ def _empties(table: Table) -> Iterator[Node]:
                 yield valid
         ordered, following = call("sorted", name), local("following")
         yield ~every(N.ne(following), {N: ordered, following: ordered[1:]})
-        yield ~every(N > 0, {N: name})
+        yield from (~every(N > 0, {N: name}), every(N.eq(1), {N: name}))
 
 
 def _sizes(table: Table) -> Iterator[Node]:

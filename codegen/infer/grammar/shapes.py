@@ -45,7 +45,6 @@ def _rearranged(table: Table, tensor: Node) -> Iterator[Node]:
         yield from (call(f"{how}_dim", shape, dim, HOLES[0]) for how in ("replace", "insert"))
     for other in (t for t in table.tensors()[:3] if t is not tensor):
         yield call("replace_dim", shape, other.ndim - 1, HOLES[0])
-    yield from (call("insert_dims", shape[:-1], pair, HOLES[0]) for pair in pairs)
 
 
 def _itemwise(table: Table) -> Iterator[Node]:
@@ -53,11 +52,13 @@ def _itemwise(table: Table) -> Iterator[Node]:
     for name in table.of_type("Tensor[]"):
         yield from (each(size, {T: name}) for size in (T.shape[0], T.numel, T.numel - 1))
     lists, (k, s, p, e) = table.of_type("int[]"), map(local, "kspe")
-    for image, kernel in itertools.permutations(table.tensors()[:2], 2):
-        for at in range(len(lists) - 2):
+    images = [tensor for tensor in table.tensors() if max(table.ranks(tensor), default=0) > 2]
+    for image, kernel in itertools.product(images[:1], images[1:4]):
+        for chosen in itertools.permutations(lists[:4], min(len(lists), 4)) if lists else ():
             # One number in a list serves every dim.
-            sources = [image.shape[2:], kernel.shape[2:], *(name * 3 for name in lists[at:])]
-            yield each(call("windows", N, k, s, p, D), dict(zip((N, k, s, p, D), sources)))
+            sources = [image.shape[2:], kernel.shape[2:], *(name * 3 for name in chosen)]
+            loop = dict(zip((N, k, s, p, D), sources))
+            yield each(call("windows", *loop), loop)
             if len(sources) > 5:
                 size = (N - 1) * s - p * 2 + D * (k - 1) + e + 1
                 yield each(size, dict(zip((N, k, s, p, D, e), sources)))
@@ -65,6 +66,10 @@ def _itemwise(table: Table) -> Iterator[Node]:
     for tensor, name in itertools.product(table.tensors()[:1], lists):
         for shape in (call("pad_dims", tensor.shape, call("len", name)), tensor.shape[2:]):
             yield from (each(size, {N: shape, k: name}) for size in sizes)
+        # One result per block, where a block that spans its dim reduces that away.
+        is_kept = k.eq(1) | k.ne(N)
+        for test in (is_kept, *(flag | is_kept for flag in table.of_type("bool"))):
+            yield each(N // k, {N: tensor.shape, k: name}, test)
 
 
 def starts(table: Table) -> Iterator[Node]:

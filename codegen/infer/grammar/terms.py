@@ -67,15 +67,8 @@ def scaled(table: Table) -> Iterator[Node]:
 
 
 def sliced(table: Table) -> Iterator[Node]:
-    """The length of a slice whose bounds are consecutive arguments, of a chunk, or of padded chunks."""
+    """The length of a slice whose bounds are consecutive arguments, or of a chunk."""
     ints = table.of_type("int")
-    for name, (axis, count) in itertools.product(
-        table.of_type("Tensor[]"), itertools.permutations(ints, 2)
-    ):
-        rest = T.shape[call("wrap_dim", axis, T.ndim) + 1 :]
-        yield call(
-            "sum", each(call("ceil_div", T.shape[axis], count) * call("prod", rest), {T: name})
-        )
     for tensor, (at, n) in itertools.product(table.tensors()[:1], enumerate(ints)):
         for dim in (0, -1, *table.dims()) if INDEX in ints else ():
             yield call("min", n, tensor.shape[dim] - INDEX * n)

@@ -68,7 +68,7 @@ def read_kernel(read: Reader | None, explorer: Explorer) -> Reading:
     for base in (*observed, *outlines, *others):
         # The observed calls may take all of the work, and the others only what is cheap.
         if len(trees) == len(observed):
-            walker.work -= tuning.READING_WORK - tuning.READING_OTHERS
+            walker.work = min(walker.work, tuning.READING_OTHERS)
         if walker.work <= 0:
             break
         free = explorer.draft(base.arguments).slots
@@ -117,7 +117,9 @@ def _bases(explorer: Explorer) -> tuple[list[Probe], list[Probe], list[Probe]]:
         tensors, slots = probes.tensors(probe.arguments).values(), probes.slots(probe.arguments)
         sizes = [size for tensor in tensors for size in tensor.shape]
         gapped = sum(not tensor.is_contiguous() for tensor in tensors)
-        return 0 in sizes, gapped, sizes.count(1), -len({*slots.values()}), sum(sizes)
+        is_made_up, ones = probe not in explorer.log.observed, sum(n < 2 for n in slots.values())
+        is_large = probes.elements(probe.arguments) > tuning.SMALL
+        return 0 in sizes, gapped, is_made_up, ones, is_large, -len({*slots.values()}), sum(sizes)
 
     plainest: dict[tuple[Any, Any], Probe] = {}
     accepted = [probe for probe, _ in explorer.log.accepted if probe.fill is Fill.OBSERVED]
@@ -128,7 +130,7 @@ def _bases(explorer: Explorer) -> tuple[list[Probe], list[Probe], list[Probe]]:
     counts = Counter(_outline(probe.arguments) for probe in accepted)
     outlines: dict[Any, Any] = {key[0]: key for key in observed}
     known = len(outlines)
-    for key in sorted(full, key=lambda k: (-counts[k[0]], not {*k[1]} <= {*observed[0][1]})):
+    for key in sorted(full, key=lambda k: (not {*k[1]} <= {*observed[0][1]}, -counts[k[0]])):
         outlines.setdefault(key[0], key)
     others = [key for key in full if key[0] == observed[0][0] and key not in observed]
     groups = (observed, list(outlines.values())[known:], others)

@@ -73,7 +73,7 @@ class Speller:
 
     def _float_argument(self, value: float) -> Node | None:
         """Floats are not symbolic, so one that equals an argument is taken to be that."""
-        equal = (at for at, each in enumerate(self._base) if type(each) is float and each == value)
+        equal = (at for at, v in enumerate(self._base) if type(v) is float and v == value)
         return next((make(Form.ARGUMENT, at) for at in equal), None)
 
     def _owner(self, slot: Slot) -> tuple[Node, Any]:
