@@ -39,6 +39,11 @@ class ProbeLog:
     def counts(self) -> Counter[Status]:
         return Counter(outcome.status for outcome in self.outcomes.values())
 
+    @property
+    def reach(self) -> int:
+        """The elements in the arguments of the largest call that was accepted."""
+        return max((probes.elements(probe.arguments) for probe, _ in self.accepted), default=0)
+
     def unvaried(self) -> list[str]:
         """The kinds of thing that the op has, and in which no accepted probe differs from the first."""
         seen: dict[str, set[object]] = {}

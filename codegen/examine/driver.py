@@ -90,6 +90,7 @@ def _summary(op: Examined, plan: Plan, settled: Settlement) -> OpReport:
         agreed=len(op.verdict.agreed),
         refused=0 if settled.is_inferred else len(op.verdict.refused),
         unvaried=log.unvaried(),
+        reach=log.reach,
         counts=log.counts,
     )
 

@@ -58,6 +58,8 @@ class OpReport:
     refused: int = 0
     #: What the accepted probes never varied.
     unvaried: Sequence[str] = ()
+    #: The elements of the largest call that the kernel accepted.
+    reach: int = 0
     #: What else was not checked, and the device if that was simulated.
     gaps: Sequence[str] = ()
     simulated: str = ""
@@ -96,6 +98,8 @@ class OpReport:
             gaps.append(f"some of the program's calls: only {count} of them were kept")
         if self.refused:
             gaps.append(f"{self.refused} calls that the kernel accepts: the fake refuses them")
+        if self.entry and self.entry.cases and self.entry.note:
+            gaps.append(f"a better rule: {self.entry.note}")
         return [*gaps, *self.gaps]
 
     def __str__(self) -> str:

@@ -67,7 +67,8 @@ class Explorer:
         self.walk(budget // 4)
         self._try_each_tensor(budget // 6)
         self._climb(budget // 4)
-        self.grow(min(budget, tuning.CHECK_BUDGET) / tuning.BUDGET, tuning.LARGEST_CHECK)
+        if total <= tuning.CHECK_BUDGET:
+            self.grow(budget * 4 / 3 / tuning.BUDGET, tuning.LARGEST_CHECK)
         self.walk(total - len(self.log.outcomes))
 
     def aim(self, constants: Collection[object], count: int, near: Sequence[Probe] = ()) -> None:
@@ -151,7 +152,7 @@ class Explorer:
             nonlocal left
             size, before = probes.elements(probe.arguments), probes.elements(parent.arguments)
             results = self.log.outcomes[parent].results if parent in self.log.outcomes else ()
-            cost = size + probes.elements(results) * size // max(before, 1)
+            cost = _cost(probe.arguments) + probes.elements(results) * size // max(before, 1)
             if cost > tuning.LARGE_RESULT:
                 if cost > left or size > self._room:
                     return False
@@ -164,14 +165,18 @@ class Explorer:
         """Makes several sizes large at once, up to `top` elements, for as long as that is quick."""
         bases, groups = itertools.cycle(self._bases(8)), list(self._growing)
         for volume, count in tuning.VOLUMES.items() if groups and self.log.is_open else ():
-            seconds = []
-            for _ in range(round(count * share) if volume <= top else 0):
-                base = next(bases)
-                wanted = int(volume * self._rng.uniform(1, 1.5))
-                call = growth.grown(self.draft(base.arguments), groups, wanted, volume < 2**16)
+            seconds, wanted = [], round(count * share) if volume <= top else 0
+            # Calls that are dearer than their volume suggests get fewer turns.
+            left = 2 * wanted * max(volume, tuning.LARGE_RESULT)
+            for base in itertools.islice(bases, wanted):
+                size = int(volume * self._rng.uniform(1, 1.5))
+                call = growth.grown(self.draft(base.arguments), groups, size, volume < 2**16)
                 probe = base._replace(arguments=call)
-                if self._is_worth_running(probe, min(4 * volume + self._limit, self._room)):
-                    seconds += [outcome.seconds for _, outcome in self.run([probe]) if outcome.ok]
+                room = min(4 * volume + self._limit, self._room)
+                if left > 0 and _cost(call) <= 2 * tuning.LARGEST and self._is_worth_running(probe, room):
+                    for _, outcome in self.run([probe]):
+                        seconds += [outcome.seconds] if outcome.ok else []
+                        left -= _cost(call) + probes.elements(outcome.results) // 4
             if seconds and statistics.median(seconds) > tuning.GROWTH_SECONDS:
                 self._room = min(self._room, max(2 * volume, tuning.LARGE))
                 return
@@ -439,6 +444,12 @@ class Explorer:
                     top = rung // 4 if outcome.status is Status.HUNG else top
         # The data may decide a size only under some flags.
         self.refill(self._bases(12))
+
+
+def _cost(arguments: Arguments) -> int:
+    """In elements. Large data is left as zeros, but indices must be made up."""
+    tensors = probes.tensors(arguments).values()
+    return sum(t.numel * (tuning.INDEX_COST if t.dtype in ("int32", "int64") else 1) for t in tensors)
 
 
 def _values_for(draft: Draft, group: Sequence[Slot], numbers: Sequence[int]) -> list[int]:

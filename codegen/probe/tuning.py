@@ -26,7 +26,9 @@ LARGEST_CHECK, LARGEST = 2**22, 2**24
 #: CPU seconds of a call, past which one of 4 to 8 times its volume might be taken for a hang.
 GROWTH_SECONDS = 0.15
 #: Elements that the large calls of one search may have between them. A million take about 3 ms.
-LARGE_TOTAL = 2**26
+LARGE_TOTAL = 2**25
+#: An index takes about as long to make up as this many elements of data take to run.
+INDEX_COST = 12
 #: A kernel is slow if its last PACE_WINDOW calls took SLOW_CALL seconds each and SLOW_EVIDENCE in all.
 PACE_WINDOW, SLOW_CALL, SLOW_EVIDENCE = 200, 0.02, 1.5
 #: Seconds that a slow kernel's probes, and its runs on symbolic tensors, may take.

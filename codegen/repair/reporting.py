@@ -12,7 +12,6 @@ from codegen.evidence.probes import show
 from codegen.examine.report import OpReport, Stop
 from codegen.files.source import Location
 from codegen.observe import stacks
-from codegen.probe import tuning
 from codegen.process import simulation
 
 
@@ -54,10 +53,11 @@ def unchecked(
         lines.append(
             f"values, undeclared writes and device-side asserts of CUDA kernels: none ran on the simulated {device}"
         )
-    if any(report.is_probed for report in reports):
-        top = max(map(max, tuning.LADDERS))
+    if probed := sorted((r.reach, r.capture.name) for r in reports if r.is_probed and r.reach):
+        (least, name), (most, _) = probed[0], probed[-1]
+        others = f" for {name} (up to {most:,} for other ops)" if most > least else ""
         lines.append(
-            f"other devices, other autocast regions, and sizes above {top:,}: probes do not go there"
+            f"other devices, other autocast regions, and calls above {least:,} elements{others}: no probe was accepted there"
         )
     return [*lines, last]
 

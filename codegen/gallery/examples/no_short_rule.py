@@ -6,10 +6,9 @@ from codegen import SupportLevel, export_case, export_rewrite_case
 
 
 @torch.library.custom_op("example::periods", mutates_args=())
-def periods(x: Tensor) -> Tensor:
+def periods(x: Tensor) -> list[Tensor]:
     (length,) = x.shape
-    candidates = torch.arange(1, length + 1)
-    return candidates[length % candidates == 0]
+    return [x[:period].clone() for period in range(1, min(length, 64) + 1) if length % period == 0]
 
 
 @torch.library.custom_op("example::period_mask", mutates_args=())
@@ -26,12 +25,12 @@ def period_mask(x: Tensor) -> Tensor:
     support_level=SupportLevel.NOT_SUPPORTED_YET,
 )
 class NoShortRule(torch.nn.Module):
-    """The size is the number of divisors of the length. No formula fits, so `fix` refuses to
-    guess.
+    """The op returns a tensor for each divisor of the length. A size that no formula fits can be
+    left dynamic, but a number of results cannot, so `fix` refuses to guess.
     """
 
     def forward(self, x):
-        return periods(x).sum()
+        return sum(part.numel() for part in periods(x)) * x.new_ones(())
 
 
 @export_rewrite_case(parent=NoShortRule, support_level=SupportLevel.SUPPORTED_AFTER_FIX)
@@ -39,4 +38,4 @@ class Rewritten(torch.nn.Module):
     """A mask has the input's length."""
 
     def forward(self, x):
-        return (period_mask(x).nonzero() + 1).sum()
+        return (period_mask(x).nonzero() + 1).sum() * x.new_ones(())

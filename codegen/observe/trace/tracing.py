@@ -26,6 +26,11 @@ from codegen.runtime._routing import intercept, route_function
 from codegen.spec.model import Shim
 
 _CORRECTIONS = 4
+_SPECIALISED = (
+    "No call of {} with another size was found, so its rule's `domain` fixes this one.\n"
+    "Record such a call, or make the size static in `dynamic_shapes`. "
+    "If the kernel takes no other, move the condition to `requires`."
+)
 
 
 class Traced(NamedTuple):
@@ -88,6 +93,8 @@ def trace(
             tracer.found.append(
                 Traced(_failure(subject, error), shim=shims.for_failure(subject.model))
             )
+        elif not error:
+            tracer.found += tracer.specialised
     yield from tracer.found
     for op in sorted((private.undecided() | tracer.undecided) & captures.keys()):
         where = stacks.blamed(captures[op].sites[0][0].stack)
@@ -95,6 +102,12 @@ def trace(
         yield Traced(
             rule("fake-kernel-raises").finding(where, op=op, detail=detail), is_undecided=True
         )
+
+
+def _is_in_domain_check() -> bool:
+    """Whether a generated fake is checking its rule's `domain`."""
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(c.co_name == "in_domain" and stacks.is_machinery(c.co_filename) for c in codes)
 
 
 def _inlined_cond(pred: Any, true_fn: Any, false_fn: Any, operands: Sequence[Any] = ()) -> Any:
@@ -139,6 +152,8 @@ class _Tracer:
         self.op = ""
         self.was_drafting = False
         self.undecided: set[str] = set()
+        #: The sizes that a rule's `domain` has fixed. With `Dim.AUTO`, export says nothing of those.
+        self.specialised: list[Traced] = []
 
     @contextlib.contextmanager
     def hooks(self) -> Iterator[None]:
@@ -175,7 +190,7 @@ class _Tracer:
             self.op = ""
 
     def attempt(self, drafting: bool, dynamic: bool = True) -> Exception | None:
-        self.found, self.origins, self.guards = [], {}, []
+        self.found, self.origins, self.guards, self.specialised = [], {}, [], []
         self.was_drafting = drafting
         try:
             with contextlib.ExitStack() as stack:
@@ -228,7 +243,14 @@ class _Tracer:
         self.origins[symbol] = _Origin(stacks.capture(), self.op, let, self.stand_ins.is_making)
 
     def on_guard(self, expression: Any, sources: dict[Any, str]) -> None:
-        self.guards.append((expression, sources, stacks.capture()))
+        self.guards.append((expression, sources, stack := stacks.capture()))
+        is_pin = expression.is_Equality and len(sources) == 1 and expression.rhs.is_Integer
+        if is_pin and expression.lhs.is_Symbol and _is_in_domain_check():
+            text = python_text(expression, {s: _readable(name) for s, name in sources.items()})
+            where = stacks.blamed(stack) or self.subject.location
+            hint = _SPECIALISED.format(self.op or "an op")
+            finding = rule("constraint-violation").finding(where, hint=hint, expression=text)
+            self.specialised.append(Traced(replace(finding, stack=stack)))
 
     def on_assumption(self, expression: Any, value: Any) -> None:
         symbols = sorted((s for s in expression.free_symbols if s in self.origins), key=str)
