@@ -96,7 +96,9 @@ def _numbers(value: Any) -> Iterator[Any]:
         yield from value.shape if isinstance(value, TensorMeta) else (value,)
 
 
-def _solve(numbers: Callable[[list[int]], list[Any]], count: int, real: list[Any]) -> list[int | None]:
+def _solve(
+    numbers: Callable[[list[int]], list[Any]], count: int, real: list[Any]
+) -> list[int | None]:
     """Each size is read off a number that it alone is, or else bisected for in one that it moves."""
     sizes, unused = [2] * count, set[int]()
     for index in range(count):

@@ -3,8 +3,8 @@
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
-from fractions import Fraction
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from typing import Any, NamedTuple, TypeVar
 
 from codegen.evidence import probes

@@ -173,7 +173,11 @@ class Explorer:
                 call = growth.grown(self.draft(base.arguments), groups, size, volume < 2**16)
                 probe = base._replace(arguments=call)
                 room = min(4 * volume + self._limit, self._room)
-                if left > 0 and _cost(call) <= 2 * tuning.LARGEST and self._is_worth_running(probe, room):
+                if (
+                    left > 0
+                    and _cost(call) <= 2 * tuning.LARGEST
+                    and self._is_worth_running(probe, room)
+                ):
                     for _, outcome in self.run([probe]):
                         seconds += [outcome.seconds] if outcome.ok else []
                         left -= _cost(call) + probes.elements(outcome.results) // 4
@@ -449,7 +453,9 @@ class Explorer:
 def _cost(arguments: Arguments) -> int:
     """In elements. Large data is left as zeros, but indices must be made up."""
     tensors = probes.tensors(arguments).values()
-    return sum(t.numel * (tuning.INDEX_COST if t.dtype in ("int32", "int64") else 1) for t in tensors)
+    return sum(
+        t.numel * (tuning.INDEX_COST if t.dtype in ("int32", "int64") else 1) for t in tensors
+    )
 
 
 def _values_for(draft: Draft, group: Sequence[Slot], numbers: Sequence[int]) -> list[int]:

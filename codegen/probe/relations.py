@@ -54,7 +54,9 @@ def relations(seed: Draft, observed: Sequence[Arguments], run: Run) -> Iterator[
             return
 
 
-def _candidates(groups: Sequence[Family], calls: Sequence[Mapping[Slot, int]]) -> Iterator[Relation]:
+def _candidates(
+    groups: Sequence[Family], calls: Sequence[Mapping[Slot, int]]
+) -> Iterator[Relation]:
     for factor, (count, form) in itertools.product(_FACTORS, _FORMS):
         seen = set[object]()
         for target, *sources in itertools.permutations(groups, count + 1):
@@ -64,7 +66,12 @@ def _candidates(groups: Sequence[Family], calls: Sequence[Mapping[Slot, int]]) -
             relation = Relation(target, tuple(sources), form, factor)
             if all(relation.value(call) == call.get(target[0]) for call in calls):
                 # Forms that only name their sources in another order agree on any values.
-                key = (target, relation.value({s: 64 * (3 + groups.index(g)) ** 3 for g in sources for s in g}))
+                key = (
+                    target,
+                    relation.value(
+                        {s: 64 * (3 + groups.index(g)) ** 3 for g in sources for s in g}
+                    ),
+                )
                 if key not in seen:
                     seen.add(key)
                     yield relation

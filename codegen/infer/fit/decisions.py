@@ -68,7 +68,9 @@ class Decider:
         self._support = 1 if table.read_conditions else MIN_SUPPORT
         self._usual = _bits(usual_rows(table, observed))
 
-    def decide(self, answers: Sequence[Answer], rows: Mask, may_exclude: bool = True) -> Decision | None:
+    def decide(
+        self, answers: Sequence[Answer], rows: Mask, may_exclude: bool = True
+    ) -> Decision | None:
         """None if the observed calls themselves cannot be kept in the domain."""
         options = [(answer.node, _bits(answer.holds)) for answer in answers]
         live, limits, gaps = _bits(rows), list[Node](), list[range]()
@@ -142,7 +144,9 @@ class Decider:
                 needed, spoilers = wrong & bits, live & ~bits
                 if needed.bit_count() < self._support and not needed & self._observed:
                     continue
-                for test in (t for t in self._tests(needed, spoilers, live) if not t.bits & spoilers):
+                for test in (
+                    t for t in self._tests(needed, spoilers, live) if not t.bits & spoilers
+                ):
                     gained, count = test.bits & needed, len(test.parts)
                     score = gained.bit_count() * (1 if count == 1 else 0.7)
                     enough = gained.bit_count() >= MIN_SUPPORT * count or gained & self._observed

@@ -127,10 +127,14 @@ def _is_about_sizes(table: Table, fact: Node) -> bool:
     return test.has("shape") or all(table.arguments[name].base == "int" for name in fact.variables)
 
 
-def _maybe_unreached(table: Table, facts: Sequence[Node], messages: Collection[str]) -> Iterator[Node]:
+def _maybe_unreached(
+    table: Table, facts: Sequence[Node], messages: Collection[str]
+) -> Iterator[Node]:
     """Facts whose other values may have been rejected only because nothing else moved with them."""
     sized = [fact for fact in facts if _is_about_sizes(table, fact)]
-    listed = [f for f in facts if _test_in(f).label in ("==", "in") and not _test_in(f).parts[1].variables]
+    listed = [
+        f for f in facts if _test_in(f).label in ("==", "in") and not _test_in(f).parts[1].variables
+    ]
     pins = [fact for fact in sized if fact in listed and not fact.has("%")]
     for pin in pins:
         numbers = {str(n.label) for n in _test_in(pin).parts[1].walk() if n.form is Form.LITERAL}

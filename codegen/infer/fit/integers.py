@@ -129,7 +129,9 @@ class Integers:
         indexed = [t.shape[dim] for t in self._table.tensors() for dim in self._table.dims()]
         needed = _needed(sorted(every, key=lambda v: v.node not in indexed), [], target)
         if len(needed) > 2:
-            window = _window_of([v._replace(values=v.values[unlike]) for v in needed], target[unlike])
+            window = _window_of(
+                [v._replace(values=v.values[unlike]) for v in needed], target[unlike]
+            )
             if special := window or self._special(rows[unlike], target[unlike]):
                 return special
         # A term that the needed ones decide, such as their product, may make a shorter rule.
@@ -206,17 +208,29 @@ def _needed(variables: Sequence[Formula], given: Sequence[Formula], target: Ints
 def _either(then: Node, when: Node, otherwise: Node) -> Node:
     """The test around the one part that it changes, as in `round_up(m, 8 if small else 32)`."""
     pairs = list(zip(then.parts, otherwise.parts))
-    is_alike = (then.form, then.label, len(then.parts)) == (otherwise.form, otherwise.label, len(pairs))
-    is_operation = then.form is Form.ARITHMETIC or (then.calls(*_STEPS) and pairs[0][0] is pairs[0][1]) if pairs else False
+    is_alike = (then.form, then.label, len(then.parts)) == (
+        otherwise.form,
+        otherwise.label,
+        len(pairs),
+    )
+    is_operation = (
+        then.form is Form.ARITHMETIC or (then.calls(*_STEPS) and pairs[0][0] is pairs[0][1])
+        if pairs
+        else False
+    )
     if is_alike and is_operation and sum(a is not b for a, b in pairs) == 1:
-        return make(then.form, then.label, *(a if a is b else _either(a, when, b) for a, b in pairs))
+        return make(
+            then.form, then.label, *(a if a is b else _either(a, when, b) for a, b in pairs)
+        )
     return choose(then, when, otherwise)
 
 
 def _window_of(variables: Sequence[Formula], target: Ints) -> Formula | None:
     """A count of window positions in which `variables` are the size, the kernel and so on."""
     few = np.argsort(target)[:: max(len(target) // 12, 1)]
-    for parts in itertools.permutations(variables, min(len(variables), 5)) if len(variables) < 8 else ():
+    for parts in (
+        itertools.permutations(variables, min(len(variables), 5)) if len(variables) < 8 else ()
+    ):
         if np.array_equal(_positions(parts, None, few), target[few]):
             if np.array_equal(_positions(parts, None, slice(None)), target):
                 return Formula(call("windows", *(part.node for part in parts)), target)

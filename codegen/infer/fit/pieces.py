@@ -38,7 +38,9 @@ def pieces(variables: Sequence[Formula], target: Ints) -> list[Formula]:
         chains = _Chains(variables, target, _sample(variables, target, left & is_plain))
 
         def merit(formula: Formula) -> float:
-            return len(np.unique(target[left & (formula.values == target)])) - formula.node.width / 99
+            return (
+                len(np.unique(target[left & (formula.values == target)])) - formula.node.width / 99
+            )
 
         best = max(chains.singles(), key=merit)
         if (best.values != target)[left].any():
@@ -133,7 +135,9 @@ class _Chains:
         useful = np.flatnonzero(bare & (divides.mean(axis=1) >= 0.25))
         for first in (None, *(index for best in each for index in best)) if len(useful) else ():
             products = matrix[useful] * (1 if first is None else matrix[first])
-            scales = np.where(wanted % np.maximum(products, 1), 0, wanted // np.maximum(products, 1))
+            scales = np.where(
+                wanted % np.maximum(products, 1), 0, wanted // np.maximum(products, 1)
+            )
             pivots = scales[:, :: max(len(wanted) // 6, 1)]
             hits = (scales[:, None] == pivots[:, :, None]).sum(axis=2) * (pivots > 0)
             scores = np.zeros(len(matrix), dtype=np.int64)

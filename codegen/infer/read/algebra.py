@@ -128,7 +128,7 @@ def chosen(test: Term, then: Term, otherwise: Term) -> Term:
 def conjuncts(test: Term) -> list[Term]:
     if test.operator == "and":
         return [each for part in test.parts for each in conjuncts(part)]
-    return [] if test.is_literal else [test]
+    return [] if test.is_literal else [tidied(test)]
 
 
 def shortened(term: Term, points: Points, rows: Mask) -> Term:

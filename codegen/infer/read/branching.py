@@ -101,7 +101,9 @@ class Walker:
 
 def _each_setting(base: Probe, settings: Settings) -> Iterator[tuple[tuple[Branch, ...], Probe]]:
     """Each choice of flags and strings, as branches and as a call. The base's own is the first."""
-    own_first = (sorted(v, key=lambda value: value != base.arguments[at]) for at, v in settings.items())
+    own_first = (
+        sorted(v, key=lambda value: value != base.arguments[at]) for at, v in settings.items()
+    )
     for choice in itertools.product(*own_first):
         branches, arguments = list[Branch](), list(base.arguments)
         for (position, values), value in zip(settings.items(), choice):

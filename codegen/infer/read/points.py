@@ -1,5 +1,6 @@
 """Many calls of one kind at once, as columns of sizes and ints, and any term's value on them."""
 
+import itertools
 import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
@@ -76,7 +77,8 @@ class Points:
         matrix, count = self._matrix, len(self._matrix)
         chosen = rng.choice(np.flatnonzero(self._free), count)
         old = matrix[np.arange(count), chosen]
-        anywhere = (2 ** rng.uniform(0, 13, count)).astype(np.int64)
+        top = np.where(rng.random(count) < 0.25, np.log2(_MAX_ELEMENTS) - 4, 13)
+        anywhere = (2 ** (top * rng.random(count))).astype(np.int64)
         options = (rng.choice(pool, count), rng.choice(pool, count), anywhere, old * 2, old)
         new = np.choose(rng.integers(0, len(options), count), options)
         tied = (matrix == old[:, None]) & (rng.random((count, 1)) < 0.5) & self._free
@@ -140,13 +142,17 @@ class Points:
         volume = sum((sizes.astype(float).prod(axis=1) for sizes in self._sizes()), 0.0)
         order = (volume + np.abs(self._matrix).sum(axis=1), (self._matrix < 2).sum(axis=1), misses)
         best = int(np.lexsort((*order, ~rows))[0])
-        base, slots = self._bases[self._base_of[best]], zip(self._slots, self._matrix[best].tolist())
+        base, slots = self._bases[self._base_of[best]], zip(
+            self._slots, self._matrix[best].tolist()
+        )
         before = probes.slots(base)
         return probes.with_slots(base, {slot: n for slot, n in slots if n != before[slot]})
 
 
 def _numbers(terms: Iterable[Term]) -> Ints:
     found = {t.label for term in terms for t in term.walk() if t.operator == "int"}
+    # One block inside another shows only past their product.
+    found |= {a * b for a, b in itertools.combinations_with_replacement(sorted(found)[-6:], 2)}
     near = {
         scaled + step
         for n in found

@@ -45,8 +45,12 @@ class Reading:
 
     def shapes_of(self, result: int) -> list[Node]:
         """Those that are short enough to write down, and sure of any size that the data decides."""
-        shapes = (s for s in self.shapes.get(result, ()) if not (self.checks_data and s.has(Form.HOLE)))
-        return [s for s in shapes if sum(n.form is Form.TUPLE for n in s.walk()) <= tuning.MAX_CASES]
+        shapes = (
+            s for s in self.shapes.get(result, ()) if not (self.checks_data and s.has(Form.HOLE))
+        )
+        return [
+            s for s in shapes if sum(n.form is Form.TUPLE for n in s.walk()) <= tuning.MAX_CASES
+        ]
 
 
 def read_kernel(read: Reader | None, explorer: Explorer) -> Reading:
@@ -238,7 +242,11 @@ def _is_sound(tree: Tree, explorer: Explorer, reading: Reading) -> bool:
         id(path) in refused or path.is_rejection or not (path.error or _is_vague(path))
         for path in (visit.path for visit in tree.visits)
     )
-    return tree.is_finished and is_read and not any("strides" not in f for each in faults for f in each)
+    return (
+        tree.is_finished
+        and is_read
+        and not any("strides" not in f for each in faults for f in each)
+    )
 
 
 def _volume(visit: Visit) -> int:

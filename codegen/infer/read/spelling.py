@@ -92,7 +92,9 @@ class Speller:
             return None
         first = sizes[0].label
         tensor, meta = self._owner(first)
-        is_whole = [size.label for size in sizes] == [first._replace(dim=d) for d in range(meta.ndim)]
+        is_whole = [size.label for size in sizes] == [
+            first._replace(dim=d) for d in range(meta.ndim)
+        ]
         return tensor.shape if is_whole else None
 
     def _product(self, term: Term) -> Node | None:
