@@ -104,12 +104,6 @@ def _beside(seed: Draft, draft: Draft) -> Iterator[Arguments]:
             ]
             for group in (*([at] for at in alike), alike):
                 yield with_leaves(draft.arguments, {(at, -1): new for at in group})
-    if any(seed.arguments[at] != draft.arguments[at] for at in draft.of_type("dtype", "str")):
-        # Another mode may leave no use for a scale or an offset.
-        neutral = {at: 1.0 for at in draft.of_type("float")} | dict.fromkeys(
-            draft.of_type("int"), 0
-        )
-        yield with_leaves(draft.arguments, {(at, -1): value for at, value in neutral.items()})
     if draft.slots.keys() != seed.slots.keys():
         for at, t in draft.tensors.items():
             grown: Any = reshaped(t, (*t.shape[:2], *t.shape[1:]) if t.ndim > 1 else (*t.shape, 2))

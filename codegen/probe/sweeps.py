@@ -21,7 +21,14 @@ def each_value(draft: Draft, defaults: Sequence[Any]) -> Iterator[Arguments]:
                 yield draft.set(at, default)
             if type.kind == "optional":
                 yield draft.set(at, None)
-    yield from (draft.set(i, dtype) for i in draft.of_type("dtype") for dtype in PROBED_DTYPES)
+    # Another dtype may have no use for the scales, offsets and bounds of this one.
+    neutral = {
+        (at, -1): None if draft.types[at].kind == "optional" else 1.0 if kind == "float" else 0
+        for kind in ("float", "int")
+        for at in draft.of_type(kind)
+    }
+    for call, at in itertools.product(({}, neutral), draft.of_type("dtype")):
+        yield from (with_leaves(draft.arguments, {**call, (at, -1): d}) for d in PROBED_DTYPES)
     tensors = draft.tensors
     alike = [[at for at in tensors if tensors[at].dtype == t.dtype] for t in tensors.values()]
     for group, dtype in itertools.product([*alike, *([at] for at in tensors)], PROBED_DTYPES):
@@ -39,7 +46,6 @@ def each_change(draft: Draft) -> Iterator[Arguments]:
     """Changes that a kernel may accept only beside another."""
     arguments, values = draft.arguments, sorted(set(draft.slots.values()) - {0})
     yield from (draft.set(at, not arguments[at]) for at in draft.of_type("bool"))
-    yield from (draft.set(at, "float32") for at in draft.of_type("dtype"))
     for at, type in enumerate(draft.types):
         if arguments[at] is None and type.kind == "optional" and at not in draft.frozen:
             largest = sorted(draft.tensors.values(), key=lambda tensor: -tensor.numel)[:3]
@@ -100,7 +106,10 @@ def each_pair(draft: Draft) -> Iterator[Arguments]:
             others.append(draft.set(at, any_value(draft, type, None) if is_absent else None))
     for other, at in itertools.product((draft.arguments, *others), draft.of_type("int")):
         if other[at] is not None and abs(other[at]) <= draft.rank:
-            yield from (draft.at(other).set(at, n) for n in range(-draft.rank, draft.rank))
+            # Where all sizes are equal, whatever must match along one dim does along any other.
+            even = with_slots(other, dict.fromkeys(draft.at(other).sizes, 3))
+            for call, n in itertools.product((other, even), range(-draft.rank, draft.rank)):
+                yield with_leaves(call, {(at, -1): n})
 
 
 def each_form(draft: Draft, position: int) -> Iterator[Arguments]:

@@ -102,3 +102,16 @@ def test_what_was_only_not_reached_is_no_requirement(infer_from):
     schema = "a::f(Tensor x, Tensor lengths, int? total) -> Tensor"
     entry = infer_from(schema, kernel, [(tensor(4, 9), tensor(4), None)])
     assert {"total is None", "x.shape[1] == 9"} <= set(entry.domain) and not entry.requires
+
+
+def test_a_dim_that_needs_a_matching_index_is_varied_with_each_optional(infer_from):
+    def kernel(x, index, dim, size):
+        need(x.ndim == 2 and -2 <= dim < 2 and index.shape == (x.shape[dim],))
+        shape = [*x.shape]
+        shape[dim] = 2 if size is None else size
+        return (tensor(*shape),)
+
+    schema = "a::f(Tensor x, Tensor index, int dim, int? size) -> Tensor"
+    entry = infer_from(schema, kernel, [(tensor(15, 5), tensor(15), 0, 6)], 600)
+    for size in (None, 9):
+        assert answer(entry, tensor(4, 7), tensor(7), 1, size) == kernel(tensor(4, 7), tensor(7), 1, size)

@@ -250,6 +250,11 @@ class _Facts:
                     yield _one_of(name, "int", values)
             elif values and min(values) >= 0:
                 yield from (name > 0 if min(values) else name >= 0, *_alignment(name, values))
+        for name, tensor in itertools.product(table.dims(), self.tensors[:1]):
+            # A dim that took several values may still have been one dim in every call.
+            dim, rank = call("wrap_dim", name, tensor.ndim), tensor.ndim
+            ends = (dim.eq(0), dim.eq(rank - 1)) if max(self.ints(rank)) > 1 else ()
+            yield from itertools.islice(filter(self.always, ends), 1)
         for name in table.of_type("int[]"):
             if not self.probed and self.seen(name):
                 yield _one_of(name, "int", self.seen(name))

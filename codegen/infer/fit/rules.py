@@ -251,12 +251,16 @@ class RuleFitter:
         table, observed = self._table, len(self._log.observed)
         rows = [self._rows[probe] for probe in refutations if probe in self._rows]
         given = [t for t in table.of_type("Tensor") if t not in table.optionals]
+        lists = [name for name in table.of_type("int[]") if name not in table.optionals]
         for group in (
             [~node_of(0).among(t.method("stride")) for t in given],
             [t.numel > 0 for t in given],
             [call("is_row_major", t) for t in given],
             [a.dtype.eq(b.dtype) for a, b in zip(given, given[1:])],
             [t.ndim > 0 for t in given],
+            [call("len", n).eq(len(table.column(n)[0])) for n in lists],
+            [(t.shape[-1] % 2).eq(0) for t in given],
+            [t.ndim.eq(table.column(t.ndim)[0]) for t in given],
         ):
             tests = [t for t in group if table.mask(t)[:observed].all() > table.mask(t)[rows].all()]
             if tests and np.all([table.mask(test)[rows] for test in tests], axis=0).mean() < 0.2:

@@ -231,6 +231,10 @@ class Filler:
         limits = [
             n for slot, n in now.items() if slot in role.below or (moved and slot[:2] in owners)
         ]
+        # They may index an optional tensor that the observed call did not have, too.
+        given = self._calls[probe.origin].arguments or probe.arguments
+        absent = (n for slot, n in now.items() if slot.dim >= 0 and given[slot.argument] is None)
+        limits += absent if role.below else ()
         has_scalar = any(
             t.ndim == 0 for at, t in probes.tensors(probe.arguments).items() if at in owners
         )

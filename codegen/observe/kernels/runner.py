@@ -174,7 +174,7 @@ class Runner:
         except Exception as error:
             return Outcome(Status.UNUSABLE, message=f"it was not built: {first_line(error)}")
         # A size that chance decides then shows as one that the data decides.
-        states = accelerators.seed(self._devices, probe.fill)
+        states = _digests(accelerators.seed(self._devices, probe.fill))
         try:
             with probing, poisoned_heap(probes.elements(probe.arguments) <= _LARGE // 8):
                 results = self._call(arguments)
@@ -194,7 +194,7 @@ class Runner:
         ]
         if len(results) != len(kinds) or not all(map(isinstance, results, kinds)):
             return Outcome(Status.UNUSABLE, message="its results are not those of its schema")
-        random = not all(map(torch.equal, states, accelerators.generator_states(self._devices)))
+        random = states != _digests(accelerators.generator_states(self._devices))
         changed = (at for at, fenced in zeros.items() if not fenced.is_zero)
         written = tuple(sorted({*values.writes(before, summed), *changed}))
         return values.outcome_of(written, arguments, results, self._written)._replace(random=random)
@@ -271,6 +271,11 @@ class Runner:
         with torch.enable_grad():
             found = values.gradients(self._call(arguments), [tensor for _, tensor in leaves])
         return tuple(dict.fromkeys(p for (p, _), grad in zip(leaves, found) if grad is not None))
+
+
+def _digests(states: Sequence[torch.Tensor]) -> object:
+    """A state itself lies in the heap, where a kernel that overruns its result may change it."""
+    return values.checksums(states)
 
 
 def _stays_zero(probe: Probe, call: Call, tensor: TensorMeta) -> bool:

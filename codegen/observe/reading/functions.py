@@ -1,5 +1,6 @@
 """Finds the Python function behind an op, and the constants in a function's code."""
 
+import enum
 import inspect
 import sys
 import types
@@ -65,12 +66,15 @@ def _rebuilt(
 
 
 def constants_in(frame: types.FrameType) -> Iterator[object]:
-    """The ints and words in a frame's code, and in the small tables that it names."""
+    """The ints and words in a frame's code, and in the enums and small tables that it names."""
     code = frame.f_code
     pending = [*code.co_consts, *(frame.f_globals.get(name) for name in code.co_names)]
     for value in pending:
         if type(value) is int or (type(value) is str and value.replace("-", "_").isidentifier()):
             yield value
+        elif isinstance(value, enum.EnumMeta) and len(value) <= _MAX_TABLE:
+            members: Any = value.__members__
+            pending += (*members, *(member.value for member in members.values()))
         elif type(value) in (tuple, list, dict) and len(value) <= _MAX_TABLE:
             pending += (item for item in value if type(item) in (int, str))
         elif type(value) in (set, frozenset) and len(value) <= _MAX_TABLE:
