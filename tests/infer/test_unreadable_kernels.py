@@ -114,4 +114,6 @@ def test_a_dim_that_needs_a_matching_index_is_varied_with_each_optional(infer_fr
     schema = "a::f(Tensor x, Tensor index, int dim, int? size) -> Tensor"
     entry = infer_from(schema, kernel, [(tensor(15, 5), tensor(15), 0, 6)], 600)
     for size in (None, 9):
-        assert answer(entry, tensor(4, 7), tensor(7), 1, size) == kernel(tensor(4, 7), tensor(7), 1, size)
+        assert answer(entry, tensor(4, 7), tensor(7), 1, size) == kernel(
+            tensor(4, 7), tensor(7), 1, size
+        )

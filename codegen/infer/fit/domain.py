@@ -13,7 +13,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from codegen.infer.grammar import terms
-from codegen.infer.grammar.nodes import Form, N, Node, T, between, call, constant, each, every
+from codegen.infer.grammar.nodes import (
+    Form,
+    N,
+    Node,
+    T,
+    between,
+    call,
+    constant,
+    each,
+    every,
+    node_of,
+)
 from codegen.infer.grammar.table import MISSING, UNDEFINED, Mask, Row, Table
 from codegen.probe import tuning
 from codegen.probe.explorer import NONSENSE
@@ -87,7 +98,9 @@ def state_domain(
     facts = list(filter(matters, facts))
     if demands is not None:
         # The formulas hold at any size, however few of them the probes reached.
-        facts = [fact for fact in facts if not _is_about_sizes(table, fact)]
+        # The exception is a size that was always 1, which ATen's ops treat apart.
+        ones = [f for f in facts if _test_in(f).parts[1:] == (node_of(1),)]
+        facts = [fact for fact in facts if fact in ones or not _is_about_sizes(table, fact)]
         facts = [f for f in facts if NONSENSE not in found.seen(f.variables[0])]
         checks = found.among(demands)
         facts, blamed = list(dict.fromkeys((*facts, *checks))), blamed | {*checks}

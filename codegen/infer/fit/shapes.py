@@ -84,7 +84,9 @@ class ShapeFitter:
         answers = self._unified(answers, shapes, rows, varying)
         fit.memory[part] = [answer.node for answer in answers]
         choice = fit.decide(part, answers, rows, (*conditions.SHAPE, "dtype", "layout", "step"))
-        if (rows & ~fit.live).any() and sides is None and not fit.leaves_open:
+        nodes = [node for _, node in choice.cases]
+        is_cut = (rows & ~fit.live).any() or any(node in known for node in nodes)
+        if is_cut and sides is None and not fit.leaves_open and nodes[0] not in read:
             # The calls that were left out may have been all that needed a long answer.
             if short := self._find(shapes, rows & fit.live, False, varying):
                 choice = Choice([(None, short)])

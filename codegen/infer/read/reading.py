@@ -123,7 +123,16 @@ def _bases(explorer: Explorer) -> tuple[list[Probe], list[Probe], list[Probe]]:
         gapped = sum(not tensor.is_contiguous() for tensor in tensors)
         is_made_up, ones = probe not in explorer.log.observed, sum(n < 2 for n in slots.values())
         is_large = probes.elements(probe.arguments) > tuning.SMALL
-        return 0 in sizes, gapped, is_made_up, ones, is_large, -len({*slots.values()}), sum(sizes)
+        return (
+            0 in sizes,
+            gapped,
+            sizes.count(1),
+            is_made_up,
+            ones,
+            is_large,
+            -len({*slots.values()}),
+            sum(sizes),
+        )
 
     plainest: dict[tuple[Any, Any], Probe] = {}
     accepted = [probe for probe, _ in explorer.log.accepted if probe.fill is Fill.OBSERVED]
