@@ -38,7 +38,8 @@ class Explorer:
         self._steps: dict[Slot, int] = {}
         self._pools: tuple[dict[Any, list[Probe]], ...] = ({}, {})
         self.crashes, self.pace, self._relations = Crashes(), Pace(), list[Relation]()
-        self._is_warm = True
+        #: Whether the kernel's process is running, and the least volume at which a grown call hung.
+        self._is_warm, self._hung_at = True, math.inf
         #: The groups of slots that may be large, and the elements of the largest call that may be run.
         self._growing, self._room = dict[Family, None](), 2 * tuning.LARGEST
         self._limit = max(probes.elements(probe.arguments) for probe in log.observed)
@@ -163,27 +164,28 @@ class Explorer:
 
     def grow(self, share: float, top: int) -> None:
         """Makes several sizes large at once, up to `top` elements, for as long as that is quick."""
-        bases, groups = itertools.cycle(self._bases(8)), list(self._growing)
-        for volume, count in tuning.VOLUMES.items() if groups and self.log.is_open else ():
-            seconds, wanted = [], round(count * share) if volume <= top else 0
-            # Calls that are dearer than their volume suggests get fewer turns.
-            left = 2 * wanted * max(volume, tuning.LARGE_RESULT)
-            for base in itertools.islice(bases, wanted):
-                size = int(volume * self._rng.uniform(1, 1.5))
-                call = growth.grown(self.draft(base.arguments), groups, size, volume < 2**16)
-                probe = base._replace(arguments=call)
-                room = min(4 * volume + self._limit, self._room)
-                if (
-                    left > 0
-                    and _cost(call) <= 2 * tuning.LARGEST
-                    and self._is_worth_running(probe, room)
-                ):
-                    for _, outcome in self.run([probe]):
-                        seconds += [outcome.seconds] if outcome.ok else []
-                        left -= _cost(call) + probes.elements(outcome.results) // 4
-            if seconds and statistics.median(seconds) > tuning.GROWTH_SECONDS:
-                self._room = min(self._room, max(2 * volume, tuning.LARGE))
-                return
+        bases = itertools.cycle(self._bases(8))
+        for volume, count in tuning.VOLUMES.items() if self._growing and self.log.is_open else ():
+            if volume <= top and (turns := round(count * share)):
+                seconds = self._grow_to(volume, list(itertools.islice(bases, turns)))
+                if seconds and statistics.median(seconds) > tuning.GROWTH_SECONDS:
+                    self._room = min(self._room, max(2 * volume, tuning.LARGE))
+
+    def _grow_to(self, volume: int, bases: Sequence[Probe]) -> list[float]:
+        """Returns the seconds of each accepted call. Dear calls get fewer turns."""
+        seconds, left = [], 2 * len(bases) * max(volume, tuning.LARGE_RESULT)
+        for base in bases:
+            if left <= 0 or volume >= self._hung_at:
+                break
+            size, groups = int(volume * self._rng.uniform(1, 1.5)), list(self._growing)
+            call = growth.grown(self.draft(base.arguments), groups, size, volume < 2**16)
+            probe, room = base._replace(arguments=call), min(4 * volume + self._limit, self._room)
+            is_cheap = _cost(call) <= 2 * tuning.LARGEST and self._is_worth_running(probe, room)
+            for _, outcome in self.run([probe] if is_cheap else []):
+                self._hung_at = volume if outcome.status is Status.HUNG else self._hung_at
+                seconds += [outcome.seconds] if outcome.ok else []
+                left -= _cost(call) + probes.elements(outcome.results) // 4
+        return seconds
 
     def refill(self, bases: Iterable[Probe]) -> None:
         """Runs each call again with other values in its tensors."""
