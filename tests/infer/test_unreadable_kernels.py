@@ -1,9 +1,12 @@
 """Kernels that only probes can show, on calls far from the observed one."""
 
+import contextlib
+
 import pytest
 
 from codegen.spec.evaluator import DYNAMIC, evaluator
 from codegen.spec.metadata import empty
+from codegen.spec.problem import Refusal
 
 OPEN = 999_983
 
@@ -117,3 +120,13 @@ def test_a_dim_that_needs_a_matching_index_is_varied_with_each_optional(infer_fr
         assert answer(entry, tensor(4, 7), tensor(7), 1, size) == kernel(
             tensor(4, 7), tensor(7), 1, size
         )
+
+
+def test_a_size_that_one_case_never_varied_is_no_constant(infer_from):
+    def kernel(x, is_grouped):
+        need(x.ndim == 2 and (not is_grouped or x.shape[1] in (6, 1234)))
+        return (tensor(x.shape[0], x.shape[1] * 2 if is_grouped else 1),)
+
+    entry = infer_from("a::f(Tensor x, bool is_grouped) -> Tensor", kernel, [(tensor(3, 6), True)])
+    with contextlib.suppress(Refusal):
+        assert answer(entry, tensor(3, 1234), True)[0].shape in ((3, 2468), (3, OPEN))

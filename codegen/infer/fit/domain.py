@@ -152,7 +152,8 @@ def _maybe_unreached(
     for pin in pins:
         numbers = {str(n.label) for n in _test_in(pin).parts[1].walk() if n.form is Form.LITERAL}
         # With two pins, the number in a message may be the other's.
-        if pins[1:] or not any(numbers <= {*re.findall(r"-?\d+", text)} for text in messages):
+        named = ({*re.findall(r"-?\d+", text)} for text in messages)
+        if pins[1:] or not any(numbers <= each and len(each - numbers) <= 1 for each in named):
             yield pin
     # A block that is itself pinned makes a size look aligned.
     yield from (fact for fact in sized if pins and fact.has("%"))
@@ -257,7 +258,7 @@ class _Facts:
                     yield _one_of(name, kind, seen)
         for name in table.of_type("int"):
             values = self.ints(name)
-            is_few = len(values) <= tuning.FEW_VALUES and name not in table.dims()
+            is_few = len(values) <= (1 if name in table.dims() else tuning.FEW_VALUES)
             if values and (is_few or not self.probed):
                 if min(map(abs, values)) < 2**32:  # or it is an address
                     yield _one_of(name, "int", values)
@@ -266,7 +267,8 @@ class _Facts:
         for name, tensor in itertools.product(table.dims(), self.tensors[:1]):
             # A dim that took several values may still have been one dim in every call.
             dim, rank = call("wrap_dim", name, tensor.ndim), tensor.ndim
-            ends = (dim.eq(0), dim.eq(rank - 1)) if max(self.ints(rank)) > 1 else ()
+            may_differ = max(self.ints(rank)) > 1 and len(self.ints(name)) > 1
+            ends = (dim.eq(0), dim.eq(rank - 1)) if may_differ else ()
             yield from itertools.islice(filter(self.always, ends), 1)
         for name in table.of_type("int[]"):
             if not self.probed and self.seen(name):

@@ -39,8 +39,7 @@ class Integers:
             if np.array_equal(self._table.ints(node)[rows], target):
                 return node
         if target.min() == target.max():
-            self.guessed.add(node := node_of(int(target[0])))
-            return node
+            return self._constant(rows, int(target[0]))
         for node in (*self._basic, *self._composite):
             if np.array_equal(self._table.ints(node)[rows], target):
                 return node
@@ -58,6 +57,21 @@ class Integers:
             if formula and len(formula.node.variables) > 1:
                 self._found.append(formula.node)
         return self._answers[key]
+
+    def _constant(self, rows: Ints, value: int) -> Node | None:
+        """`value`, unless it may be made of a size that happens not to vary in `rows`."""
+        table = self._table
+        sizes = (size for tensor in table.tensors() for size in terms.sizes(table, tensor))
+        columns = ((size, table.ints(size)) for size in sizes if value > 1)
+        still = {
+            size: int(column[rows[0]])
+            for size, column in columns
+            if np.ptp(column[rows]) == 0 and len(np.unique(column[column > MISSING])) > 2
+        }
+        if any(n > 1 and value % n == 0 for n in still.values()):
+            return next((size for size, n in still.items() if n == value), None)
+        self.guessed.add(node := node_of(value))
+        return node
 
     def _in_pieces(self, rows: Ints, target: Ints) -> Node | None:
         """Chains of blocks and caps, and the flags and bounds that choose between them."""
