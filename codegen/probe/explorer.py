@@ -343,6 +343,9 @@ class Explorer:
 
         changes = list(dict.fromkeys(sweeps.each_change(draft)))
         run([*changes, *sweeps.each_rank(draft)])
+        for each in self.seeds[:3]:
+            images = sweeps.channels_last(self.draft(each.arguments))
+            self.run(each._replace(arguments=arguments) for arguments in images)
         self._families = [*dict.fromkeys((*self._families, *coupling.families(draft, run)))]
         if not self._relations:
             self._relations += relations(draft, [p.arguments for p in self.log.observed], run)

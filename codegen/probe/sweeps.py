@@ -95,6 +95,18 @@ def each_rank(draft: Draft) -> Iterator[Arguments]:
         yield with_leaves(draft.arguments, changes)
 
 
+def channels_last(draft: Draft) -> Iterator[Arguments]:
+    """The tensors of the top rank as images and volumes. Kernels look for all of them to be so."""
+    for rank in range(max(draft.rank, 4), OPEN_RANK + 1):
+        changes = {}
+        for at, tensor in draft.tensors.items():
+            if tensor.ndim == draft.rank:
+                shape = (*tensor.shape, 2, 3, 2, 3, 2)[:rank]
+                strides = dense_strides(shape, (0, *range(2, rank), 1))
+                changes[at] = tensor._replace(shape=shape, strides=strides)
+        yield with_leaves(draft.arguments, changes)
+
+
 def each_pair(draft: Draft) -> Iterator[Arguments]:
     """Each small int with each optional given and absent, and with each flag: one may decide what
     the other means.

@@ -70,6 +70,8 @@ def _empties(table: Table) -> Iterator[Node]:
     yield from (tensor.numel.eq(0) for tensor in table.tensors())
     for name in table.of_type("Tensor[]"):
         yield from (~every(T.numel > 0, {T: name}), every(T.numel.eq(0), {T: name}))
+    for dim, tensor in itertools.product(table.dims(), table.tensors()[:1]):
+        yield (dim + tensor.ndim >= 0) & (dim < tensor.ndim)
     for name in table.of_type("int[]"):
         for tensor in table.tensors()[:1]:
             valid = every((D + tensor.ndim >= 0) & (D < tensor.ndim), {D: name})

@@ -117,6 +117,10 @@ class Table:
     def dims(self) -> list[Node]:
         """The int arguments that behave like a dim: they stay within the ranks."""
         top = max((rank for t in self.tensors() for rank in self.ranks(t)), default=0) + 2
-        columns = ((name, self.ints(name)) for name in self.of_type("int"))
+        # With nothing to compute, a kernel may return before it looks at a dim.
+        is_full = np.all([self.ints(t.numel) != 0 for t in self.tensors()], axis=0)
+        columns = (
+            (name, np.where(is_full, self.ints(name), MISSING)) for name in self.of_type("int")
+        )
         seen = ((name, values[values != MISSING]) for name, values in columns)
         return [n for n, v in seen if len(v) and (np.abs(v) <= top).mean() > 0.9 and v.min() < 0]
