@@ -57,6 +57,8 @@ def relations(seed: Draft, observed: Sequence[Arguments], run: Run) -> Iterator[
 def _candidates(
     groups: Sequence[Family], calls: Sequence[Mapping[Slot, int]]
 ) -> Iterator[Relation]:
+    # Forms that only name their sources in another order agree on these too.
+    distinct = {slot: 64 * (3 + at) ** 3 for at, group in enumerate(groups) for slot in group}
     for factor, (count, form) in itertools.product(_FACTORS, _FORMS):
         seen = set[object]()
         for target, *sources in itertools.permutations(groups, count + 1):
@@ -65,13 +67,7 @@ def _candidates(
                 continue
             relation = Relation(target, tuple(sources), form, factor)
             if all(relation.value(call) == call.get(target[0]) for call in calls):
-                # Forms that only name their sources in another order agree on any values.
-                key = (
-                    target,
-                    relation.value(
-                        {s: 64 * (3 + groups.index(g)) ** 3 for g in sources for s in g}
-                    ),
-                )
+                key = (target, relation.value(distinct))
                 if key not in seen:
                     seen.add(key)
                     yield relation

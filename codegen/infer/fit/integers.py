@@ -219,32 +219,27 @@ def _needed(variables: Sequence[Formula], given: Sequence[Formula], target: Ints
     return needed
 
 
+def _operation(node: Node) -> str:
+    """The last step of a chain, if it has one."""
+    if node.calls(*_STEPS):
+        return str(node.parts[0].label)
+    return str(node.label) if node.form is Form.ARITHMETIC else ""
+
+
 def _either(then: Node, when: Node, otherwise: Node) -> Node:
     """The test around the one part that it changes, as in `round_up(m, 8 if small else 32)`."""
     pairs = list(zip(then.parts, otherwise.parts))
-    is_alike = (then.form, then.label, len(then.parts)) == (
-        otherwise.form,
-        otherwise.label,
-        len(pairs),
-    )
-    is_operation = (
-        then.form is Form.ARITHMETIC or (then.calls(*_STEPS) and pairs[0][0] is pairs[0][1])
-        if pairs
-        else False
-    )
-    if is_alike and is_operation and sum(a is not b for a, b in pairs) == 1:
-        return make(
-            then.form, then.label, *(a if a is b else _either(a, when, b) for a, b in pairs)
-        )
+    if _operation(then) and _operation(then) == _operation(otherwise):
+        if sum(a is not b for a, b in pairs) == 1:
+            parts = (a if a is b else _either(a, when, b) for a, b in pairs)
+            return make(then.form, then.label, *parts)
     return choose(then, when, otherwise)
 
 
 def _window_of(variables: Sequence[Formula], target: Ints) -> Formula | None:
     """A count of window positions in which `variables` are the size, the kernel and so on."""
     few = np.argsort(target)[:: max(len(target) // 12, 1)]
-    for parts in (
-        itertools.permutations(variables, min(len(variables), 5)) if len(variables) < 8 else ()
-    ):
+    for parts in itertools.permutations(variables[:7], min(len(variables), 5)):
         if np.array_equal(_positions(parts, None, few), target[few]):
             if np.array_equal(_positions(parts, None, slice(None)), target):
                 return Formula(call("windows", *(part.node for part in parts)), target)

@@ -4,7 +4,6 @@ Kernels choose a tile or a method by their sizes. No one formula then fits, so e
 the rows that it does fit, and the conditions between them are found afterwards.
 """
 
-import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -63,7 +62,8 @@ def _sample(variables: Sequence[Formula], target: Ints, rows: Mask) -> Ints:
     spreads = [np.unique(column, return_index=True)[1] for column in columns]
     shares = (_SAMPLE // 2, _SAMPLE // 4, *[_SAMPLE // 4 // len(variables) + 1] * len(variables))
     picks = (s[np.linspace(0, len(s) - 1, n).astype(int)] for s, n in zip(spreads, shares))
-    return where[np.unique(np.concatenate(list(picks)))]
+    chosen: Ints = where[np.unique(np.concatenate(list(picks)))]
+    return chosen
 
 
 class _Chains:
@@ -107,8 +107,10 @@ class _Chains:
 
     def _formula(self, index: int) -> Formula:
         at, *taken = self._recipe[index].tolist()
-        steps = (self._steps[at][step] for step in taken if step >= 0)
-        return functools.reduce(lambda f, s: combine(s[0], f, s[1]), steps, self._variables[at])
+        formula: Formula = self._variables[at]
+        for step in (self._steps[at][step] for step in taken if step >= 0):
+            formula = combine(step.operator, formula, step.operand)
+        return formula
 
     def _best(self, scores: Ints, count: int) -> list[int]:
         """A step must earn its place."""

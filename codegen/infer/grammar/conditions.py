@@ -172,7 +172,7 @@ def thresholds(table: Table, inside: Mask, outside: Mask) -> Iterator[tuple[Node
 
 def _roundest(numbers: range) -> int:
     """The one that a person would have written."""
-    steps = sorted({*(2**n for n in range(40)), *(10**n for n in range(12))}, reverse=True)
+    steps = sorted({*(1 << n for n in range(40)), *(int(10**n) for n in range(12))}, reverse=True)
     return next(n for step in steps if (n := numbers[-1] // step * step) in numbers)
 
 

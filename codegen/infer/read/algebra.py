@@ -1,7 +1,7 @@
 """Joins the terms of many paths into one, and makes it as short as a person would."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -178,5 +178,5 @@ def _equal(term: Term, points: Points, rows: Mask) -> Term | None:
 def divisors_are_positive(terms: Sequence[Term], points: Points) -> Mask:
     inside = itertools.chain.from_iterable(term.walk() for term in terms)
     divisors = {t.parts[1] for t in inside if t.operator in ("//", "%", "ceil_div", "round_up")}
-    known: Callable[[Term], bool] = lambda term: not term.has("data", "unknown")  # noqa: E731
-    return points.holds(*(apply(">", each, literal(0)) for each in filter(known, divisors)))
+    known = (divisor for divisor in divisors if not divisor.has("data", "unknown"))
+    return points.holds(*(apply(">", each, literal(0)) for each in known))

@@ -39,6 +39,16 @@ class Tree:
     is_finished: bool = False
 
 
+class _Plan(NamedTuple):
+    """A run that is still to be made. Unless `is_witness`, its sizes do not lead along `sides`."""
+
+    settings: tuple[Branch, ...]
+    probe: Probe
+    sides: tuple[bool, ...] = ()
+    is_witness: bool = True
+    novelty: Term | None = None
+
+
 class Walker:
     """`work` is what it may spend, in torch calls. A slow kernel takes `seconds` for each run."""
 
@@ -55,10 +65,8 @@ class Walker:
     def tree(self, base: Probe, free: Collection[Slot], settings: Settings) -> Tree:
         """Paths that differ from the base's own in few branches come first."""
         tree = Tree(base)
-        pending = deque(
-            (prefix, probe, tuple[bool, ...](), True, None)
-            for prefix, probe in itertools.islice(_each_setting(base, settings), tuning.SETTINGS)
-        )
+        starts = itertools.islice(_each_setting(base, settings), tuning.SETTINGS)
+        pending = deque(_Plan(prefix, probe) for prefix, probe in starts)
         is_whole = len(pending) == math.prod(map(len, settings.values()))
         while pending and self.work > 0:
             prefix, probe, sides, is_witness, novelty = pending.popleft()
@@ -72,7 +80,7 @@ class Walker:
                 wanted = (*path.branches[:at], other)
                 found = self._leading_to(probe, free, [b.condition for b in wanted], path)
                 taken = tuple(branch.is_taken for branch in wanted)
-                pending.append((prefix, found or probe, taken, bool(found), other.condition))
+                pending.append(_Plan(prefix, found or probe, taken, bool(found), other.condition))
         tree.is_finished = is_whole and not pending
         tree.revisits += self._revisits(tree, free)
         return tree

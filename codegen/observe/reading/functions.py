@@ -68,7 +68,7 @@ def _rebuilt(
 def constants_in(frame: types.FrameType) -> Iterator[object]:
     """The ints and words in a frame's code, and in the enums and small tables that it names."""
     code = frame.f_code
-    pending = [*code.co_consts, *(frame.f_globals.get(name) for name in code.co_names)]
+    pending: list[Any] = [*code.co_consts, *(frame.f_globals.get(name) for name in code.co_names)]
     for value in pending:
         if type(value) is int or (type(value) is str and value.replace("-", "_").isidentifier()):
             yield value

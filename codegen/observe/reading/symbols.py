@@ -114,7 +114,7 @@ class Symbol(sym_node.SymNode):
     def _plain(self, value: Any) -> Symbol:
         return Symbol(self.shape_env, literal(value), value)
 
-    wrap_int = wrap_float = wrap_bool = _plain
+    wrap_int = wrap_float = wrap_bool = _plain  # type: ignore[assignment]
 
     @property
     def expr(self) -> Any:
@@ -192,7 +192,7 @@ class Environment(symbolic_shapes.ShapeEnv):
     def evaluate_sym_node(self, sym_node: Any, *_: Any, **__: Any) -> Any:
         return sym_node.guard_bool()
 
-    def _maybe_evaluate_static(self, expr: Any, *_: Any, **__: Any) -> Any:
+    def _maybe_evaluate_static(self, expr: Any, *_: Any, **__: Any) -> Any:  # type: ignore[override]
         return None if expr.free_symbols else expr
 
     def _constrain_range(self, *_: Any, **__: Any) -> None:
@@ -211,7 +211,7 @@ class Environment(symbolic_shapes.ShapeEnv):
         return self.number(self.listener.read_data(), True)
 
 
-class Mode(FakeTensorMode):
+class Mode(FakeTensorMode):  # type: ignore[no-untyped-call]
     """Makes fake tensors whose sizes are Symbols."""
 
     def __init__(self, environment: Environment) -> None:
