@@ -222,8 +222,12 @@ class RuleFitter:
                     "int": [name > 0, name.eq(values[0])],
                 }[kind]
             if kind == "Tensor":
-                others = (t for t in table.of_type("Tensor") if t.label < name.label)
-                tests += (name.shape.eq(t.shape) for t in others if t not in table.optionals)
+                others = [t for t in table.of_type("Tensor") if t.label < name.label]
+                others = [t for t in others if t not in table.optionals]
+                tests += (name.shape.eq(t.shape) for t in others)
+                # No formula for a dtype promotes more than three tensors.
+                is_crowded = len(table.of_type("Tensor")) > 3
+                tests += (name.dtype.eq(t.dtype) for t in others[:1] if is_crowded)
             if name in table.optionals:
                 tests = [name.is_none, ~name.is_none, *(name.is_none | test for test in tests)]
             yield from (t for t in tests if table.mask(t)[observed].all() > table.mask(t).all())
