@@ -68,6 +68,8 @@ class Outcome(NamedTuple):
     stale: Stale = Stale.NO
     #: What it tried to change outside its process, as in `it writes to /data/log`.
     effect: str = ""
+    #: The CPU time of a large call, which decides whether a larger one is made.
+    seconds: float = 0
     #: Of an observed call: the arguments whose sizes or strides it changed, and the results whose
     #: memory something besides the caller may have held.
     resized: tuple[int, ...] = ()

@@ -9,6 +9,7 @@ from codegen.evidence.claims import claim_of, rule_claim
 from codegen.evidence.probes import Probe, show
 from codegen.examine import fakes, planner
 from codegen.examine.planner import Plan
+from codegen.examine.reading import reader
 from codegen.examine.report import Objection, needs_rule, needs_twin
 from codegen.examine.subject import Examined
 from codegen.infer.inference import infer
@@ -89,7 +90,8 @@ def _inferred(
     if agreed and not has_calls:
         # These stand in for the calls of the saved rule, which the new one must cover.
         op.explorer.walk(op.profile.budget // 3, near=agreed)
-    inferred = infer(replace(entry, assume=()), op.explorer, op.profile.budget)
+    read = reader(op.task, op.worker)
+    inferred = infer(replace(entry, assume=()), op.explorer, op.profile.budget, read)
     checked, problems = inferred.check()
     if checked is None or problems:
         raise Unexplained(f"the rule is outside the language: {problems[0].message}")

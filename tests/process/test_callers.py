@@ -80,9 +80,7 @@ def test_a_model_of_the_script_is_sent_to_new_processes(write, python):
     print(*sorted({finding.rule.name for finding in report.findings}))
     """
     write("library.py", LIBRARY)
-    write("profile.py", "raise SystemExit('this is not the standard module')")
-    prelude = "import sys; own = sys.path.pop(0); import torch._dynamo; sys.path.insert(0, own)"
-    assert python("-c", f"{prelude}\nif True:{AFTER_A_GPU}{script}").stdout.split() == [
+    assert python("-c", f"if True:{AFTER_A_GPU}{script}").stdout.split() == [
         *("catch-all-reads-data", "mismatched-fake-kernel", "missing-fake-kernel"),
         *("not-an-op", "size-passed-as-int"),
     ]

@@ -40,6 +40,9 @@ class Table:
         self.optionals = [name for name, type in arguments.items() if type.kind == "optional"]
         #: The data-dependent sizes of earlier results, which later ones may use.
         self.named: list[Node] = []
+        #: The sizes and the conditions that were read from the kernel.
+        self.read_sizes: list[Node] = []
+        self.read_conditions: list[Node] = []
         types = {**arguments, **dict.fromkeys(HOLES, INT)}
         self.scope = Scope("", {NEUTRAL.name(name): type for name, type in types.items()})
         self._functions: dict[Node, Callable[[Row], Any]] = {}
@@ -114,6 +117,10 @@ class Table:
     def dims(self) -> list[Node]:
         """The int arguments that behave like a dim: they stay within the ranks."""
         top = max((rank for t in self.tensors() for rank in self.ranks(t)), default=0) + 2
-        columns = ((name, self.ints(name)) for name in self.of_type("int"))
+        # With nothing to compute, a kernel may return before it looks at a dim.
+        is_full = np.all([self.ints(t.numel) != 0 for t in self.tensors()], axis=0)
+        columns = (
+            (name, np.where(is_full, self.ints(name), MISSING)) for name in self.of_type("int")
+        )
         seen = ((name, values[values != MISSING]) for name, values in columns)
         return [n for n, v in seen if len(v) and (np.abs(v) <= top).mean() > 0.9 and v.min() < 0]
