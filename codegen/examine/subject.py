@@ -13,7 +13,7 @@ from codegen.examine.replay import open_log
 from codegen.examine.report import Stop
 from codegen.examine.task import Profile, Task
 from codegen.observe.kernels import experiments
-from codegen.observe.kernels.experiments import Repeats
+from codegen.observe.kernels.experiments import Repeats, Repetition
 from codegen.observe.kernels.runner import Runner
 from codegen.observe.kernels.worker import Worker
 from codegen.probe import tuning
@@ -106,10 +106,17 @@ class Examined:
         batch = list(chosen.values())[:_REPEATED]
         with self.stage("repeats"):
             self.worker.renew()
-            answers = self.worker.ask_kernel(
-                experiments.repeat, [(p, self.log.is_open) for p in batch]
-            )
+            requests = [Repetition(p, self._is_valid(p), self.log.is_open) for p in batch]
+            answers = self.worker.ask_kernel(experiments.repeat, requests)
         return [pair for pair in zip(batch, answers) if isinstance(pair[1], Repeats)]  # type: ignore[misc]
+
+    def _is_valid(self, probe: Probe) -> bool:
+        """Whether it is an observed call, or one with other floats. Integers may be offsets."""
+        if probe.arguments != self.capture.calls[probe.origin].arguments:
+            return False
+        tensors = probes.tensors(probe.arguments).values()
+        is_floats = all(DTYPES[tensor.dtype].category >= FLOATING for tensor in tensors)
+        return is_floats or (probe.fill is Fill.OBSERVED and not self.task.is_made_up)
 
     @property
     def trained(self) -> list[Probe]:

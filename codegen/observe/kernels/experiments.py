@@ -35,12 +35,17 @@ class Repeats(NamedTuple):
     kept: tuple[int, ...] = ()
 
 
-def repeat(runner: Runner, request: tuple[Probe, bool]) -> Repeats:
-    """Makes one call several times, from the same state of torch's generators.
+class Repetition(NamedTuple):
+    probe: Probe
+    #: Whether the call is sure to be valid. One that is not may return whatever was in memory.
+    is_valid: bool
+    #: Whether a last call may have larger values: a running maximum stays put for equal ones.
+    may_vary: bool
 
-    If the request allows it, a last call has larger values: a running maximum stays put for equal ones.
-    """
-    probe, may_vary = request
+
+def repeat(runner: Runner, request: Repetition) -> Repeats:
+    """Makes one call several times, from the same state of torch's generators."""
+    probe, is_valid, may_vary = request
     calls, reached = [], python_state.Reach()
     with _no_garbage(), Probing(probe):
         for turn in range(_REPEATS):
@@ -49,7 +54,8 @@ def repeat(runner: Runner, request: tuple[Probe, bool]) -> Repeats:
                 calls.append(_seeded(runner, runner.arguments_for(probe)))
         changed = python_state.changes(before, reached.snapshot())
     state = f"each call changes `{changed[0]}`" if changed else ""
-    if not state and _has_values(runner) and any(_differ(calls[0], other) for other in calls[1:]):
+    compares = is_valid and _has_values(runner)
+    if not state and compares and any(_differ(calls[0], other) for other in calls[1:]):
         state = "equal calls give different results"
     shared = _overlapping([call.results for call in calls])
     storages = [(i, _weak(t.untyped_storage())) for i, t in _own_results(calls[-1])]
