@@ -1,7 +1,8 @@
 """Changes to a call that are all tried once, so that the domain does not depend on luck."""
 
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from codegen.evidence.probes import Arguments, reshaped, with_leaves, with_slots
@@ -20,7 +21,14 @@ def each_value(draft: Draft, defaults: Sequence[Any]) -> Iterator[Arguments]:
                 yield draft.set(at, default)
             if type.kind == "optional":
                 yield draft.set(at, None)
-    yield from (draft.set(i, dtype) for i in draft.of_type("dtype") for dtype in PROBED_DTYPES)
+    # Another dtype may have no use for the scales, offsets and bounds of this one.
+    neutral = {
+        (at, -1): None if draft.types[at].kind == "optional" else 1.0 if kind == "float" else 0
+        for kind in ("float", "int")
+        for at in draft.of_type(kind)
+    }
+    for call, at in itertools.product(({}, neutral), draft.of_type("dtype")):
+        yield from (with_leaves(draft.arguments, {**call, (at, -1): d}) for d in PROBED_DTYPES)
     tensors = draft.tensors
     alike = [[at for at in tensors if tensors[at].dtype == t.dtype] for t in tensors.values()]
     for group, dtype in itertools.product([*alike, *([at] for at in tensors)], PROBED_DTYPES):
@@ -71,6 +79,49 @@ def each_change(draft: Draft) -> Iterator[Arguments]:
     for item in sorted({slot.item for slot in draft.sizes if slot.item >= 0})[:3]:
         firsts = [slot for slot in draft.sizes if slot.item == item and slot.dim == 0]
         yield from (with_slots(arguments, dict.fromkeys(g, 0)) for g in (firsts, *zip(firsts)))
+
+
+def each_rank(draft: Draft) -> Iterator[Arguments]:
+    """The tensors of the top rank with a dim repeated or dropped, and so each list that goes by dims."""
+    widest = {at: t for at, t in draft.tensors.items() if t.ndim == draft.rank}
+    lists = [at for at in draft.of_type("int[]") if len(draft.arguments[at] or ()) > 1]
+    edits: list[Callable[[tuple[int, ...]], tuple[int, ...]]] = [lambda s: s[:-1], lambda s: s[1:]]
+    for count in range(1, OPEN_RANK - draft.rank + 1):
+        edits.append(functools.partial(lambda n, s: s + s[-1:] * n, count))
+        edits.append(functools.partial(lambda n, s: s[:1] * n + s, count))
+    for edit in edits if lists else ():
+        changes: dict[tuple[int, int], Any] = {(at, -1): edit(draft.arguments[at]) for at in lists}
+        changes |= {at: reshaped(t, edit(t.shape)) for at, t in widest.items()}
+        yield with_leaves(draft.arguments, changes)
+
+
+def channels_last(draft: Draft) -> Iterator[Arguments]:
+    """The tensors of the top rank as images and volumes. Kernels look for all of them to be so."""
+    for rank in range(max(draft.rank, 4), OPEN_RANK + 1):
+        changes = {}
+        for at, tensor in draft.tensors.items():
+            if tensor.ndim == draft.rank:
+                shape = (*tensor.shape, 2, 3, 2, 3, 2)[:rank]
+                strides = dense_strides(shape, (0, *range(2, rank), 1))
+                changes[at] = tensor._replace(shape=shape, strides=strides)
+        yield with_leaves(draft.arguments, changes)
+
+
+def each_pair(draft: Draft) -> Iterator[Arguments]:
+    """Each small int with each optional given and absent, and with each flag: one may decide what
+    the other means.
+    """
+    others = [draft.set(at, not draft.arguments[at]) for at in draft.of_type("bool")]
+    for at, type in enumerate(draft.types):
+        if type.kind == "optional" and at not in draft.frozen:
+            is_absent = draft.arguments[at] is None
+            others.append(draft.set(at, any_value(draft, type, None) if is_absent else None))
+    for other, at in itertools.product((draft.arguments, *others), draft.of_type("int")):
+        if other[at] is not None and abs(other[at]) <= draft.rank:
+            # Where all sizes are equal, whatever must match along one dim does along any other.
+            even = with_slots(other, dict.fromkeys(draft.at(other).sizes, 3))
+            for call, n in itertools.product((other, even), range(-draft.rank, draft.rank)):
+                yield with_leaves(call, {(at, -1): n})
 
 
 def each_form(draft: Draft, position: int) -> Iterator[Arguments]:

@@ -342,7 +342,9 @@ def test_what_the_program_showed_counts_though_no_probe_shows_it(write, fakegen,
     done = fakegen("verify", "case.py", "--budget", 100, "--format", "json", status=1)
     assert {(f["op"], f["rule"]) for f in json.loads(done.stdout)["findings"]} == {
         ("v::first", "undeclared-mutation"),
+        ("v::first", "hidden-effect"),
         ("v::moody", "mismatched-fake-kernel"),
+        ("v::moody", "op-not-probed"),
         ("v::late", "mismatched-fake-kernel"),
     }
     assert re.findall(r"(\S+), some of the program's calls", done.stderr) == ["v::busy"]
@@ -387,8 +389,8 @@ def test_fix_says_what_it_did_not_prove(write, fakegen):
         return fakegen("fix", "case.py", *places, status=status)
 
     write("rules.yaml", "{version: 1, rules: [{name: data-dependent-expression, xfail: known}]}")
-    done = fix("x + 1, x * len(self.runs)")
-    assert "Not all values were compared" in done.stdout
+    done = fix("x + 1, x * len(self.runs)", status=1)
+    assert "result 1 changes from one eager run to the next, and here it does not" in done.stdout
     assert "the values of result 1: two eager runs differ" in done.stderr
     assert "export, and harm from the repair" in fix("x if x.sum() > 0 else -x").stderr
     assert "it is full when it is run again" in fix("x + 1", most=1, status=1).stdout

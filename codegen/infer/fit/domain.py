@@ -1,41 +1,63 @@
 """States where the evidence ends, one fact at a time.
 
-A fact that every accepted probe has goes in `requires` if the kernel turned down a call that differs
-from an accepted one only in breaking it, and in `domain` otherwise. What the kernel demands is left
-out unless the rule depends on it.
+A fact that every accepted probe has goes in `requires` if the kernel is known to demand it, and in
+`domain` otherwise. What the kernel demands is left out unless the rule depends on it.
 """
 
 import itertools
 import math
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from codegen.infer.grammar import terms
-from codegen.infer.grammar.nodes import Form, N, Node, T, between, call, constant, each, every
+from codegen.infer.grammar.nodes import (
+    Form,
+    N,
+    Node,
+    T,
+    between,
+    call,
+    constant,
+    each,
+    every,
+    node_of,
+)
 from codegen.infer.grammar.table import MISSING, UNDEFINED, Mask, Row, Table
 from codegen.probe import tuning
 from codegen.probe.explorer import NONSENSE
 from codegen.probe.mutations import PROBED_DTYPES
 
 _SIZES = ("shape", "ndim", "numel", "stride", "is_contiguous")
+#: To answer a call that the kernel rejects does no harm, so long checks and late ones are left out.
+_MAX_CHECK, _MAX_CHECKS = 110, 10
+
+
+class Evidence(NamedTuple):
+    accepted: Mask
+    #: Rejected calls, each with the one argument in which it differs from an accepted one.
+    rejected: Sequence[tuple[Row, Node]]
+    messages: Collection[str]
+    is_probed: bool
 
 
 def state_domain(
     table: Table,
-    accepted: Mask,
+    evidence: Evidence,
     limits: Sequence[Node],
-    rejected: Sequence[tuple[Row, Node]],
     read: Collection[Node],
-    probed: bool,
+    demands: Sequence[Sequence[Node]] | None,
 ) -> tuple[list[Node], list[Node]]:
     """(`requires`, `domain`) for a rule that has the nodes `read`, and no answer outside `limits`.
 
-    Each of `rejected` comes with the one argument in which it differs from an accepted call.
+    If its sizes were read from the kernel, `demands` are the spellings of each check there.
     """
+    accepted, rejected = evidence.accepted, evidence.rejected
     live = np.all([accepted, *map(table.mask, limits)], axis=0)
-    facts = list(dict.fromkeys(_Facts(table, live, probed).all()))
+    found = _Facts(table, live, evidence.is_probed)
+    facts = list(dict.fromkeys(found.all()))
     true = {fact: table.function(fact) for fact in facts if table.mask(fact)[accepted].all()}
     blamed = set[Node]()
     for row, changed in rejected:
@@ -74,6 +96,19 @@ def state_domain(
         return name in sized
 
     facts = list(filter(matters, facts))
+    if demands is not None:
+        # The formulas hold at any size, however few of them the probes reached.
+        # The exception is a size that was always 1, which ATen's ops treat apart.
+        ones = [f for f in facts if _test_in(f).parts[1:] == (node_of(1),)]
+        facts = [fact for fact in facts if fact in ones or not _is_about_sizes(table, fact)]
+        facts = [f for f in facts if NONSENSE not in found.seen(f.variables[0])]
+        checks = found.among(demands)
+        facts, blamed = list(dict.fromkeys((*facts, *checks))), blamed | {*checks}
+    else:
+        blamed -= {*_maybe_unreached(table, facts, evidence.messages)}
+    # An optional, or the length of a list, may change only together with a rank.
+    if coupled := [f for f in facts if f.label in ("is", "is not") or _test_in(f).has("len")]:
+        blamed -= {*coupled, *(fact for fact in facts if _test_in(fact).has("ndim"))}
     # A fact about a size or an optional needs the facts that make it defined to come first.
     for at, fact in enumerate(facts):
         if fact not in blamed and fact.has("is not", "ndim", "len"):
@@ -89,6 +124,44 @@ def state_domain(
 
     rest = [f for f in facts if f not in blamed] + [t for t in limits if not is_stated(t)]
     return [fact for fact in facts if fact in blamed], list(dict.fromkeys(rest))
+
+
+def _test_in(fact: Node) -> Node:
+    """Without the `x is None or` in front of it, and the `all` around it."""
+    test = fact.parts[-1] if fact.label == "or" else fact
+    return _test_in(test.parts[1].parts[0]) if test.calls("all") else test
+
+
+def _is_about_sizes(table: Table, fact: Node) -> bool:
+    """Whether it pins, aligns or ties sizes or ints. A sign is no such fact."""
+    test = _test_in(fact)
+    if test.label not in ("==", "in") or test.has("len", "ndim", "dtype"):
+        return False
+    return test.has("shape") or all(table.arguments[name].base == "int" for name in fact.variables)
+
+
+def _maybe_unreached(
+    table: Table, facts: Sequence[Node], messages: Collection[str]
+) -> Iterator[Node]:
+    """Facts whose other values may have been rejected only because nothing else moved with them."""
+    sized = [fact for fact in facts if _is_about_sizes(table, fact)]
+    listed = [
+        f for f in facts if _test_in(f).label in ("==", "in") and not _test_in(f).parts[1].variables
+    ]
+    pins = [fact for fact in sized if fact in listed and not fact.has("%")]
+    for pin in pins:
+        numbers = {str(n.label) for n in _test_in(pin).parts[1].walk() if n.form is Form.LITERAL}
+        # With two pins, the number in a message may be the other's.
+        named = ({*re.findall(r"-?\d+", text)} for text in messages)
+        if pins[1:] or not any(numbers <= each and len(each - numbers) <= 1 for each in named):
+            yield pin
+    # A block that is itself pinned makes a size look aligned.
+    yield from (fact for fact in sized if pins and fact.has("%"))
+    for fact in listed:
+        words = [node.label for node in _test_in(fact).parts[1].walk() if node.form is Form.LITERAL]
+        if words and all(isinstance(word, str) for word in words):
+            if not any(all(word in message for word in words) for message in messages):
+                yield fact
 
 
 class _Facts:
@@ -117,6 +190,12 @@ class _Facts:
 
     def always(self, fact: Node) -> bool:
         return self.holds(self.guard(fact))
+
+    def among(self, demands: Sequence[Sequence[Node]]) -> list[Node]:
+        """Of each of the kernel's checks, a spelling that every accepted call meets."""
+        short = ([self.guard(t) for t in each if t.width <= _MAX_CHECK] for each in demands)
+        found = (next(filter(self.holds, spellings), None) for spellings in short)
+        return list(dict.fromkeys(filter(None, found)))[:_MAX_CHECKS]
 
     def of_each(self, name: Node, fact: Node) -> Node:
         """A fact about the tensor T, for a tensor argument or for all in a list."""
@@ -179,12 +258,18 @@ class _Facts:
                     yield _one_of(name, kind, seen)
         for name in table.of_type("int"):
             values = self.ints(name)
-            is_few = len(values) <= tuning.FEW_VALUES and name not in table.dims()
+            is_few = len(values) <= (1 if name in table.dims() else tuning.FEW_VALUES)
             if values and (is_few or not self.probed):
                 if min(map(abs, values)) < 2**32:  # or it is an address
                     yield _one_of(name, "int", values)
             elif values and min(values) >= 0:
                 yield from (name > 0 if min(values) else name >= 0, *_alignment(name, values))
+        for name, tensor in itertools.product(table.dims(), self.tensors[:1]):
+            # A dim that took several values may still have been one dim in every call.
+            dim, rank = call("wrap_dim", name, tensor.ndim), tensor.ndim
+            may_differ = max(self.ints(rank)) > 1 and len(self.ints(name)) > 1
+            ends = (dim.eq(0), dim.eq(rank - 1)) if may_differ else ()
+            yield from itertools.islice(filter(self.always, ends), 1)
         for name in table.of_type("int[]"):
             if not self.probed and self.seen(name):
                 yield _one_of(name, "int", self.seen(name))
