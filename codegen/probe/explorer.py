@@ -342,7 +342,7 @@ class Explorer:
             return [(p.arguments, self.log.outcomes[p]) for p in batch if p in self.log.outcomes]
 
         changes = list(dict.fromkeys(sweeps.each_change(draft)))
-        run([*changes, *sweeps.each_rank(draft)])
+        run([*changes, *sweeps.each_rank(draft), *sweeps.each_length(draft)])
         for each in self.seeds[:3]:
             images = sweeps.channels_last(self.draft(each.arguments))
             self.run(each._replace(arguments=arguments) for arguments in images)

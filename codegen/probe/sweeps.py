@@ -8,7 +8,7 @@ from typing import Any
 from codegen.evidence.probes import Arguments, reshaped, with_leaves, with_slots
 from codegen.probe.draft import Draft
 from codegen.probe.mutations import PROBED_DTYPES, any_value
-from codegen.probe.tuning import OPEN_RANK
+from codegen.probe.tuning import OPEN_LENGTH, OPEN_RANK
 from codegen.spec.metadata import dense_strides
 
 
@@ -93,6 +93,18 @@ def each_rank(draft: Draft) -> Iterator[Arguments]:
         changes: dict[tuple[int, int], Any] = {(at, -1): edit(draft.arguments[at]) for at in lists}
         changes |= {at: reshaped(t, edit(t.shape)) for at, t in widest.items()}
         yield with_leaves(draft.arguments, changes)
+
+
+def each_length(draft: Draft) -> Iterator[Arguments]:
+    """Each list of ints at other lengths, with a size that is a multiple of its sum kept so."""
+    for at in draft.of_type("int[]"):
+        items = draft.arguments[at] or ()
+        total = sum(items)
+        tied = [slot for slot in draft.sizes if total > 1 and not draft.slots[slot] % total]
+        for slot, length in itertools.product(tied[:2], range(1, OPEN_LENGTH + 2)):
+            changed = (items * length)[:length]
+            size = draft.slots[slot] // total * sum(changed)
+            yield with_slots(draft.set(at, changed), {slot: size})
 
 
 def channels_last(draft: Draft) -> Iterator[Arguments]:

@@ -21,6 +21,6 @@ CASE = """
 def test_a_domain_that_fixes_a_dynamic_size_is_reported(write, fix):
     write("case.py", CASE.format("AUTO"))
     printed = fix(status=1, budget=300)
-    assert "x.shape[1] == 9" in printed and "make the size static" in printed
+    assert "1234" in printed and "make the size static" in printed
     write("case.py", CASE.format("STATIC"))
     fix(budget=300)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import sympy
 import torch
 
 from codegen.diagnostics.catalog import rule
@@ -102,6 +103,12 @@ def trace(
         yield Traced(
             rule("fake-kernel-raises").finding(where, op=op, detail=detail), is_undecided=True
         )
+
+
+def _lists_values(guard: Any) -> bool:
+    """Whether it says that a size is one number, or one of a few."""
+    options = guard.args if isinstance(guard, sympy.Or) else (guard,)
+    return all(o.is_Equality and o.lhs.is_Symbol and o.rhs.is_Integer for o in options)
 
 
 def _is_in_domain_check() -> bool:
@@ -244,8 +251,7 @@ class _Tracer:
 
     def on_guard(self, expression: Any, sources: dict[Any, str]) -> None:
         self.guards.append((expression, sources, stack := stacks.capture()))
-        is_pin = expression.is_Equality and len(sources) == 1 and expression.rhs.is_Integer
-        if is_pin and expression.lhs.is_Symbol and _is_in_domain_check():
+        if len(sources) == 1 and _lists_values(expression) and _is_in_domain_check():
             text = python_text(expression, {s: _readable(name) for s, name in sources.items()})
             where = stacks.blamed(stack) or self.subject.location
             hint = _SPECIALISED.format(self.op or "an op")
