@@ -18,10 +18,13 @@ from codegen.diagnostics.stacks import first_line
 from codegen.evidence.capture import Capture, Recipe
 from codegen.observe import custom_ops, packages, private
 from codegen.observe.cases import programs
+from codegen.process import simulation
 from codegen.process.jobs import Failed
 from codegen.runtime._names import find_function
 
 _MAIN = "__main__"
+#: A new process is not watched, and may be asked to simulate another device.
+_NOT_CARRIED = (programs.FOLDER, simulation.VARIABLE)
 _PLAIN = (bool, int, float, str, types.NoneType)
 
 
@@ -33,7 +36,7 @@ def recipe_for(homes: Mapping[str, str]) -> Recipe:
         tuple(sorted(torch.ops.loaded_libraries)),
         tuple(dict.fromkeys(path)),
         os.getcwd(),
-        {name: value for name, value in os.environ.items() if name != programs.FOLDER},
+        {name: value for name, value in os.environ.items() if name not in _NOT_CARRIED},
         str(torch.get_default_dtype()).removeprefix("torch."),
         torch.is_grad_enabled(),
         tuple(packages.hidden()),

@@ -20,6 +20,7 @@ from codegen.files.disk import check_writable
 from codegen.files.errors import FakegenError
 from codegen.files.paths import PathLike, Paths, as_paths
 from codegen.observe.cases.loading import Subject
+from codegen.observe.cases.state import make_lazy_modules
 from codegen.observe.cases.subjects import loader
 from codegen.observe.packages import Package
 from codegen.observe.trace.modes import check_backend, guarded_program
@@ -184,4 +185,5 @@ def fix_subject(
     for gap in outcome.unchecked:
         if gap.startswith(("the values of", "gradients", "Inductor")):
             warnings.warn(f"not checked: {gap}", stacklevel=3)
+    make_lazy_modules(subject)
     return guarded_program(subject, job.package.load())

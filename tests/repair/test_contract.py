@@ -48,7 +48,7 @@ OPS = """
     pair = {"schema": "(Tensor x) -> (Tensor, Tensor)", "fake": lambda x: (like(x), like(x))}
     define("twice", lambda x: (y := like(x), y), **pair)
     into = "(Tensor x, Tensor(a!) out) -> Tensor"
-    define("resizes", lambda x, out: like(out.resize_(x.shape).copy_(x)), into)
+    define("resizes", lambda x, out: (out.resize_(x.shape).copy_(x), like(x))[1], into)
     define("never_writes", like, into)
     returned = "(Tensor x, *, Tensor(a!) out) -> Tensor(a!)"
     define("returns_out", lambda x, *, out: out.copy_(x), returned, lambda x, *, out: out)

@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from codegen.observe import values
+from codegen.observe import stacks, values
+from codegen.observe.cases.loading import Subject
 
 #: How many plain objects deep, such as a cache of keys and values, state is looked for.
 _DEPTH = 3
@@ -47,6 +48,9 @@ class ModelState:
             now = _items(container)
             if len(now) != len(before) or any(map(operator.is_not, now, before)):
                 _refill(container, before)
+        self.restore_values()
+
+    def restore_values(self) -> None:
         for tensor, saved in self._tensors.values():
             # A needless write would invalidate what autograd has saved.
             with contextlib.suppress(RuntimeError, TypeError, NotImplementedError), torch.no_grad():
@@ -69,6 +73,15 @@ def _refill(container: Any, items: list[Any]) -> None:
             base.__setitem__(container, key, value)
     else:
         (base.extend if base is list else base.update)(container, items)
+
+
+def make_lazy_modules(subject: Subject) -> None:
+    """Runs the model once if it has lazy modules, which cannot be traced before their first call."""
+    model = subject.model
+    if any(map(torch.nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
+        state, (args, kwargs) = ModelState(model), subject.inputs()
+        stacks.run_users_code(model, *args, **kwargs)
+        state.restore_values()
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from codegen.diagnostics.stacks import first_line
 from codegen.observe import agreement, private, python_state, stacks, values
 from codegen.observe.capture.eager import taken_branch
 from codegen.observe.cases.loading import Subject
-from codegen.observe.cases.state import ModelState
+from codegen.observe.cases.state import ModelState, make_lazy_modules
 from codegen.process import accelerators, simulation
 
 #: One run's values, by a name such as `result 0`.
@@ -36,11 +36,7 @@ class Reference:
         self.subject, self.calls, self._draws = subject, calls, False
         try:
             with private.eager_control_flow(taken_branch):
-                state = (*subject.model.parameters(), *subject.model.buffers())
-                if any(map(torch.nn.parameter.is_lazy, state)):
-                    stacks.run_users_code(
-                        subject.model, *subject.inputs()[0], **subject.inputs()[1]
-                    )
+                make_lazy_modules(subject)
                 self._state = ModelState(subject.model)
                 pairs = [[self.run(subject.model, args) for _ in range(2)] for args in calls]
                 # A trace saves one draw from NumPy or Python, which may suit one seed by luck.
