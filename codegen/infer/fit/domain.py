@@ -153,7 +153,9 @@ def _maybe_unreached(
         numbers = {str(n.label) for n in _test_in(pin).parts[1].walk() if n.form is Form.LITERAL}
         # With two pins, the number in a message may be the other's.
         named = ({*re.findall(r"-?\d+", text)} for text in messages)
-        if pins[1:] or not any(numbers <= each and len(each - numbers) <= 1 for each in named):
+        is_named = any(numbers <= each and len(each - numbers) <= 1 for each in named)
+        # An int such as a number of groups is tied to sizes more often than not.
+        if pins[1:] or not (is_named and pin.has("shape")):
             yield pin
     # A block that is itself pinned makes a size look aligned.
     yield from (fact for fact in sized if pins and fact.has("%"))

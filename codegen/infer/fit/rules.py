@@ -263,7 +263,6 @@ class RuleFitter:
             [a.dtype.eq(b.dtype) for a, b in zip(given, given[1:])],
             [t.ndim > 0 for t in given],
             [call("len", n).eq(len(table.column(n)[0])) for n in lists],
-            [(t.shape[-1] % 2).eq(0) for t in given],
             [t.ndim.eq(table.column(t.ndim)[0]) for t in given],
         ):
             tests = [t for t in group if table.mask(t)[:observed].all() > table.mask(t)[rows].all()]
