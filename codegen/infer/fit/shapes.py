@@ -30,6 +30,8 @@ def _sizes_in(shapes: Sequence[Node]) -> list[Node]:
 class ShapeFitter:
     def __init__(self, fit: Fit) -> None:
         self._fit, self.templates, self._searches = fit, Templates(fit.table), 0
+        #: The answers for the result before this one, which often has the same shape.
+        self._last: list[Node] = []
 
     def shape(self, part: str, shapes: Sequence[Any], rows: Mask) -> Choice:
         fit, rows = self._fit, rows & self._fit.live
@@ -51,6 +53,9 @@ class ShapeFitter:
         # A shape that was read for one rank must not stand in the way of one for all ranks.
         answers = [answer for answer in static if answer.holds[rows].all()][:1]
         answers = answers or [self._answer(node, shapes, rows, varying) for node in known]
+        if not answers:
+            same = [self._answer(node, shapes, rows, varying) for node in self._last]
+            answers = same if np.any([~rows, *(a.holds for a in same)], axis=0).all() else []
         for attempt in range(_PIVOTS):
             if any(answer.holds[rows].all() for answer in answers):
                 break
@@ -91,6 +96,7 @@ class ShapeFitter:
             if short := self._find(shapes, rows & fit.live, False, varying):
                 choice = Choice([(None, short)])
         integers, names = self.templates.integers, dict[Node, Node]()
+        self._last = [node for _, node in choice.cases if not _follows_data(node)]
         integers.settle(node for _, node in choice.cases)
         for size in _sizes_in([node for _, node in choice.cases if node not in read]):
             fit.has_guessed |= size in integers.guessed or size in fit.memory.get("guessed", ())
