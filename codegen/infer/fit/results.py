@@ -12,7 +12,7 @@ from codegen.infer.fit.shapes import ShapeFitter
 from codegen.infer.fit.state import Choice, Fit, ListRule, TensorRule, mask_of, nested
 from codegen.infer.fit.strides import fit_strides
 from codegen.infer.grammar import conditions
-from codegen.infer.grammar.nodes import Form, Node, call, constant, every, local, node_of
+from codegen.infer.grammar.nodes import Form, Node, call, choose, constant, every, local, node_of
 from codegen.infer.grammar.table import NEUTRAL, Mask, Table
 from codegen.infer.grammar.terms import INDEX
 from codegen.infer.rule import Unexplained
@@ -67,8 +67,8 @@ class ResultFitter:
         shapes, _, dtypes, devices = zip(*metas)
         shape = self._shapes.shape(f"the shape of {part}", shapes, rows)
         seen = [constant("dtype", dtype) for dtype in dict.fromkeys(dtypes) if dtype]
-        options = self._dtypes(seen, shape.cases[-1][1])
-        dtype = fit.among(f"the dtype of {part}", options, dtypes, rows, conditions.DTYPE)
+        options = list(self._dtypes(seen, shape.cases[-1][1]))
+        dtype = self._dtype(f"the dtype of {part}", options, dtypes, rows)
         places = [tensor.device for tensor in table.tensors()]
         places += [name | p for name in table.of_type("device") for p in (*places[:1], "cpu")]
         places += [call("torch.device", device) for device in dict.fromkeys(devices) if device]
@@ -81,6 +81,25 @@ class ResultFitter:
             return any(a and isinstance(b, str) and a != b for a, b in pairs)
 
         return TensorRule(shape, dtype, device, strides, [*filter(is_elsewhere, table.tensors())])
+
+    def _dtype(self, part: str, options: list[Node], dtypes: Sequence[str], rows: Mask) -> Choice:
+        """An optional dtype that is the result's whenever it is given is written once, in front."""
+        fit, table = self._fit, self._table
+        for name in (name for name in table.of_type("dtype") if name in table.optionals):
+            absent = table.mask(name.is_none)
+            agrees = absent | mask_of(a == b for a, b in zip(table.column(name), dtypes))
+            live = rows & fit.live
+            if agrees[live].all() and absent[live].any() and not absent[live].all():
+                plain = [node for node in options if name not in node.variables]
+                *cases, (_, last) = fit.among(
+                    part, plain, dtypes, rows & absent, conditions.DTYPE
+                ).cases
+                for when, value in reversed(cases):
+                    last = choose(value, when, last) if when else value
+                needed = (v for v in last.variables if v in table.optionals)
+                if not any(table.mask(v.is_none)[rows & fit.live].any() for v in needed):
+                    return Choice([(None, name | last)])
+        return fit.among(part, options, dtypes, rows, conditions.DTYPE)
 
     def _dtypes(self, constants: Sequence[Node], shape: Node) -> Iterator[Node]:
         # Where two tensors always have one dtype, the one that gives the shape reads best.
