@@ -584,6 +584,43 @@ rules:
     example: |
       inferred: {probes: 1695, device: cpu}    # and the kernel has changed since
 
+  # ONNX
+  - id: FG409
+    name: reference-differs
+    level: error
+    summary: An entry's `reference` does not compute what its op does.
+    message: "the reference of {op} differs from its kernel: {detail}"
+    next_step: Correct the reference, or exclude this call with `requires` in the entry.
+    help: >-
+      `decompose` and `export_onnx` put the reference in the op's place, so the deployed model computes
+      whatever the reference does. `verify` and `fix` compare the two on the probes.
+    example: |
+      def reference(x, times): return x.repeat_interleave(times, 0)    # the kernel concatenates
+
+  - id: FG410
+    name: onnx-failed
+    level: error
+    summary: The repaired model does not convert to ONNX, or gives other results there.
+    message: "the ONNX model {detail}"
+    next_step: Give the op that is named a `reference`, or rewrite the line with operations that ONNX has.
+    help: >-
+      `fakegen fix --onnx` converts the exported program, runs `onnx.checker` on it, and compares ONNX
+      Runtime with the eager model. One of these failed, so no file was written.
+    example: |
+      torch.ops.lib.count_calls(x)    # ONNX has no op that keeps state
+
+  - id: FG411
+    name: onnx-custom-node
+    level: warning
+    summary: An op is a custom node of the ONNX model, and a runtime needs a kernel for it.
+    message: "{op} is the ONNX node {detail}, which needs a kernel"
+    next_step: Register a kernel for the node with your runtime, or name a `reference` in the op's entry.
+    help: >-
+      The op has no reference in plain torch, so it stays one node, in its library's domain. A plain
+      ONNX Runtime cannot load the model, and its values were not compared.
+    example: |
+      reference: my_model.padded_in_torch
+
   # Raised by generated code
   - id: FG501
     name: unmet-precondition

@@ -145,6 +145,11 @@ class Plan:
         return _declared(declared)
 
     @property
+    def checks_writes(self) -> bool:
+        """Whether its first real calls are watched for a write, which a simulated device hides."""
+        return self.op.is_simulated and (self.guard or self.self_check)
+
+    @property
     def checks_arguments(self) -> bool:
         """An inferred condition may ask more than the kernel does, so the result alone is judged."""
         return self.op.has_checks and not self.op.inferred

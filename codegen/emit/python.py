@@ -39,6 +39,7 @@ _FEATURES = {
     "Guard": "_guards",
     "Wrapper": "_wrappers",
     "Effect": "_effects",
+    "WriteCheck": "_write_check",
 }
 _USES = re.compile(
     r"""  "(?:[^"\\]|\\.)*" | '(?:[^'\\]|\\.)*' | (?<![\w.]) (\w+(?=[(.\[]) | Tensor)""", re.VERBOSE
@@ -92,6 +93,7 @@ def write_package(
 
     # The features decide which modules there are, so a dry run need not write the rules.
     features = {"Wrapper" for p in plans if p.wrap} | {"Effect" for p in plans if p.calls_once}
+    features |= {"WriteCheck" for plan in plans if plan.checks_writes}
     features |= {"Branches"} if any(p.sizes for p in plans if _has_entry(p)) else set()
     used = [*public, *(Import(f".{_FEATURES[feature]}", feature) for feature in features)]
     for module in linking.link(_roots(used), {}):
@@ -129,7 +131,7 @@ def _errors() -> Module:
 
 
 def _has_entry(plan: Plan) -> bool:
-    return plan.fake or plan.guard or plan.effect or plan.op.define
+    return plan.fake or plan.guard or plan.effect or plan.op.define or bool(plan.op.reference)
 
 
 def kernel(plan: Plan) -> Function:
@@ -176,6 +178,10 @@ def _options(plan: Plan) -> Iterator[str]:
         yield f"library={python_string(op.library)}"
     if plan.self_check:
         yield "self_check=True"
+    if op.reference:
+        yield f"reference={python_string(op.reference)}"
+    if plan.checks_writes:
+        yield "write_check=WriteCheck()"
     if plan.sizes:
         yield f"sizes={plan.sizes}()"
     if op.define and not op.dispatch:

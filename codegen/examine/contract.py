@@ -12,7 +12,7 @@ from codegen.evidence import probes
 from codegen.evidence.comparison import Fault
 from codegen.evidence.log import ProbeLog
 from codegen.evidence.probes import Fill, Outcome, Probe
-from codegen.examine import fakes, simulated
+from codegen.examine import fakes, references, simulated
 from codegen.examine.planner import Breach, Counts, Needs
 from codegen.examine.report import Stop
 from codegen.examine.subject import Examined
@@ -300,6 +300,7 @@ CONTRACT = (
     Assumption("The caller owns each result", owns_results),
     Assumption("It accepts each layout that its tags allow", accepts_tagged_layouts),
     Assumption("Its derivative is the registered one", keeps_gradient),
+    Assumption("Its reference computes the same values", references.matches_reference),
 )
 
 

@@ -25,11 +25,14 @@ class Entry:
     #: The library that the rule was inferred from, as `NAME VERSION`.
     library: str = ""
     self_check: bool = False
-    #: A Branches, a Wrapper, an Effect and a Guard, or None.
+    #: The dotted name of a function that computes the op in plain torch.
+    reference: str = ""
+    #: A Branches, a Wrapper, an Effect, a Guard and a WriteCheck, or None.
     sizes: Any = None
     wrapper: Any = None
     effect: Any = None
     guard: Any = None
+    write_check: Any = None
 
     @property
     def name(self) -> str:

@@ -71,6 +71,8 @@ class Op:
     #: The digest that the tool wrote into `inferred`, and whether the entry still has it.
     digest: str = ""
     is_edited: bool = False
+    #: The function that computes the op in plain torch.
+    reference: str | None = None
 
     @property
     def is_rewritable(self) -> bool:

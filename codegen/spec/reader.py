@@ -23,12 +23,12 @@ from codegen.spec.schema_parser import parse_schema
 SPEC_KEYS = ("imports", "checked", *SHIM_KEYS, "ops")
 OP_KEYS = (
     *("func", "flagged", "inferred", "probe", "wrap", "define", "dispatch"),
-    *("requires", "domain", "let", "assume", "returns", "cases", "python", "cpp"),
+    *("requires", "domain", "let", "assume", "returns", "cases", "python", "cpp", "reference"),
 )
 WRAP_FLAGS = ("random", "autocast", "uniform", "copy", "exact_strides")
 WRAP_KEYS = ("schema", "function", "attributes", "differentiable", *WRAP_FLAGS)
 #: The user's own keys in an inferred entry, which stay when it is rewritten.
-USERS_KEYS = ("define", "dispatch", "python", "cpp")
+USERS_KEYS = ("define", "dispatch", "python", "cpp", "reference")
 _INFERRED_KEYS = ("probes", "device", "library", "calls", "source", "note", "digest")
 _UNSIGNED = ("inferred", "probe", *USERS_KEYS)
 _BACKENDS = ("CPU", "CUDA", "HIP", "MPS", "XPU", "XLA", "HPU", "MTIA", "PrivateUse1")
@@ -139,6 +139,7 @@ def _op(document: Document, node: Node) -> Op | None:
         keys["func"].locate(document.source),
         notes["device"].text if "device" in notes else "",
         notes["library"].text if "library" in notes else "",
+        reference=_python_name(document, keys.get("reference"), "a function", least_parts=2),
         digest=notes["digest"].text if "digest" in notes else "",
         is_edited="digest" in notes and notes["digest"].text != digest_of(node),
     )
