@@ -12,20 +12,22 @@ def run(arguments: list[str]) -> int:
     add("modules", nargs="+", metavar="MODULE", help="a module that registers ops")
     add("--ops", action="append", metavar="GLOB", help="only these ops, as in 'my_library::*'")
     add("--write", type=Path, metavar="SPEC", help="merge a rule for each faulty op into this spec")
+    about = "start from the calls that `record` saved, as in ops.calls.json"
+    add("--calls", type=Path, action="append", default=[], metavar="FILE", help=about)
     add("--no-probe", action="store_true", help="call no kernel")
     for option in (commands.add_report_options, commands.add_baseline, commands.add_rules_option):
         option(parser)
     commands.add_budget(parser)
     commands.add_run_options(parser)
     options = commands.parse_run(parser, arguments)
-    options.spec = [options.write] if options.write else []
+    options.spec = [*filter(None, [options.write]), *options.calls]
     commands.check_report_file(options)
 
     from codegen.diagnostics.baseline import Baseline
     from codegen.repair.audit import audit
 
     baseline, title = Baseline(options.baseline), ", ".join(options.modules)
-    given = {name: getattr(options, name) for name in ("write", "budget", "rules")}
+    given = {name: getattr(options, name) for name in ("write", "calls", "budget", "rules")}
     with status_line(f"importing {title}", options.verbose) as progress:
         result = audit(
             options.modules,
@@ -38,5 +40,13 @@ def run(arguments: list[str]) -> int:
     emit_report(findings, title, options.format, options.out, result.unchecked)
     print_unchecked(result.unchecked)
     if options.format in (None, "text") or options.out:
-        print_table([*result.counts], [[*map(str, result.counts.values())]])
+        rows = ((op, column, str(count)) for op, (column, count) in result.verdicts.items())
+        print_table(("op", "fake", "calls that agree"), rows)
+        totals = {name: str(count) for name, count in result.counts.items() if name != "written"}
+        print(
+            f"\n{options.write}: {result.counts['written']} rules written\n"
+            if options.write
+            else ""
+        )
+        print_table([*totals], [[*totals.values()]])
     return int(any(finding.fails for finding in findings))

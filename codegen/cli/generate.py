@@ -73,7 +73,7 @@ def _generate(options: argparse.Namespace) -> int:
             f"{len(result.outputs)} files in {options.install_dir}, {len(result.changed)} {state}"
         )
         say(f"fakegen: {counts}")
-    return int(options.check and bool(result.changed))
+    return int(bool(result.left_out or (options.check and result.changed)))
 
 
 def _parser() -> argparse.ArgumentParser:

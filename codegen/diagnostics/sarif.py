@@ -39,9 +39,11 @@ def _run(name: str, version: str, findings: Sequence[Finding], root: Path, categ
     rules = list({finding.rule.id: finding.rule for finding in findings}.values())
     indices = {rule.id: index for index, rule in enumerate(rules)}
     repeats: Counter[str] = Counter()
-    results = []
+    results, subject = [], category if os.path.isfile(category) else "."
     for finding in findings:
         result = _result(finding, root) | {"ruleIndex": indices[finding.rule.id]}
+        # Code scanning rejects a whole upload for one result that has no place.
+        result.setdefault("locations", [_location(Location(subject), root)])
         # No line number goes in, so that an alert survives edits above it.
         uri = _artifact(finding.location.path, root)["uri"] if finding.location else ""
         line = finding.location.text.strip() if finding.location else finding.message

@@ -1,5 +1,6 @@
 """Python and C++ stacks as frames."""
 
+import dis
 import itertools
 import linecache
 import re
@@ -59,6 +60,15 @@ def cpp_stack() -> tuple[Frame, ...]:
     return tuple(frames)
 
 
+def is_raised_on_purpose(error: BaseException) -> bool:
+    """Whether a `raise` or an `assert` statement made the error, as in `torch._check`."""
+    step = error.__traceback__
+    while step and step.tb_next:
+        step = step.tb_next
+    return bool(step and dis.opname[step.tb_frame.f_code.co_code[step.tb_lasti]] == "RAISE_VARARGS")
+
+
 def first_line(error: BaseException) -> str:
+    """The error's class, and the first line of its message."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:400]}" if lines else type(error).__name__

@@ -98,7 +98,7 @@ class Plan:
     @cached_property
     def sizes(self) -> str:
         """The runtime's class that fits the rule to data-dependent sizes, if it needs one."""
-        if self.op.python or uses("dynamic", *self.op.body):
+        if self.op.python or self.op.corrects is not None or uses("dynamic", *self.op.body):
             return "DynamicSizes"
         return "Branches" if may_branch(self.op.body) else ""
 

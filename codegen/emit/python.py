@@ -36,6 +36,7 @@ _FEATURES = {
     "kernel": "_entry",
     "Branches": "_symbolic",
     "DynamicSizes": "_symbolic",
+    "Correction": "_corrections",
     "Guard": "_guards",
     "Wrapper": "_wrappers",
     "Effect": "_effects",
@@ -93,6 +94,7 @@ def write_package(
 
     # The features decide which modules there are, so a dry run need not write the rules.
     features = {"Wrapper" for p in plans if p.wrap} | {"Effect" for p in plans if p.calls_once}
+    features |= {"Correction" for p in plans if p.op.corrects is not None and _has_entry(p)}
     features |= {"WriteCheck" for plan in plans if plan.checks_writes}
     features |= {"Branches"} if any(p.sizes for p in plans if _has_entry(p)) else set()
     used = [*public, *(Import(f".{_FEATURES[feature]}", feature) for feature in features)]
@@ -176,6 +178,8 @@ def _options(plan: Plan) -> Iterator[str]:
         yield "inferred=True"
     if op.library:
         yield f"library={python_string(op.library)}"
+    if op.corrects is not None:
+        yield f"correction=Correction({', '.join(map(python_string, op.corrects))})"
     if plan.self_check:
         yield "self_check=True"
     if op.reference:

@@ -15,6 +15,7 @@ from codegen.evidence.probes import (
     with_leaves,
 )
 from codegen.spec.metadata import TensorMeta
+from codegen.spec.model import RESULT_PARTS
 
 #: Is given the bounds of a size that the data decides, and answers with a size.
 Dynamic = Callable[[int, "int | None"], int]
@@ -27,13 +28,17 @@ _LOW, _HIGH = 3, 1 << 20
 
 
 class Row(NamedTuple):
+    """One property in which a claim differs from the real result."""
+
     what: str
     real: str
     claimed: str
 
-
-class ShapeRow(Row):
-    """A result's rank or size."""
+    @property
+    def part(self) -> str:
+        """The part of a result that differs, as an entry's `corrects` names it."""
+        word = self.what.rpartition(" ")[2]
+        return word if word in RESULT_PARTS else "shape"
 
 
 class Fault(NamedTuple):
@@ -45,6 +50,8 @@ class Fault(NamedTuple):
     probe: Probe | None = None
     #: The rule or fake gave no answer, which it may do for a call that no program has made.
     is_refusal: bool = False
+    #: All the ways in which the property differs, on any probe. A baseline knows it by these.
+    differences: tuple[str, ...] = ()
 
 
 def mismatch(rows: Sequence[Row], probe: Probe | None = None) -> Fault:
@@ -128,9 +135,9 @@ def _rows(label: str, claimed: Any, real: Any) -> Iterator[Row]:
             yield from _rows(f"{label}[{index}]", *pair)
     elif isinstance(claimed, TensorMeta) and isinstance(real, TensorMeta):
         if claimed.ndim != real.ndim:
-            yield ShapeRow(f"{label} rank", *(f"{t.ndim} {list(t.shape)}" for t in (real, claimed)))
+            yield Row(f"{label} rank", *(f"{t.ndim} {list(t.shape)}" for t in (real, claimed)))
         elif claimed.shape != real.shape:
-            yield ShapeRow(f"{label} size", str(list(real.shape)), str(list(claimed.shape)))
+            yield Row(f"{label} size", str(list(real.shape)), str(list(claimed.shape)))
         elif not real.has_strides(
             [r if c == ANY else c for c, r in zip(claimed.strides, real.strides)]
         ):

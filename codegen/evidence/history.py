@@ -1,4 +1,4 @@
-"""The calls behind a spec's inferred rules, kept beside it so that a later rule covers them too.
+"""The calls that programs have made, kept beside a spec for later rules and for `audit`.
 
 The file holds metadata alone, and never a tensor's values.
 """
@@ -25,9 +25,15 @@ def history_path(spec: Path) -> Path:
 
 
 def read_history(spec: Path) -> History:
+    """The calls that are kept beside a spec, if any are."""
     path = history_path(spec)
+    return read_calls(path) if path.exists() else {}
+
+
+def read_calls(path: Path) -> History:
+    """The calls in a file such as `ops.calls.json`. Raises FakegenError."""
     try:
-        ops = json.loads(Source.read(path).text) if path.exists() else {}
+        ops = json.loads(Source.read(path).text)
         # Any other key is a cache, which holds no calls.
         found = ((schema, calls) for schema, calls in ops.items() if "::" in schema)
         return {schema: [_trial(*_decoded(c)) for c in calls] for schema, calls in found}

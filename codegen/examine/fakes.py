@@ -1,22 +1,22 @@
 """Holds an op's existing fake to its kernel."""
 
-from collections import Counter
+import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from codegen.diagnostics.catalog import rule
 from codegen.evidence import probes
 from codegen.evidence.claims import Claim
-from codegen.evidence.comparison import Fault, ShapeRow
+from codegen.evidence.comparison import Fault, Row, mismatch
 from codegen.evidence.probes import Probe, Trial
 from codegen.examine.report import Stop
 from codegen.examine.subject import Examined
+from codegen.examine.validity import Usage
 from codegen.observe.kernels.runner import Question, Runner
 from codegen.observe.kernels.worker import Worker
 from codegen.probe.challenge import Verdict
 from codegen.probe.explorer import Explorer
 from codegen.process.jobs import Died, Failed
-from codegen.spec.metadata import TensorMeta
 from codegen.spec.model import Wrap
 
 #: Symbolic sizes are slow, so beside the observed calls only about this many probes get them.
@@ -56,7 +56,7 @@ def _faults_of(op: Examined) -> list[Fault]:
     if any(fault.is_refusal for fault in faults) and not has_fake:
         return [Fault("missing-fake-kernel")]
     if op.task.is_made_up:
-        faults = believable(op.challenged(claim), op.explorer)
+        faults = _believable(op, op.challenged(claim))
     elif all(map(_is_minor, faults)):
         faults = plainest(op.challenged(claim), op.explorer)
     if faults and op.profile.reproduction is not None:
@@ -122,7 +122,14 @@ def plainest(verdict: Verdict, explorer: Explorer) -> list[Fault]:
     To refuse a call is a fault only if the program makes it.
     """
     observed = explorer.log.observed
+    faults = [*verdict.wrong, *(fault for fault in verdict.refused if fault.probe in observed)]
+    found: dict[str, Fault] = {}
+    for fault in _plainest_first(faults, observed):
+        found.setdefault(fault.rule, fault)
+    return sorted(found.values(), key=_is_minor)
 
+
+def _plainest_first(faults: Sequence[Fault], observed: Sequence[Probe]) -> list[Fault]:
     def oddness(fault: Fault) -> tuple[int, bool, int]:
         assert fault.probe is not None
         mine = probes.traits(fault.probe.arguments)
@@ -130,37 +137,68 @@ def plainest(verdict: Verdict, explorer: Explorer) -> list[Fault]:
         distance = min(sum(a != b for a, b in zip(mine, other)) for other in others)
         return distance, fault.probe not in observed, probes.elements(fault.probe.arguments)
 
-    found: dict[str, Fault] = {}
-    for fault in sorted(
-        [*verdict.wrong, *(f for f in verdict.refused if f.probe in observed)], key=oddness
-    ):
-        found.setdefault(fault.rule, fault)
-    return sorted(found.values(), key=_is_minor)
+    return sorted(faults, key=oddness)
 
 
-def believable(verdict: Verdict, explorer: Explorer) -> list[Fault]:
-    """The faults of a fake that no program has called.
+def _believable(op: Examined, verdict: Verdict) -> list[Fault]:
+    """The faults of a fake on made-up calls: one for each property that is wrong.
 
-    A kernel that checks little accepts calls that nobody makes. If the fake is right for some ranks
-    and signs, a wrong size for others is only a warning, and a refusal is no fault.
+    A difference that shows only on odd calls is a warning, because those may not be valid.
     """
+    usage, first = Usage(op.task, verdict.agreed), op.capture.schema.rule_names[:1]
 
-    def kind(probe: Probe | None) -> tuple[object, ...]:
-        leaves = [value for _, _, value in probes.leaves(probe.arguments if probe else ())]
-        ranks = (t.ndim for t in leaves if isinstance(t, TensorMeta))
-        return (*ranks, any(type(value) is int and value < -1 for value in leaves))
+    def is_sure(fault: Fault) -> bool:
+        assert fault.probe is not None
+        if rule(fault.rule).has("specialises"):
+            # Only a batch size is sure to be dynamic. A weight's sizes are static in export.
+            return any(f"`{name}.shape[0]`" in fault.detail for name in first)
+        # Unpacking a shape of another rank is a kind of check.
+        is_check = fault.is_refusal and not usage.has_known_ranks(fault.probe)
+        return not is_check and usage.is_ordinary(fault.probe, op.log.outcomes[fault.probe])
 
-    agreed, wrong = Counter(map(kind, verdict.agreed)), Counter(
-        kind(f.probe) for f in verdict.wrong
-    )
-    intended = {each for each, count in agreed.items() if count >= max(10, 9 * wrong[each])}
-    resized = (f for f in verdict.wrong if f.rows and isinstance(f.rows[0], ShapeRow))
-    odd = [f for f in resized if intended and kind(f.probe) not in intended]
-    refused = [] if verdict.agreed else verdict.refused
-    sure = Verdict([], refused, [f for f in verdict.wrong if f not in odd])
-    return plainest(sure, explorer) or [
-        f._replace(rule="odd-call-differs") for f in plainest(Verdict(wrong=odd), explorer)
-    ]
+    faults = _plainest_first([*verdict.wrong, *verdict.refused], op.log.observed)
+    if sure := list(filter(is_sure, faults)):
+        return sorted(_by_property(sure, op.capture.schema.rule_names), key=_is_minor)
+    odd = next((fault for fault in faults if not fault.is_refusal), None)
+    if odd and rule(odd.rule).has("specialises"):
+        odd = odd._replace(detail=f"it specialises {odd.detail}")
+    return [odd._replace(rule="odd-call-differs")] if odd else []
+
+
+def _by_property(faults: Sequence[Fault], names: Sequence[str]) -> Iterator[Fault]:
+    """For each property that differs, the first fault that shows it, with all of its differences."""
+    groups: dict[tuple[str, str], list[tuple[Fault, Row | None]]] = {}
+    for fault in faults:
+        for row in fault.rows or (None,):
+            what = re.sub(r"\[\d+\]", "", row.what) if row else ""  # any item of a list
+            groups.setdefault((fault.rule, what), []).append((fault, row))
+    for (_, what), members in groups.items():
+        fault, row = members[0]
+        if row is None:
+            causes = {each.detail.partition(":")[0] for each, _ in members}
+            yield fault._replace(differences=tuple(sorted(causes)))
+            continue
+        flags = _common_flags([each.probe for each, _ in members if each.probe], names)
+        ways = {f"{what}: {_way(each)}{flags}" for _, each in members if each}
+        yield mismatch([row], fault.probe)._replace(differences=tuple(sorted(ways)))
+
+
+def _way(row: Row) -> str:
+    """How a property differs, without the sizes of the one call that shows it."""
+    if row.part in ("dtype", "device"):
+        return f"{row.claimed} for {row.real}"
+    if row.what.endswith("size") and row.real.startswith("["):
+        pairs = list(zip(row.real.strip("[]").split(", "), row.claimed.strip("[]").split(", ")))
+        dims = [dim for dim, (real, claimed) in enumerate(pairs) if real != claimed]
+        return "the last dim" if dims == [len(pairs) - 1] else "a leading dim"
+    return "wrong"
+
+
+def _common_flags(calls: Sequence[Probe], names: Sequence[str]) -> str:
+    """The flags that have one value in all of these calls, as in ` where wide=True`."""
+    columns = zip(names, zip(*(probe.arguments for probe in calls)))
+    fixed = [f"{n}={v[0]!r}" for n, v in columns if type(v[0]) in (bool, str) and len({*v}) == 1]
+    return f" where {', '.join(fixed)}" if fixed else ""
 
 
 def shrunk(fault: Fault, claim: Claim, explorer: Explorer) -> Fault:

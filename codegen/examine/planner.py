@@ -1,7 +1,7 @@
 """From an op's breaches of the contract to its entry, apart from the rule. It calls no kernel."""
 
 import enum
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from codegen.examine.simulated import is_simulated
 from codegen.examine.task import Profile, Task
 from codegen.process import simulation
 from codegen.spec.entry import Entry
-from codegen.spec.model import Op, Wrap
+from codegen.spec.model import RESULT_PARTS, Op, Wrap
 from codegen.spec.reader import WRAP_FLAGS
 from codegen.spec.schema import Alias, Argument, Schema
 from codegen.spec.tree import Check, walk
@@ -69,16 +69,32 @@ def plan(
     saved = task.known if profile.merges else None
     counted = _counted(breaches, saved, profile.merges)
     # One fault of each kind is enough to decide on, and to read.
-    faults: dict[str, Fault] = {}
+    faults: dict[object, Fault] = {}
     for fault in (breach.fault for breach in counted if breach.fault):
-        faults.setdefault(fault.rule, fault)
+        faults.setdefault((fault.rule, fault.differences), fault)
     flagged = flags(faults.values())
     wrap = (
         _wrap(task.capture, [b.needs for b in counted], differentiable())
         if needs_twin(flagged)
         else None
     )
-    return Plan([*faults.values()], _entry(task, flagged, wrap))
+    entry = replace(_entry(task, flagged, wrap), corrects=_wrong_parts(task, faults.values()))
+    return Plan([*faults.values()], entry)
+
+
+def _wrong_parts(task: Task, faults: Iterable[Fault]) -> tuple[str, ...] | None:
+    """What a rule is to correct in the op's own fake. None if it takes that fake's place.
+
+    Made-up calls may miss a whole kind of call, which the fake must then still answer.
+    """
+    earlier = task.known.corrects if task.known and task.known.is_rewritable else None
+    if not task.capture.registration.has_fake or (earlier is None and not task.is_made_up):
+        return None
+    parts = set(earlier or ())
+    for fault in (each for each in faults if rule(each.rule).has("wrong-fake")):
+        parts |= {row.part for row in fault.rows}
+        parts |= {"shape"} if rule(fault.rule).has("specialises") else set()
+    return tuple(part for part in RESULT_PARTS if part in parts)
 
 
 def _counted(breaches: Sequence[Breach], saved: Op | None, merges: bool) -> list[Breach]:
@@ -193,6 +209,8 @@ def lack(entry: Entry, known: Op, task: Task) -> Objection | None:
             return Objection("the op needs the `wrap` that is shown below")
     if keeps_calls(entry.flagged) and not keeps_calls(known.flagged):
         return Objection(f"it lacks `flagged: [{', '.join(entry.flagged)}]`")
+    if known.corrects is not None and set(entry.corrects or ()) - set(known.corrects):
+        return Objection(f"it lacks `corrects: [{', '.join(entry.corrects or ())}]`")
     if task.is_undecided and known.is_rewritable and not (known.wrap and known.wrap.uniform):
         return Objection("it branches on a size that the data decides")
     if set(entry.assume) - set(_assumptions(known)):

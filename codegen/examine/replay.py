@@ -9,6 +9,7 @@ from codegen.evidence.log import ProbeLog
 from codegen.evidence.probes import Outcome, Probe, Status
 from codegen.examine.report import Stop
 from codegen.examine.task import Profile, Task
+from codegen.examine.validity import screened
 from codegen.observe.kernels.worker import Worker
 from codegen.process import variables
 from codegen.spec.metadata import TensorMeta
@@ -65,9 +66,9 @@ def open_log(
     # The library may have changed since another program's call. Its values were not kept, though.
     earlier = [(p, again if (again := worker.replay(p)).ok else o) for p, o in earlier]
 
-    def run(batch: Sequence[Probe]) -> list[Outcome]:
+    def run(batch: Sequence[Probe]) -> Sequence[Outcome]:
         progress("")
-        return worker.run(batch)
+        return screened(task, worker)(batch)
 
     return ProbeLog([*trials, *earlier], run, worker.renew, later), Stop.FINISHED, ""
 

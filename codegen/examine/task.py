@@ -57,6 +57,8 @@ class Task:
     module: str = ""
     #: No program made its calls.
     is_made_up: bool = False
+    #: Of such an op, the calls that `record` saved, which are valid because a program made them.
+    recorded: Sequence[Trial] = ()
 
     @property
     def frozen(self) -> list[int]:

@@ -11,8 +11,9 @@ from codegen.examine.driver import examine
 from codegen.examine.replay import needs_confinement
 from codegen.examine.report import OpReport, Stop, flags
 from codegen.examine.task import Profile, Task
+from codegen.examine.validity import screened
 from codegen.observe.capture import inputs, registered
-from codegen.observe.kernels.runner import Runner
+from codegen.observe.kernels.runner import Question, Runner
 from codegen.observe.kernels.worker import Worker
 from codegen.probe.first_call import FirstCalls
 from codegen.process.hosts import Hosts
@@ -22,7 +23,7 @@ from codegen.process.jobs import Died
 def examine_uncalled(
     task: Task, profile: Profile, hosts: Hosts, progress: Callable[[str], None]
 ) -> OpReport:
-    """What shows without a call is reported whether or not one is found."""
+    """Finds calls of the op, and examines it on those. Faults that need no call are always given."""
     capture, static = task.capture, list(registered.static_faults(task.capture))
     cause = Stop.NO_BUDGET.value if not profile.check_budget else registered.obstacle(capture)
     if task.known and task.known.probe is False:
@@ -34,13 +35,23 @@ def examine_uncalled(
     if not calls:
         cause = cause or (last.message if last.message == Stop.UNCONFINED.value else "")
         cause = cause or f"no call was accepted; the last answer was: {last.message}"
-        return OpReport(capture, Stop.UNSEEN, cause, static)
+        return OpReport(capture, Stop.UNSEEN, cause, static or _on_recorded_calls(task, hosts))
     report = examine(
         replace(task, capture=replace(capture, calls=tuple(calls))), profile, hosts, progress
     )
     # The kernel is the better witness of whether an op needs a fake, and of what it writes.
     misfits = [f for f in static if rule(f.rule).has("wrong-fake") and not flags(report.faults)]
     return replace(report, faults=[*report.faults, *misfits])
+
+
+def _on_recorded_calls(task: Task, hosts: Hosts) -> list[Fault]:
+    """The fake's first fault on the calls that `record` saved, for which no kernel need run."""
+    if not (task.recorded and task.capture.registration.has_fake):
+        return []
+    questions = [Question(probe, outcome, False) for probe, outcome in task.recorded]
+    with Worker(task.capture, hosts) as worker:
+        answers = worker.ask_fakes(Runner.judge, questions)
+    return [answer for answer in answers if isinstance(answer, Fault)][:1]
 
 
 def _first_calls(
@@ -50,13 +61,14 @@ def _first_calls(
 
     def run(calls: Sequence[Arguments]) -> list[tuple[Arguments, Outcome]]:
         progress("")
-        return list(zip(calls, worker.run([Probe(arguments) for arguments in calls])))
+        return list(zip(calls, screened(task, worker)([Probe(each) for each in calls])))
 
     with Worker(task.capture, hosts) as worker:
         if needs_confinement(task.capture, worker):
             return [], Outcome(Status.UNUSABLE, message=Stop.UNCONFINED.value)
         search = FirstCalls(task.capture.schema, run, registered.device_for(task.capture))
-        found = [Probe(arguments) for arguments in search.find()]
+        recorded = [probe.arguments for probe, _ in task.recorded]
+        found = [Probe(arguments) for arguments in search.find(recorded)]
         worker.renew()  # a call that went before may have corrupted it
         answers = zip(found, worker.ask_kernel(Runner.call, found))
     made = ((probe, *answer) for probe, answer in answers if not isinstance(answer, Died))
@@ -65,4 +77,4 @@ def _first_calls(
         for probe, outcome, given in made
         if outcome.ok
     ]
-    return calls, search.complaint
+    return calls, search.last_error

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import inspect
 import io
 import os
 import pickle
@@ -150,7 +151,7 @@ def _unpickled(content: bytes) -> Any:
 
 def fake_source(fake: Any) -> str:
     """Tells one fake from another, in any process."""
-    code = getattr(fake, "__code__", None)
+    code = getattr(inspect.unwrap(getattr(fake, "func", fake)), "__code__", None)
     return f"{code.co_filename}:{code.co_firstlineno}" if code else getattr(fake, "__name__", "")
 
 

@@ -36,9 +36,15 @@ def is_machinery(filename: str) -> bool:
         return False
     if filename.startswith(("<frozen", "<eval_with_key", *_LIBRARIES, os.path.join(PACKAGE, ""))):
         return True
+    is_standard = filename.startswith(_STANDARD) and not filename.startswith(_INSTALLED)
+    return is_standard or is_generated(filename)
+
+
+def is_generated(filename: str) -> bool:
+    """Whether the file is a module of a generated package."""
     folder, name = os.path.split(filename)
-    is_generated = name.startswith("_") and os.path.exists(os.path.join(folder, "_registration.py"))
-    return is_generated or (filename.startswith(_STANDARD) and not filename.startswith(_INSTALLED))
+    markers = ("_registration.py", "_entry.py", "_errors.py")
+    return name.startswith("_") and all(os.path.exists(os.path.join(folder, m)) for m in markers)
 
 
 def is_users(filename: str) -> bool:

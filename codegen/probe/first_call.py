@@ -1,4 +1,4 @@
-"""Finds calls that an op accepts, from its schema, its arguments' names and its complaints."""
+"""Finds calls that an op accepts, from its schema, its arguments' names and its error messages."""
 
 import itertools
 import random
@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from codegen.evidence import probes
+from codegen.evidence.capture import MAX_CALLS
 from codegen.evidence.names import meaning_of
 from codegen.evidence.probes import Arguments, Opaque, Outcome, Status, reshaped, with_leaves
 from codegen.probe import coupling, tuning
@@ -27,16 +28,18 @@ _CALLS = 3
 
 
 class FirstCalls:
-    """`complaint` is the kernel's last word on a call that it did not accept."""
+    """`last_error` is the outcome of the last call that was not accepted."""
 
     def __init__(self, schema: Schema, run: coupling.Run, device: str) -> None:
         self._schema, self._run, self._rng = schema, run, random.Random(0)
         self._types = [types.from_schema(argument.type) for argument in schema.arguments]
         self._outcomes: dict[Arguments, Outcome] = {}
-        self._deaths, self.complaint, self._device = 0, Outcome(Status.UNUSABLE), device
+        self._deaths, self.last_error, self._device = 0, Outcome(Status.UNUSABLE), device
 
-    def find(self) -> list[Arguments]:
-        """A few accepted calls of different ranks, or none."""
+    def find(self, recorded: Sequence[Arguments] = ()) -> list[Arguments]:
+        """A few accepted calls of different ranks, or none. `recorded` calls are tried first."""
+        if accepted := [arguments for arguments, outcome in self._ask(recorded) if outcome.ok]:
+            return accepted[:MAX_CALLS]
         found: dict[object, Arguments] = {}
         guesses = list(dict.fromkeys(self._guesses()))
         for arguments, outcome in self._ask(guesses[: 4 * len(_RANKS)]):
@@ -58,7 +61,7 @@ class FirstCalls:
                 self._deaths += {Status.CRASHED: 1, Status.HUNG: 10, Status.UNSIMULATED: 10}.get(
                     outcome.status, 0
                 )
-                self.complaint = outcome if outcome.message else self.complaint
+                self.last_error = outcome if outcome.message else self.last_error
                 # A call with nothing to compute proves little, and shows no sizes.
                 if outcome.ok and not all(t.numel for t in probes.tensors(arguments).values()):
                     outcome = Outcome(Status.UNUSABLE)
@@ -92,7 +95,7 @@ class FirstCalls:
 
 
 def _one_change(draft: Draft) -> Iterator[Arguments]:
-    """For a complaint that names nothing."""
+    """For a message that names nothing."""
     tensors = draft.tensors
     for dtype in (
         "int64",

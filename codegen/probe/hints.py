@@ -24,8 +24,11 @@ def wording(message: str) -> str:
 
 
 def named_in(draft: Draft, message: str) -> set[int]:
-    words = re.findall(r"\w+", message)
-    return {at for at, name in enumerate(draft.names) if name in words}
+    """The arguments that the message names, in any case and with or without underscores."""
+    words = set(re.findall(r"\w+", message))
+    words |= {word.replace("_", "").lower() for word in words if len(word) > 1}
+    plain = ((at, name, name.replace("_", "").lower()) for at, name in enumerate(draft.names))
+    return {at for at, name, bare in plain if name in words or (len(bare) > 1 and bare in words)}
 
 
 def hints(draft: Draft, message: str) -> Iterator[Arguments]:
@@ -33,7 +36,7 @@ def hints(draft: Draft, message: str) -> Iterator[Arguments]:
     words = re.findall(r"[A-Za-z]\w*", message)
     named = named_in(draft, message)
     lowered = [re.sub(r"^k(?=[A-Z])|_t$", "", word).lower() for word in words]
-    numbers = [int(n) for n in re.findall(r"(?<![\w.:])(\d{1,6})(?![\d.])", message)]
+    numbers = [int(n) for n in re.findall(r"(?<![\w.:])(\d{1,6})(?!\.?\d)", message)]
     numbers = [*dict.fromkeys((*numbers, *(_WORDS[w] for w in lowered if w in _WORDS)))][:6]
     lists = re.findall(r"\[([\w *]+(?:,[\w *]+)*)\]|\((\d+(?:, ?\d+)*),?\)", message)
     # In `[batch, 64]`, a size that has only a name may be anything.
@@ -47,6 +50,9 @@ def hints(draft: Draft, message: str) -> Iterator[Arguments]:
             yield from _by_columns(draft, positions)
         yield from _resized(draft, positions, numbers, shapes, positions is named)
     yield from _retyped_together(draft, dtypes)
+    # A message may call an int by another name than the schema does.
+    ints = [at for at in draft.of_type("int") if at in others]
+    yield from (draft.set(at, number) for at in ints for number in numbers)
 
 
 def _retyped_together(draft: Draft, dtypes: list[str]) -> Iterator[Arguments]:
@@ -60,6 +66,8 @@ def _retyped_together(draft: Draft, dtypes: list[str]) -> Iterator[Arguments]:
 
 def _retyped(draft: Draft, positions: set[int], dtypes: list[str]) -> Iterator[Arguments]:
     for dtype, position in itertools.product(dtypes, sorted(positions)):
+        if position in draft.of_type("dtype"):
+            yield draft.set(position, dtype)
         tensors = {at: t for at, t in draft.tensors.items() if at[0] == position}
         yield with_leaves(
             draft.arguments, {at: t._replace(dtype=dtype) for at, t in tensors.items()}

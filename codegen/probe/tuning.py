@@ -12,6 +12,8 @@ BATCH = 60
 MENDING, MENDING_BATCH = 60, 6
 #: Tries to find a first call of an op that no program has called.
 FIRST_CALL = 1500
+#: Valid calls on which a fake must agree before `audit` calls it right. Fewer vary too little.
+ENOUGH_COMPARED = 20
 #: Elements in the arguments of an ordinary probe, and of one that looks for a block or a cap.
 SMALL, LARGE = 6000, 600_000
 #: A size whose results have more elements than this is taken no higher.

@@ -4,19 +4,21 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import NamedTuple
 
 from codegen.diagnostics.catalog import rule
-from codegen.diagnostics.model import Finding
+from codegen.diagnostics.model import Finding, Level
 from codegen.diagnostics.policy import load_policy
 from codegen.evidence.capture import Capture
-from codegen.examine.report import OpReport
-from codegen.examine.task import Profile
+from codegen.evidence.history import History, read_calls
+from codegen.examine.report import OpReport, Stop
+from codegen.examine.task import Profile, Task
 from codegen.files.errors import FakegenError
 from codegen.files.paths import PathLike, Paths, as_paths
-from codegen.observe import startup
+from codegen.observe import stacks, startup
 from codegen.observe.capture import registered
+from codegen.probe import tuning
 from codegen.process import hosts, jobs, templates
 from codegen.process.hosts import Hosts
 from codegen.process.jobs import Died
@@ -24,16 +26,28 @@ from codegen.repair import defaults, reporting
 from codegen.repair.saving import Result, SpecFile
 from codegen.repair.schedule import Examiner, Progress, tasks_for
 
+#: Each op is in exactly one of these.
+COLUMNS = ("right", "wrong", "missing", "needs no fake", "not examined")
+
+
+class Verdict(NamedTuple):
+    """An op's column, and the number of calls on which its fake agreed with its kernel."""
+
+    column: str
+    compared: int
+
 
 @dataclass(frozen=True)
 class Audit:
-    """`counts` has the ops, the fakes that are right, wrong and missing, the rules written, and the
-    ops not examined. `unchecked` says why, for each of those.
+    """`verdicts` has each op. `counts` has their number, that of each column, and the rules written.
+
+    `unchecked` says what was not checked, and why.
     """
 
     findings: tuple[Finding, ...]
     counts: Mapping[str, int]
     unchecked: tuple[str, ...]
+    verdicts: Mapping[str, Verdict]
 
     def successful(self) -> bool:
         """Whether there is no error but those that are expected."""
@@ -45,6 +59,7 @@ def audit(
     *,
     ops: str | Iterable[str] = "*",
     write: PathLike | None = None,
+    calls: Paths = (),
     probe: bool = True,
     budget: int = defaults.BUDGET,
     rules: Paths = (),
@@ -52,76 +67,113 @@ def audit(
 ) -> Audit:
     """Import `modules`, and examine each op that they register and a glob in `ops` matches.
 
-    With `probe`, kernels are called on inputs that nobody gave. With `write`, a rule for each faulty
-    op is merged into that spec. The modules must not have been imported yet.
+    With `probe`, kernels are called on inputs that nobody gave, starting from those in the `calls`
+    files that `record` saved. With `write`, a rule for each faulty op is merged into that spec.
+    The modules must not have been imported yet.
     """
     names, globs = ([each] if isinstance(each, str) else [*each] for each in (modules, ops))
     policy, tell = load_policy(as_paths(rules)), progress or (lambda _: None)
+    recorded = [read_calls(path) for path in as_paths(calls)]
     budget = budget if probe else 0
     spec = SpecFile(Path(write)) if write else None
     profile = Profile.merging(budget) if spec else Profile.within(budget, repeats=True)
     examiner = Examiner(profile, spec, tell, "codegen.examine.uncalled:examine_uncalled")
     results: dict[str, Result] = {}
-    with _imported(names) as (found, captures):
-        chosen = {c.name: c for c in captures if any(fnmatchcase(c.name, glob) for glob in globs)}
-        if not chosen:
+    with _imported(names, globs) as (found, captures, findings):
+        if not (captures or findings):
             matching = f" that matches {', '.join(globs)}" if globs != ["*"] else ""
             raise FakegenError(f"importing {', '.join(names)} registers no new op{matching}")
-        tasks = [replace(task, is_made_up=True) for task in tasks_for(chosen)]
-        for result in examiner.results(spec.informed(tasks) if spec else tasks, found):
+        tasks = tasks_for({capture.name: capture for capture in captures})
+        tasks = [_made_up(task, recorded) for task in (spec.informed(tasks) if spec else tasks)]
+        for result in examiner.results(tasks, found):
             results[(change := result.change).op] = result
             outcome = change.summary if write and change.flagged else result.report.summary
             tell(f"[{len(results)}/{len(tasks)}] {change.op}: {outcome}")
-    order = examiner.order
-    ordered = [results[name] for name in order]
+    ordered = [results[name] for name in examiner.order]
     reports = [result.report for result in ordered]
-    findings = [f for report in reports for f in reporting.findings(report, shows_calls=True)]
+    verdicts = {report.capture.name: _verdict(report) for report in reports}
+    if not reports or (budget and all(v.column == "not examined" for v in verdicts.values())):
+        findings.append(_nothing_examined(reports, names[0]))
+    findings += (f for report in reports for f in reporting.findings(report, shows_calls=True))
     findings += (finding for result in ordered if write for finding in result.change.findings)
-    if budget and not any(report.is_examined for report in reports):
-        detail = f"{reports[0].why_stopped}. No other op of this audit was examined either"
-        hint = "See why under `Not checked`, or give real calls to `fakegen record`."
-        findings.append(rule("op-not-examined").finding(hint=hint, op=order[0], detail=detail))
-    unchecked = reporting.unchecked(
-        reports, last="whether any program makes the calls that were made up"
-    )
-    return Audit(tuple(policy.apply(reporting.tidy(findings))), _counts(ordered), tuple(unchecked))
+    unchecked = [
+        f"{report.capture.name}, whether its fake is right: {_too_few(report)}"
+        for report in reports
+        if report.is_probed and verdicts[report.capture.name].column == "not examined"
+    ]
+    last = "whether any program makes the calls that were made up"
+    unchecked += reporting.unchecked(reports, last=last)
+    tidied = policy.apply(reporting.tidy(findings))
+    return Audit(tuple(tidied), _counts(ordered, verdicts), tuple(unchecked), verdicts)
 
 
 @contextlib.contextmanager
-def _imported(modules: Sequence[str]) -> Iterator[tuple[Hosts, list[Capture]]]:
-    """A template that has imported `modules`, and the ops that this registered."""
+def _imported(
+    modules: Sequence[str], globs: Sequence[str]
+) -> Iterator[tuple[Hosts, list[Capture], list[Finding]]]:
+    """A template that has imported `modules`, the chosen ops, and what else the import shows."""
 
-    def setup() -> list[Capture]:
+    def setup() -> tuple[list[Capture], list[Finding]]:
         startup.prepare()
-        return list(registered.ops_of(modules))
+        return list(registered.ops_of(modules, globs)), []
 
     with hosts.for_a_command() as found, contextlib.ExitStack() as stack:
         try:
             clean = stack.enter_context(templates.forked(found.folder, setup))
-            captures = jobs.run(clean, list, jobs.START_SECONDS)
+            captures, findings = jobs.run(clean, tuple, jobs.START_SECONDS)
         except Died as death:
             raise FakegenError(f"the process that imported {', '.join(modules)} {death}") from None
         # A new process, and the generated package, get the ops as this one did.
-        yield found._replace(clean=clean), [
+        captures = [
             replace(c, imports=tuple(modules), recipe=c.recipe._replace(modules=tuple(modules)))
             for c in captures
         ]
+        yield found._replace(clean=clean), captures, findings
 
 
-def _counts(results: Sequence[Result]) -> dict[str, int]:
-    verdicts = Counter(_verdict(result.report) for result in results)
-    return {
-        "ops": len(results),
-        **{name: verdicts[name] for name in ("right", "wrong", "missing")},
-        "written": sum(
-            bool(r.change.entry and r.change.is_repaired and r.change.entry.cases) for r in results
-        ),
-        "not examined": sum(not r.report.is_examined for r in results),
-    }
+def _made_up(task: Task, recorded: Sequence[History]) -> Task:
+    """The task of an op that no program calls here, with the calls that `record` saved of it."""
+    saved = [trial for each in recorded for trial in each.get(str(task.capture.schema), ())]
+    return replace(task, is_made_up=True, earlier=[*task.earlier, *saved], recorded=saved)
 
 
-def _verdict(report: OpReport) -> str:
-    traits = {trait for fault in report.faults for trait in rule(fault.rule).traits}
-    if "missing-fake" in traits:
-        return "missing"
-    return "wrong" if "wrong-fake" in traits else "right" if report.agreed else ""
+def _nothing_examined(reports: Sequence[OpReport], module: str) -> Finding:
+    """An audit that has looked at nothing must not pass."""
+    make = rule("op-not-examined").finding
+    hint = "Run `fakegen record` on the library's tests, and give its calls to `audit --calls`."
+    if not reports:
+        return make(hint=hint, op=module, detail="it registers no op")
+    first = reports[0]
+    cause = _too_few(first) if first.is_probed else first.why_stopped
+    detail = f"{cause}. No other op of this audit was examined either"
+    location = stacks.blamed(first.capture.sites[0][0].stack)
+    return make(location, hint=hint, op=first.capture.name, detail=detail)
+
+
+def _too_few(report: OpReport) -> str:
+    return f"only {report.agreed} valid calls were compared, of {tuning.ENOUGH_COMPARED} needed"
+
+
+def _counts(results: Sequence[Result], verdicts: Mapping[str, Verdict]) -> dict[str, int]:
+    columns = Counter(verdict.column for verdict in verdicts.values())
+    changes = (result.change for result in results)
+    written = sum(bool(c.entry and c.is_repaired and c.entry.cases) for c in changes)
+    return {"ops": len(results), **{name: columns[name] for name in COLUMNS}, "written": written}
+
+
+def _verdict(report: OpReport) -> Verdict:
+    rules = [rule(fault.rule) for fault in report.faults]
+    capture = report.capture
+    if any(each.has("missing-fake") for each in rules):
+        column = "missing"
+    elif any(
+        each.level is Level.ERROR and (each.generate or each.has("refuses")) for each in rules
+    ):
+        column = "wrong"
+    elif not report.is_examined:
+        column = "not examined"
+    elif report.stop is Stop.TRACEABLE or capture.schema.needs_no_fake:
+        column = "needs no fake"
+    else:
+        column = "right" if report.agreed >= tuning.ENOUGH_COMPARED else "not examined"
+    return Verdict(column, report.agreed)

@@ -74,7 +74,8 @@ def reconcile(report: OpReport, task: Task, merges: bool) -> Change:
     if report.failure:
         # A stub raises, so it takes the place of nothing that works for the program.
         seen = [None, *(probe for probe, _ in report.calls)]
-        is_broken = any(fault.probe in seen for fault in report.faults)
+        is_spared = task.is_made_up and report.capture.registration.has_fake
+        is_broken = not is_spared and any(fault.probe in seen for fault in report.faults)
         is_wrong = objection.is_wrong if objection and known and known.has_rule else is_broken
         finding = reporting.unexplained(report)
         return replace(

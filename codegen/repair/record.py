@@ -111,6 +111,8 @@ class _Recorder:
         total = len({*self.results, *(task.capture.name for task in new)})
         for result in self.examiner.results(self.spec.informed(new), found):
             change = result.change
+            if not (change.flagged or result.task.known or result.task.capture.function):
+                self.spec.keep_calls(result.task.capture)
             # One test may define an op with a fake, and another without.
             if change.is_faulty or change.op not in self.results:
                 self.results[change.op] = result

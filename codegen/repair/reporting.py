@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding, Frame
-from codegen.evidence.capture import Stack
+from codegen.diagnostics.stacks import place
+from codegen.evidence.capture import Capture, Stack
 from codegen.evidence.comparison import Fault
 from codegen.evidence.probes import show
 from codegen.examine.report import OpReport, Stop
@@ -27,14 +28,28 @@ def findings(
         if probe and (program or shows_calls or probe not in observed):
             details.append(("call", capture.call_text(probe.arguments)))
         details += [("to reproduce", f"\n{program}")] if program else []
+        fake = _place_of_fake(capture) if fault.rows or rule(fault.rule).has("wrong-fake") else ()
         fields = {"op": capture.name, "function": capture.function, "called": capture.called}
         for (stack, _), count in capture.traced_sites(opaque)[: 1 if program else None]:
             finding = rule(fault.rule).finding(
                 stacks.blamed(stack), hint="", detail=fault.detail, **fields
             )
             yield replace(
-                finding, count=count, stack=stack, comparison=fault.rows, details=tuple(details)
+                finding,
+                count=count,
+                stack=stack,
+                comparison=fault.rows,
+                details=tuple(details),
+                related=fake,
+                differences=fault.differences,
             )
+
+
+def _place_of_fake(capture: Capture) -> tuple[tuple[str, Location], ...]:
+    """As a finding's `related`. Empty unless the op has a fake in a Python file."""
+    file, _, line = capture.registration.fake_source.rpartition(":")
+    is_shown = os.path.isfile(file) and not stacks.is_generated(file)
+    return (("the fake is", place(file, int(line))),) if is_shown else ()
 
 
 def unchecked(

@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from codegen.evidence import probes
+from codegen.evidence.capture import Capture
 from codegen.evidence.history import History, read_history, update_history
 from codegen.examine.report import OpReport
 from codegen.examine.task import Task
@@ -69,6 +71,15 @@ class SpecFile:
         if change.is_new:
             self._added.add(change.op)
         return True
+
+    def keep_calls(self, capture: Capture) -> None:
+        """Saves the kinds of call that are new, of an op that needs no entry. `audit` can use them."""
+        schema = str(capture.schema)
+        with disk.locked(self.path.resolve().parent):
+            known = read_history(self.path).get(schema, ())
+            outlines = [probes.outline(probe.arguments) for probe, _ in known]
+            new = [t for t in capture.observed if probes.outline(t[0].arguments) not in outlines]
+            update_history(self.path, {schema: [*known, *new]} if new else {})
 
     def finish(self, shims: Sequence[Shim] = ()) -> None:
         """Adds the shims. The spec exists afterwards, even if no op needed an entry."""

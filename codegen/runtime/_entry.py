@@ -25,6 +25,8 @@ class Entry:
     #: The library that the rule was inferred from, as `NAME VERSION`.
     library: str = ""
     self_check: bool = False
+    #: A Correction, if the rule leaves part of the answer to the op's own fake.
+    correction: Any = None
     #: The dotted name of a function that computes the op in plain torch.
     reference: str = ""
     #: A Branches, a Wrapper, an Effect, a Guard and a WriteCheck, or None.
@@ -72,6 +74,8 @@ class Entry:
 
     def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         try:
+            if self.correction:
+                return self.correction.run(self, *args, **kwargs)
             return self.rule(*args, **kwargs)
         except (RuntimeError, IndexError, ArithmeticError, ValueError) as error:
             # Subclasses carry torch's own signals, such as a branch on an unbacked size.

@@ -242,8 +242,13 @@ def dynamic(min: int = 0, max: int | None = None) -> int:
 
 
 def call_own(function: str, /, *args: object, **kwargs: object) -> Any:
-    """Call the function that a spec's `python` names."""
+    """Calls the function that a spec's `python` names."""
+    return call_fake(pkgutil.resolve_name(function), *args, **kwargs)
+
+
+def call_fake(fake: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
+    """Calls a fake that a person wrote. In a guard, it gets the guard's data-dependent sizes."""
     if (sizes := SIZES.get()) is None:
-        return pkgutil.resolve_name(function)(*args, **kwargs)
+        return fake(*args, **kwargs)
     with _OWN_CONTEXT, set_context(lambda: sizes):
-        return pkgutil.resolve_name(function)(*args, **kwargs)
+        return fake(*args, **kwargs)

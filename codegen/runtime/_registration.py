@@ -77,6 +77,8 @@ def register(
 
 def _register_fake(entry: Entry) -> Iterator[str]:
     """Yields what is wrong with the entry."""
+    if entry.correction:
+        entry.correction.register(entry)
     if entry.wrapper:
         entry.wrapper.register(entry)
         return _guards.follow(entry)

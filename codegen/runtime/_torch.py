@@ -138,6 +138,35 @@ def has_fake(name: str) -> bool:
     return has_own_fake(name) or (not is_custom_op and has_kernel(name, "Meta"))
 
 
+@_checked
+def own_fake(name: str) -> Callable[..., Any] | None:
+    """The op's present fake, in Python or C++, as a function that a later fake can call."""
+    if has_own_fake(name):
+        return cast(Callable[..., Any], _registered(name).fake_impl.kernel)
+    if not has_fake(name):
+        return None
+    kernel: Any = torch.library.get_kernel(name, "Meta")
+    keys = _private("_C.DispatchKeySet")(_private("_C.DispatchKey").Meta)
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if (mode := _mode("FAKE")) is None:
+            return kernel.call_boxed(keys, *args, **kwargs)
+        with _private("_subclasses.fake_tensor.in_kernel_invocation_manager")(mode):
+            results = kernel.call_boxed(keys, *args, **kwargs)
+        given = pytree.tree_leaves((args, kwargs))
+        device = next((v.device for v in given if isinstance(v, torch.Tensor)), None)
+
+        def as_fake(t: torch.Tensor) -> torch.Tensor:
+            made = torch.empty_strided(
+                t.shape, t.stride(), dtype=t.dtype, device=device
+            )
+            return t if is_fake(t) else made
+
+        return pytree.tree_map_only(torch.Tensor, as_fake, results)
+
+    return run
+
+
 def has_side_effect(op: Any) -> None:
     _private("fx.node.has_side_effect")(op)
 

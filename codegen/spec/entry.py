@@ -38,6 +38,7 @@ class Entry:
     let: Mapping[str, str] = field(default_factory=dict)
     assume: tuple[str, ...] = ()
     cases: Cases = ()
+    corrects: tuple[str, ...] | None = None
 
     @property
     def fake_schema(self) -> Schema:
@@ -71,6 +72,8 @@ class Entry:
         yield f"inferred: {{probes: {self.probes}, device: {self.device}{notes}}}"
         yield from ["probe: false"] if self.probe is False else ()
         yield from sequence("probe", self.probe) if isinstance(self.probe, tuple) else ()
+        if self.corrects is not None and self.cases:
+            yield f"corrects: [{', '.join(self.corrects)}]"
         if self.wrap:
             options = list(self._wrap(self.wrap))
             yield "wrap:" if options else "wrap: true"

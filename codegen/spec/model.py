@@ -20,6 +20,9 @@ from codegen.spec.tree import (
     walk,
 )
 
+#: The parts of a result that an entry's `corrects` can name.
+RESULT_PARTS = ("shape", "dtype", "strides", "device")
+
 
 @dataclass(frozen=True)
 class Wrap:
@@ -73,6 +76,8 @@ class Op:
     is_edited: bool = False
     #: The function that computes the op in plain torch.
     reference: str | None = None
+    #: The parts of its own fake's results that the rule replaces. None if it replaces that fake.
+    corrects: tuple[str, ...] | None = None
 
     @property
     def is_rewritable(self) -> bool:

@@ -15,14 +15,14 @@ from codegen.files.hashing import digest
 from codegen.files.source import Source
 from codegen.files.yaml_nodes import Node
 from codegen.spec.clause_reader import read_body, report_problem, report_syntax
-from codegen.spec.model import SHIM_KEYS, Op, Shim, Spec, Wrap
+from codegen.spec.model import RESULT_PARTS, SHIM_KEYS, Op, Shim, Spec, Wrap
 from codegen.spec.problem import Problem
 from codegen.spec.schema import Schema
 from codegen.spec.schema_parser import parse_schema
 
 SPEC_KEYS = ("imports", "checked", *SHIM_KEYS, "ops")
 OP_KEYS = (
-    *("func", "flagged", "inferred", "probe", "wrap", "define", "dispatch"),
+    *("func", "flagged", "inferred", "probe", "corrects", "wrap", "define", "dispatch"),
     *("requires", "domain", "let", "assume", "returns", "cases", "python", "cpp", "reference"),
 )
 WRAP_FLAGS = ("random", "autocast", "uniform", "copy", "exact_strides")
@@ -121,6 +121,10 @@ def _op(document: Document, node: Node) -> Op | None:
         return None
     wrap = _wrap(document, keys["wrap"], schema) if "wrap" in keys else None
     probe = keys.get("probe")
+    parts = (
+        document.choice(n, "a part of a result", RESULT_PARTS)
+        for n in document.items(keys.get("corrects"))
+    )
     return Op(
         schema,
         read_body(document, keys, wrap.fake_schema if wrap else schema),
@@ -140,6 +144,7 @@ def _op(document: Document, node: Node) -> Op | None:
         notes["device"].text if "device" in notes else "",
         notes["library"].text if "library" in notes else "",
         reference=_python_name(document, keys.get("reference"), "a function", least_parts=2),
+        corrects=tuple(filter(None, parts)) if "corrects" in keys else None,
         digest=notes["digest"].text if "digest" in notes else "",
         is_edited="digest" in notes and notes["digest"].text != digest_of(node),
     )

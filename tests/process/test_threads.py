@@ -131,8 +131,8 @@ def test_the_program_exits_as_it_would_alone(write, fakegen, tmp_path, entries):
         library.define("composite(Tensor x) -> Tensor")
         library.impl("composite", lambda x: torch.ops.main.outer(x), "CompositeImplicitAutograd")
 
-        never_closed = os.kept = open("out.txt", "w")
-        print(torch.get_num_threads(), len(torch.ops.main.composite(torch.ones(6))), file=never_closed)
+        atexit.register((log := open("out.txt", "w")).close)
+        print(torch.get_num_threads(), len(torch.ops.main.composite(torch.ones(6))), file=log)
         atexit.register(print, "goodbye")
     """
     done = fakegen("record", "--out", "ops.yaml", "--budget", 0, write("main.py", program))

@@ -4,41 +4,94 @@ import importlib
 import inspect
 import os
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import Any
+
+import torch
 
 from codegen.diagnostics.model import Frame
 from codegen.diagnostics.stacks import place
 from codegen.evidence.capture import Capture, Registration, Site
 from codegen.evidence.comparison import Fault
 from codegen.files.errors import FakegenError
+from codegen.files.source import Location
 from codegen.observe import private, recipes, stacks
 from codegen.observe.capture import hazards, modules
 from codegen.process import simulation
 from codegen.process.accelerators import explained
 from codegen.spec import types
 from codegen.spec.problem import Problem
+from codegen.spec.schema import Schema
 from codegen.spec.schema_parser import parse_schema
 
+UNREADABLE = "its schema has a form that cannot be read"
 
-def ops_of(names: Sequence[str]) -> Iterator[Capture]:
-    """Imports the modules with these names, and yields the ops that this adds."""
+
+def ops_of(names: Sequence[str], globs: Sequence[str]) -> Iterator[Capture]:
+    """Imports the modules with these names, and yields each op that this adds and a glob matches.
+
+    A glob that names a namespace, and matches none of those, chooses among all ops.
+    """
+    added, fallback = _added_by(names)
+    chosen: dict[str, Location] = {}
+    for glob in globs:
+        matches = {name: at for name, at in added.items() if fnmatchcase(name, glob)}
+        if not matches and "::" in glob and not glob.startswith("*"):
+            matches = {name: fallback for name in private.op_names() if fnmatchcase(name, glob)}
+        chosen |= matches
+    for name, location in sorted(chosen.items()):
+        op, sites = private.find_op(name), ((Site((Frame(location),)), 1),)
+        if capture := op and capture_of(op):
+            yield described(replace(capture, sites=sites))
+        else:
+            namespace, _, rest = name.partition("::")
+            base, _, overload = rest.partition(".")
+            schema = Schema(namespace, base, overload, (), ())
+            yield Capture(schema, hazard=UNREADABLE, sites=sites)
+
+
+def _added_by(names: Sequence[str]) -> tuple[dict[str, Location], Location]:
+    """The ops that importing these modules defines, each with its place; and the last one's file."""
     sys.path[:0] = [] if "" in sys.path or os.getcwd() in sys.path else [os.getcwd()]
-    homes = dict.fromkeys(private.op_names(), "")
+    seen, added = private.op_names(), dict[str, Location]()
+    #: By op, the line that defined it from Python. None if torch did, in an import of its own.
+    lines: dict[str, Location | None] = {}
+
+    def on_define(original: Any) -> Any:
+        def define(library: Any, schema: str, *args: Any, **kwargs: Any) -> Any:
+            name = schema.partition("(")[0].rpartition("::")[2].strip()
+            lines[f"{library.ns}::{name}"] = _defining_line(names)
+            return original(library, schema, *args, **kwargs)
+
+        return define
+
     for module in names:
         try:
-            file = getattr(importlib.import_module(module), "__file__", None) or module
+            with private.patch(torch.library.Library, "define", on_define):
+                file = getattr(importlib.import_module(module), "__file__", None) or module
         except (Exception, SystemExit) as error:
             raise FakegenError(f"{module} does not import: {explained(error)}") from None
-        homes = dict.fromkeys(private.op_names(), file) | homes
-    for name, home in sorted(homes.items()):
-        file, line = private.definition(name) if home else ("", 0)
-        if not home or stacks.is_machinery(file) or (op := private.find_op(name)) is None:
-            continue
-        if capture := capture_of(op):
-            site = Site((Frame(place(file, line) if os.path.isfile(file) else place(home, 1)),))
-            yield described(replace(capture, sites=((site, 1),)))
+        for name in private.op_names() - seen - added.keys():
+            source, line = private.definition(name)
+            is_there = os.path.isfile(source) and not stacks.is_machinery(source)
+            if location := lines.get(name, place(source, line) if is_there else place(file, 1)):
+                added[name] = location
+    return added, place(file, 1)
+
+
+def _defining_line(audited: Sequence[str]) -> Location | None:
+    """The innermost line of a library on the stack, unless a module of torch's is being imported."""
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        code, module = frame.f_code, frame.f_globals.get("__name__", "")
+        is_import = code.co_name == "<module>"
+        if not stacks.is_machinery(code.co_filename) or (is_import and module in audited):
+            return place(code.co_filename, line)
+        if is_import:
+            break
+    return None
 
 
 def capture_of(op: Any) -> Capture | None:
@@ -82,13 +135,17 @@ def described(capture: Capture) -> Capture:
 
 
 def static_faults(capture: Capture) -> Iterator[Fault]:
+    """Yields the faults that show without a call."""
     schema = capture.schema
+    if capture.hazard == UNREADABLE:
+        return
     if not schema.returns and not any(argument.is_written for argument in schema.arguments):
         yield Fault("no-visible-effect")
     elif not (capture.registration.has_fake or capture.is_catch_all or schema.needs_no_fake):
         if any(argument.type.base == "Tensor" for argument in schema.arguments):
             yield Fault("missing-fake-kernel")
-    if fake := private.python_fake(capture.name):
+    # A built-in function, such as `torch.empty_like`, has no signature to read.
+    if inspect.isfunction(fake := private.python_fake(capture.name)):
         given = [argument for argument in schema.arguments if not argument.keyword_only]
         named = {argument.name: None for argument in schema.arguments if argument.keyword_only}
         try:
@@ -100,7 +157,7 @@ def static_faults(capture: Capture) -> Iterator[Fault]:
 def obstacle(capture: Capture) -> str:
     """Why no call of it is made up, if none is."""
     schema = capture.schema
-    if hazard := hazards.hazard(schema, (None,) * len(schema.arguments), ()):
+    if hazard := capture.hazard or hazards.hazard(schema, (None,) * len(schema.arguments), ()):
         return hazard
     for argument in schema.arguments:
         type = types.from_schema(argument.type)

@@ -2,12 +2,13 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 
-from codegen.diagnostics.stacks import first_line
+from codegen.diagnostics.stacks import first_line, is_raised_on_purpose
 from codegen.evidence import probes
 from codegen.evidence.capture import Capture
 from codegen.evidence.comparison import Dynamic, Fault, Row, compare, mismatch
@@ -19,7 +20,9 @@ from codegen.spec.schema import Schema
 Caller = Callable[[Sequence[Any]], list[Any]]
 
 #: A fake that raises one of these has a bug. Any other error may be its way of refusing.
-_BUGS = (TypeError, AttributeError, NameError, KeyError)
+_BUGS = (TypeError, AttributeError, NameError)
+#: In torch's errors for a fake that asks for its tensors' memory.
+_READS_MEMORY = re.compile(r"\.numpy\(\)|data pointer|data is not allocated")
 
 
 def allocated(value: Any) -> Any:
@@ -97,6 +100,20 @@ def judge(
         return Fault("unaligned-result", f"result {index}")
     names = dict.fromkeys(name for symbol, name in sizes if symbol in pinned)
     return Fault("fake-pins-size", ", ".join(names)) if names else None
+
+
+def own_refusal(call: Caller, blank: list[Any]) -> str:
+    """The message of the check with which a fake refuses a call. Empty if it returns or crashes."""
+    mode, arguments = _fake_arguments(blank, symbolic=False)
+    try:
+        with mode:
+            call(arguments)
+    except Exception as error:
+        is_check = is_raised_on_purpose(error) or isinstance(error, RuntimeError)
+        needs_data = private.is_data_dependent(error) or _READS_MEMORY.search(str(error))
+        if is_check and not (needs_data or private.is_missing_kernel(error)):
+            return first_line(error)
+    return ""
 
 
 def _numbers(results: list[Any]) -> list[Any]:

@@ -229,6 +229,10 @@ class Runner:
             fault = fakes.judge(self._schema, call, blank, question.outcome, question.symbolic)
         return fault and fault._replace(probe=question.probe)
 
+    def refusal(self, probe: Probe) -> str:
+        """The message of the fake's own check that refuses the probe, if one does."""
+        return fakes.own_refusal(self._call, self._values(probe, blank=True))
+
     def constants(self, probe: Probe) -> list[int]:
         return fakes.constants(self._call, self._values(probe, blank=True))
 

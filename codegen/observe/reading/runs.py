@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import dis
 import functools
 import os
 import sys
@@ -14,7 +13,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from codegen.diagnostics.stacks import first_line
+from codegen.diagnostics.stacks import first_line, is_raised_on_purpose
 from codegen.evidence.paths import UNKNOWN, Branch, Path, Term
 from codegen.evidence.probes import Slot, is_list
 from codegen.observe import custom_ops, private, values
@@ -257,11 +256,6 @@ def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 def _is_raised_by_kernel(error: BaseException) -> bool:
     """Whether a `raise`, an `assert` or a `torch._check` in the kernel's own code made it."""
-    steps, step = [], error.__traceback__
-    while step:
-        steps.append(step)
-        step = step.tb_next
-    if any(each.tb_frame.f_code is _Run.__torch_function__.__code__ for each in steps):
-        return False
-    code, at = steps[-1].tb_frame.f_code.co_code, steps[-1].tb_lasti
-    return isinstance(error, Exception) and dis.opname[code[at]] == "RAISE_VARARGS"
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    is_torchs = any(frame.f_code is _Run.__torch_function__.__code__ for frame in frames)
+    return isinstance(error, Exception) and not is_torchs and is_raised_on_purpose(error)

@@ -1,0 +1,129 @@
+"""Tells the calls that a user might make from the nonsense that a kernel only fails to reject.
+
+This is for ops that no program has called, where even the first call is made up.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from codegen.evidence import probes
+from codegen.evidence.log import Kernel
+from codegen.evidence.names import meaning_of
+from codegen.evidence.probes import Arguments, Outcome, Probe, Status
+from codegen.examine.task import Task
+from codegen.observe.kernels.runner import Runner
+from codegen.observe.kernels.worker import Worker
+from codegen.probe import tuning
+from codegen.probe.explorer import NONSENSE
+from codegen.spec.dtypes import DTYPES, FLOATING
+from codegen.spec.metadata import TensorMeta
+
+_INDEX_MEANINGS = ("offsets", "lengths", "order", "indices")
+#: A call that mixes float32 with one of these is usual. One that mixes two of them is not.
+_UNMIXED = {"float16", "bfloat16", "float64"}
+
+
+def screened(task: Task, worker: Worker) -> Kernel:
+    """Runs probes. For made-up calls, what the op's own fake refuses counts as rejected.
+
+    A fake often checks more than its kernel does, so its messages also lead the search.
+    """
+    if not (task.is_made_up and task.capture.registration.has_fake):
+        return worker.run
+
+    def run(batch: Sequence[Probe]) -> list[Outcome]:
+        messages = zip(batch, worker.ask_fakes(Runner.refusal, batch))
+        outcomes = {
+            probe: Outcome(Status.REJECTED, message=message)
+            for probe, message in messages
+            if message and isinstance(message, str)
+        }
+        valid = [probe for probe in batch if probe not in outcomes]
+        outcomes |= zip(valid, worker.run(valid) if valid else ())
+        return [outcomes[probe] for probe in itertools.takewhile(outcomes.__contains__, batch)]
+
+    return run
+
+
+class Usage:
+    """How an op is meant to be called, as far as its first calls and its fake show that."""
+
+    def __init__(self, task: Task, agreed: Iterable[Probe]) -> None:
+        self._capture = task.capture
+        self._recorded = {probe.arguments for probe, _ in task.recorded}
+        counts = Counter(_ranks(probe.arguments) for probe in agreed)
+        first = {_ranks(call.arguments) for call in task.capture.calls}
+        self._ranks = {ranks for ranks, n in counts.items() if n >= tuning.MIN_SUPPORT} or first
+        self._ranks |= set(map(_ranks, self._recorded))
+
+    def is_recorded(self, probe: Probe) -> bool:
+        """Whether a program has made this call."""
+        return probe.arguments in self._recorded
+
+    def has_known_ranks(self, probe: Probe) -> bool:
+        """Whether the fake is known to be meant for tensors of these ranks."""
+        return _ranks(probe.arguments) in self._ranks
+
+    def is_ordinary(self, probe: Probe, outcome: Outcome) -> bool:
+        """Whether a user might well make this call, which the kernel and the fake both accept."""
+        if self.is_recorded(probe):
+            return True
+        first = self._capture.calls[probe.origin].arguments
+        names = self._capture.schema.rule_names
+        usual = {(at, item): value for at, item, value in probes.leaves(first)}
+        values = (
+            _is_ordinary_value(value, usual.get((at, item)), meaning_of(names[at]))
+            for at, item, value in probes.leaves(probe.arguments)
+        )
+        tensors = list(probes.tensors(probe.arguments).values())
+        return (
+            all(values)
+            and any(_has_batch_dims(_ranks(probe.arguments), known) for known in self._ranks)
+            and not _mixes_floats(tensors)
+            and not _is_broadcast(tensors, outcome)
+        )
+
+
+def _ranks(arguments: Arguments) -> tuple[int | None, ...]:
+    """The rank of each tensor argument, or of the first in a list. None for any other argument."""
+    found = {
+        at: tensor.ndim for (at, item), tensor in probes.tensors(arguments).items() if item < 1
+    }
+    return tuple(map(found.get, range(len(arguments))))
+
+
+def _has_batch_dims(ranks: Sequence[int | None], known: Sequence[int | None]) -> bool:
+    """Whether each tensor has its known rank, or has gained as many dims as the first has."""
+    gains = [rank - old for rank, old in zip(ranks, known) if rank is not None and old is not None]
+    return set(gains) <= {0, *gains[:1]}
+
+
+def _is_ordinary_value(value: object, usual: object, meaning: str) -> bool:
+    """`usual` is the argument's value in the first call, and `meaning` what its name suggests."""
+    if isinstance(value, TensorMeta):
+        like = usual if isinstance(usual, TensorMeta) else value
+        category = DTYPES[value.dtype].category
+        is_float_index = meaning in _INDEX_MEANINGS and category >= FLOATING
+        is_degenerate = not value.numel or 0 in value.strides or value.ndim == 0 < like.ndim
+        return category == DTYPES[like.dtype].category and not (is_float_index or is_degenerate)
+    if type(value) is int:
+        return value > 0 or value == usual or meaning == "dim" or (meaning, value) == ("padding", 0)
+    return value != NONSENSE
+
+
+def _mixes_floats(tensors: Sequence[TensorMeta]) -> bool:
+    floats = {t.dtype for t in tensors if t.dtype in (*_UNMIXED, "float32")}
+    return len(floats & _UNMIXED) > 1 or {"float32", "float64"} <= floats
+
+
+def _is_broadcast(tensors: Sequence[TensorMeta], outcome: Outcome) -> bool:
+    """Whether a result has the shape of the first tensor, stretched to fit another argument."""
+    shapes = {result.shape for result in probes.tensors(outcome.results).values()}
+    for other in tensors[1:]:
+        pairs = list(itertools.zip_longest(tensors[0].shape[::-1], other.shape[::-1], fillvalue=1))
+        stretched = tuple(max(pair) for pair in reversed(pairs))
+        fits = all(a == b or 1 in (a, b) for a, b in pairs)
+        if fits and stretched != tensors[0].shape and stretched in shapes:
+            return True
+    return False
