@@ -12,6 +12,8 @@
 #   provable     it does not keep `fix` from running its proof
 #   last-resort  it is reported only if nothing more exact explains the failure
 #   harm         the generated package must not be used
+#   whole        only tracing shows that the function must be an op, so the spec must remember it
+#   movable      moving its lines into a function of their own may repair it
 #   scan-only    `fix` leaves it out
 version: 1
 rules:
@@ -203,6 +205,7 @@ rules:
   - id: FG209
     name: unsupported-argument
     level: error
+    traits: [movable]
     summary: A function takes or returns a value that no schema can hold.
     message: "{function} cannot become an op: {detail}"
     next_step: Move the tensor work into a function of tensors, numbers, strings and lists of them.
@@ -402,6 +405,22 @@ rules:
     example: |
       all_reduce(Tensor x, str group_name) -> Tensor    # it is never called twice
 
+  - id: FG226
+    name: branches-on-data
+    level: error
+    generate: [wrap, fake, guard]
+    traits: [whole]
+    summary: A library's function, or one that leads to a custom op, branches on data.
+    message: "{function} needs a value that only the data can give, in it or in what it calls"
+    next_step: Run `fakegen fix` to make the whole function one opaque op.
+    help: >-
+      A trace follows one side of each branch, and a size that the data decides has no value there.
+      As one op, the function holds both sides, and its rule says which of its sizes are dynamic.
+    example: |
+      def suppress(boxes):
+          if boxes.numel() == 0: return boxes.new_empty(0, dtype=torch.int64)
+          return torch.ops.lib.nms(boxes)
+
   # What the model assumes
   - id: FG301
     name: data-dependent-expression
@@ -426,7 +445,7 @@ rules:
     level: error
     failure: GUARD_ADDED
     summary: The model does not hold for all sizes that `dynamic_shapes` allows.
-    message: "the model needs `{expression}`, which `dynamic_shapes` does not promise"
+    message: "{subject} needs `{expression}`, which `dynamic_shapes` does not promise"
     next_step: Narrow `dynamic_shapes`, or change the line that needs the condition.
     help: >-
       Tracing met a branch or an operation that is right only for some sizes. Export refuses to claim

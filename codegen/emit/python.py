@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from codegen.emit import linking
@@ -74,6 +74,7 @@ def write_package(
             },
         )
     public = [Import("._guards", "insert_guards"), Import("._registration", "register")]
+    public += {Import("._objects", "supply") for plan in plans if plan.wrap and plan.wrap.live}
     public += (Import("._shims", shim.key) for shim in spec.shims)
     files.write_with_template(
         f"{folder}/__init__.py",
@@ -81,6 +82,7 @@ def write_package(
         lambda: {
             "import_lines": linking.import_lines([*public, *(Import(".", s) for s in grouped)]),
             "imports": spec.imports,
+            "has_live_objects": any(each.name == "supply" for each in public),
             "shims": spec.shims,
             "shards": sorted(grouped),
         },
@@ -197,6 +199,8 @@ def _options(plan: Plan) -> Iterator[str]:
         if wrap.attributes is not None:
             pairs = (": ".join(map(python_string, pair)) for pair in wrap.attributes)
             options.append(f"attributes={{{', '.join(pairs)}}}")
+        for key, names in (("live", wrap.live), ("arrays", wrap.arrays)):
+            options += [f"{key}={_tuple(map(python_string, names))}"] if names else []
         options += [f"differentiable={tuple(positions)}"] if positions else []
         options += [f"{flag}=True" for flag in WRAP_FLAGS if getattr(wrap, flag)]
         if plan.returned_arguments:
@@ -232,9 +236,14 @@ def _parameters(names: Sequence[str], arguments: Sequence[Argument]) -> Iterator
         yield text
 
 
+def _tuple(items: Iterable[str]) -> str:
+    texts = list(items)
+    return f"({', '.join(texts)}{',' if len(texts) == 1 else ''})"
+
+
 def _default(value: Default, base: str) -> str:
     if isinstance(value, tuple):
-        return f"({', '.join(_default(v, base) for v in value)}{',' if len(value) == 1 else ''})"
+        return _tuple(_default(item, base) for item in value)
     if isinstance(value, str):
         return f"torch.device({python_string(value)})" if base == "device" else python_string(value)
     codes = {

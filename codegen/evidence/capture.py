@@ -93,6 +93,9 @@ class Capture:
     #: For a method, what it reads from its instance; and why nothing inside it could be the op.
     attributes: tuple[tuple[str, str], ...] | None = None
     inner: str = ""
+    #: The arguments that are live objects, and those and the results that are NumPy arrays.
+    live: tuple[str, ...] = ()
+    arrays: tuple[str, ...] = ()
     is_catch_all: bool = False
     registration: Registration = Registration()
     #: The modules that a spec imports to define it, and their library with its version.

@@ -125,6 +125,8 @@ def _wrap(capture: Capture, needs: Sequence[Needs], differentiable: Sequence[int
         function=capture.function,
         autocast=bool(capture.declared),
         attributes=capture.attributes,
+        live=capture.live,
+        arrays=capture.arrays,
         **options,
     )
 
@@ -203,6 +205,7 @@ def lack(entry: Entry, known: Op, task: Task) -> Objection | None:
                 a.is_written > b.is_written or a.type.base == "SymInt" != b.type.base
                 for a, b in pairs
             )
+            or (entry.wrap.live, entry.wrap.arrays) != (has.live, has.arrays)
             or any(getattr(entry.wrap, flag) > getattr(has, flag) for flag in WRAP_FLAGS)
             or (is_trained and not set(entry.wrap.differentiable) <= set(has.differentiable))
         ):

@@ -62,5 +62,7 @@ class Task:
 
     @property
     def frozen(self) -> list[int]:
+        """The positions of the arguments that every probe leaves as they were seen."""
         names = self.known.probe if self.known and isinstance(self.known.probe, tuple) else ()
+        names += self.capture.live
         return [at for at, name in enumerate(self.capture.schema.rule_names) if name in names]

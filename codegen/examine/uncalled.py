@@ -6,8 +6,10 @@ from dataclasses import replace
 from codegen.diagnostics.catalog import rule
 from codegen.evidence.capture import Call
 from codegen.evidence.comparison import Fault
+from codegen.evidence.paths import Route
 from codegen.evidence.probes import Arguments, Outcome, Probe, Status
 from codegen.examine.driver import examine
+from codegen.examine.reading import reader
 from codegen.examine.replay import needs_confinement
 from codegen.examine.report import OpReport, Stop, flags
 from codegen.examine.task import Profile, Task
@@ -36,9 +38,15 @@ def examine_uncalled(
         cause = cause or (last.message if last.message == Stop.UNCONFINED.value else "")
         cause = cause or f"no call was accepted; the last answer was: {last.message}"
         return OpReport(capture, Stop.UNSEEN, cause, static or _on_recorded_calls(task, hosts))
-    report = examine(
-        replace(task, capture=replace(capture, calls=tuple(calls))), profile, hosts, progress
-    )
+
+    def examined_on(given: Sequence[Call]) -> OpReport:
+        called = replace(task, capture=replace(capture, calls=tuple(given)))
+        return examine(called, profile, hosts, progress)
+
+    report = examined_on(calls)
+    if report.failure and calls[1:] and not task.recorded:
+        # A rule must cover each first call, and those of other ranks may be nonsense.
+        report = examined_on(calls[:1])
     # The kernel is the better witness of whether an op needs a fake, and of what it writes.
     misfits = [f for f in static if rule(f.rule).has("wrong-fake") and not flags(report.faults)]
     return replace(report, faults=[*report.faults, *misfits])
@@ -63,10 +71,15 @@ def _first_calls(
         progress("")
         return list(zip(calls, screened(task, worker)([Probe(each) for each in calls])))
 
+    def words(arguments: Arguments) -> list[str]:
+        read = reader(task, worker)
+        paths = read([Route(Probe(arguments), ())]) if read else []
+        return [each for path in paths for each in path.constants if isinstance(each, str)]
+
     with Worker(task.capture, hosts) as worker:
         if needs_confinement(task.capture, worker):
             return [], Outcome(Status.UNUSABLE, message=Stop.UNCONFINED.value)
-        search = FirstCalls(task.capture.schema, run, registered.device_for(task.capture))
+        search = FirstCalls(task.capture.schema, run, words, registered.device_for(task.capture))
         recorded = [probe.arguments for probe, _ in task.recorded]
         found = [Probe(arguments) for arguments in search.find(recorded)]
         worker.renew()  # a call that went before may have corrupted it

@@ -209,14 +209,14 @@ def has_fake_class(name: str) -> bool:
     return bool(registry.has_fake_class(f"__torch__.torch.classes.{name}"))
 
 
-def attributes(instance: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """All of an object's own, without a module's bookkeeping; and those that are submodules."""
-    own = dict(vars(instance))
+def attributes(instance: Any) -> dict[str, Any]:
+    """All of an object's own attributes, without a module's bookkeeping."""
+    own = dict(getattr(instance, "__dict__", {}))
     if not isinstance(instance, torch.nn.Module):
-        return own, {}
+        return own
     held = own["_parameters"] | own["_buffers"] | own["_modules"]
     bookkeeping = vars(torch.nn.Module()).keys() - {"training"}
-    return {n: v for n, v in own.items() if n not in bookkeeping} | held, own["_modules"]
+    return {n: v for n, v in own.items() if n not in bookkeeping} | held
 
 
 def has_effects(name: str) -> bool:

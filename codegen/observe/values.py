@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from codegen.evidence.capture import Data
@@ -133,7 +134,7 @@ def frozen(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return [frozen(item) for item in value]
     if not isinstance(value, torch.Tensor):
-        return value
+        return value.copy() if type(value) is np.ndarray else value
     return (
         Data(describe(value), bytes(_memory(value))) if is_plain(value) else value.detach().clone()
     )

@@ -3,7 +3,7 @@
 import itertools
 import random
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from codegen.evidence import probes
@@ -24,13 +24,24 @@ from codegen.spec.schema import Argument, Schema
 _SIZES = {"cpu": (4, 8), "cuda": (128, 8)}
 _DTYPES = {"cpu": ("float32", "int64"), "cuda": ("float16", "float32", "bfloat16", "int32")}
 _RANKS = (2, 1, 3, 4, 5)
-_CALLS = 3
+#: First calls of different ranks that are kept; and strings that are tried from one source.
+_CALLS, _WORDS = 3, 30
 
 
 class FirstCalls:
-    """`last_error` is the outcome of the last call that was not accepted."""
+    """Searches for accepted calls. `words` gives the strings in the code that a call runs.
 
-    def __init__(self, schema: Schema, run: coupling.Run, device: str) -> None:
+    `last_error` is the outcome of the last call that was not accepted.
+    """
+
+    def __init__(
+        self,
+        schema: Schema,
+        run: coupling.Run,
+        words: Callable[[Arguments], list[str]],
+        device: str,
+    ) -> None:
+        self._words = words
         self._schema, self._run, self._rng = schema, run, random.Random(0)
         self._types = [types.from_schema(argument.type) for argument in schema.arguments]
         self._outcomes: dict[Arguments, Outcome] = {}
@@ -70,13 +81,15 @@ class FirstCalls:
         return [(call, self._outcomes[call]) for call in calls if call in self._outcomes]
 
     def _guesses(self) -> Iterator[Arguments]:
-        kind = self._device.partition(":")[0]
+        kind, given = self._device.partition(":")[0], list(self._types)
+        if given and str(given[0]) == "Tensor?":  # the op's input, however it is declared
+            given[0] = given[0].inner
         for size, dtype, style, rank in itertools.product(
             _SIZES[kind], _DTYPES[kind], range(4), _RANKS
         ):
             yield tuple(
                 _guess(a, t, size, rank, dtype, style, self._device)
-                for a, t in zip(self._schema.arguments, self._types)
+                for a, t in zip(self._schema.arguments, given)
             )
 
     def _proposals(self, arguments: Arguments, message: str) -> Iterator[Arguments]:
@@ -85,7 +98,9 @@ class FirstCalls:
             arguments, self._rng, self._types, frozenset(), {}, words, self._schema.rule_names
         )
         yield from hints(draft, message)
-        yield from (draft.set(at, word) for at in draft.of_type("str") for word in words[:30])
+        if strings := draft.of_type("str"):
+            options = [*dict.fromkeys((*self._words(arguments)[:_WORDS], *words[:_WORDS]))]
+            yield from (draft.set(at, word) for at in strings for word in options)
         yield from _one_change(draft)
         for mutate in self._rng.choices(list(MUTATIONS), list(MUTATIONS.values()), k=60):
             try:
@@ -101,6 +116,7 @@ def _one_change(draft: Draft) -> Iterator[Arguments]:
         "int64",
         "int32",
         "uint8",
+        "int8",
         "float32",
         "bool",
         "float16",
@@ -109,6 +125,10 @@ def _one_change(draft: Draft) -> Iterator[Arguments]:
     ):
         integers = {at: t._replace(dtype=dtype) for at, t in tensors.items() if "int" in t.dtype}
         yield with_leaves(draft.arguments, integers)
+        yield with_leaves(
+            draft.arguments, {at: t._replace(dtype=dtype) for at, t in tensors.items()}
+        )
+        yield from (draft.set(at, dtype) for at in draft.of_type("dtype"))
         yield from (
             with_leaves(draft.arguments, {at: t._replace(dtype=dtype)}) for at, t in tensors.items()
         )

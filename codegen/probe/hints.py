@@ -56,8 +56,10 @@ def hints(draft: Draft, message: str) -> Iterator[Arguments]:
 
 
 def _retyped_together(draft: Draft, dtypes: list[str]) -> Iterator[Arguments]:
-    """One complaint may stand for several tensors, so to mend one of them changes nothing."""
-    for wanted, found in itertools.permutations(dtypes, 2):
+    """Retypes several tensors at once. One check may cover them all, and then one is not enough."""
+    present = [tensor.dtype for tensor in draft.tensors.values()]
+    pairs = itertools.permutations(dtypes, 2) if dtypes[1:] else itertools.product(dtypes, present)
+    for wanted, found in dict.fromkeys(pairs):
         wrong = [(at, t) for at, t in draft.tensors.items() if t.dtype == found][:6]
         groups = (g for n in (len(wrong), 2, 3) for g in itertools.combinations(wrong, n))
         for group in groups:

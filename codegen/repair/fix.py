@@ -97,7 +97,7 @@ def repair(
     check_backend(job.backend)
     policy, spec = load_policy(job.rules), SpecFile(job.out)
     check_writable(job.install_dir, is_folder=True)
-    with hosted(load, job.timeout, job.name if hides_package else "") as run:
+    with hosted(load, job.timeout, job.name if hides_package else "", spec=spec.read()[1]) as run:
         examiner = Examiner(replace(Profile.merging(job.budget), proves=True), spec, progress)
         result = Loop(run, examiner, assume=job.assume).survey()
         spec.finish(result.shims)

@@ -21,6 +21,7 @@ from codegen.process import hosts, jobs, templates
 from codegen.process.hosts import Hosts
 from codegen.process.jobs import Died, Failed, Job, Origin
 from codegen.repair import defaults, reporting
+from codegen.spec.model import Spec
 
 #: A model may use no CPU time for this share of `--timeout`, before it counts as stalled.
 _PATIENCE = 0.1
@@ -39,6 +40,9 @@ class Run:
     backward_failure: str = ""
     #: The model has a `torch.cond`. To run the branch that it does not take is a made-up call.
     has_cond: bool = False
+    #: The functions that were captured because they branch on data, and a way to run with more.
+    branching: frozenset[str] = frozenset()
+    again: "Callable[[frozenset[str]], Run] | None" = None
 
     @property
     def origin(self) -> Origin:
@@ -53,12 +57,19 @@ class Run:
 
 @contextlib.contextmanager
 def hosted(
-    load: Callable[[], Subject], timeout: float, hidden: str = "", package: Package | None = None
+    load: Callable[[], Subject],
+    timeout: float,
+    hidden: str = "",
+    package: Package | None = None,
+    spec: Spec | None = None,
 ) -> Iterator[Run]:
     """The run, while its templates live. Raises FakegenError if the case does not load.
 
     An import of the generated package `hidden` does nothing. `package` is imported after the run.
+    The functions that `spec` wraps for a branch on data are captured, to be checked again.
     """
+    ops = (op for op in (spec.ops if spec else ()) if any(rule(f).has("whole") for f in op.flagged))
+    known = frozenset(op.wrap.function for op in ops if op.wrap and op.wrap.function)
 
     def setup() -> Subject:
         startup.prepare()
@@ -74,8 +85,9 @@ def hosted(
         except Died as death:
             raise FakegenError(f"the case does not import: it {death}") from None
 
-        def run_in(origin: Origin) -> Run:
-            return _eager_run(found._replace(clean=origin), timeout, package, stack)
+        def run_in(origin: Origin, branching: frozenset[str] = known) -> Run:
+            run = _eager_run(found._replace(clean=origin), timeout, package, branching, stack)
+            return replace(run, branching=branching, again=functools.partial(run_in, origin))
 
         run = None if fork.defect else run_in(fork)
         if run is None or (fork.lost_threads and not run.is_whole):
@@ -109,12 +121,16 @@ def _without_anew(run: Run, reason: str) -> Run:
 
 
 def _eager_run(
-    found: Hosts, timeout: float, package: Package | None, stack: contextlib.ExitStack
+    found: Hosts,
+    timeout: float,
+    package: Package | None,
+    branching: frozenset[str],
+    stack: contextlib.ExitStack,
 ) -> Run:
     """The job lives as long as `stack`, because some ops may exist only there."""
     assert found.clean is not None
     job = stack.enter_context(
-        Job(found.clean, functools.partial(watched_run.watch, found.folder, package))
+        Job(found.clean, functools.partial(watched_run.watch, found.folder, package, branching))
     )
     case: Case = _from(job, timeout)
     patience = max(timeout * _PATIENCE, jobs.STALL_SECONDS) if found.clean.lost_threads else 0

@@ -13,7 +13,9 @@ from codegen.emit.generate import generate
 from codegen.examine.report import OpReport
 from codegen.examine.task import Task
 from codegen.files.source import Source
+from codegen.observe import stacks
 from codegen.observe.packages import Package
+from codegen.observe.trace.edits import Edit, Kind
 from codegen.observe.trace.job import trace_job
 from codegen.observe.trace.modes import EXPORTS
 from codegen.observe.trace.tracing import Traced
@@ -44,6 +46,8 @@ class Survey(NamedTuple):
     #: What the spec needs besides entries, and the findings that this repairs.
     shims: Sequence[Shim]
     shimmed: Sequence[Finding]
+    #: Edits to the user's own code, each with the finding that it may repair.
+    edits: Sequence[tuple[Finding, Edit]]
 
 
 class Loop:
@@ -54,21 +58,25 @@ class Loop:
     ) -> None:
         self.run, self.examiner, self.assume = run, examiner, assume
         self.profile, self.file = examiner.profile, examiner.spec
-        tasks = [
-            replace(t, known=spec.find(t.capture.name) if spec else None)
-            for t in tasks_for(run.captures, run.case.module)
-        ]
-        self.tasks = {
-            t.capture.name: t for t in (self.file.informed(tasks) if self.file else tasks)
-        }
+        self.spec = spec
+        self.tasks = self.tasks_of(run)
         self.results: dict[str, Result] = {}
         #: What tracing found that an entry has taken up.
         self.learned: list[Traced] = []
         self.shims = list(self.file.read()[1].shims if self.file else ())
 
+    def tasks_of(self, run: Run) -> dict[str, Task]:
+        """A task for each op and function that the run has captured, by name."""
+        tasks = [
+            replace(task, known=self.spec.find(task.capture.name) if self.spec else None)
+            for task in tasks_for(run.captures, run.case.module)
+        ]
+        return {t.capture.name: t for t in (self.file.informed(tasks) if self.file else tasks)}
+
     def survey(self, traces: bool = True) -> Survey:
+        """Examines the ops, and then traces until a trace shows nothing more to repair."""
         self.examine(list(self.tasks.values()))
-        findings = self.run.findings
+        findings, found = self.run.findings, list[Traced]()
         for _ in range(_ROUNDS if traces and self.run.is_whole else 0):
             self.examiner.progress("tracing")
             found = self.trace()
@@ -76,9 +84,29 @@ class Loop:
             findings = self.settled(
                 [t.finding for t in found if t not in learned and not self.is_deferred(t)]
             )
-            if not learned:
+            if not (learned or self.wrap_branches(found)):
                 break
-        return self.summary(findings)
+        edits = [(each.finding, each.edit) for each in found if each.edit]
+        return self.summary(findings, edits)
+
+    def wrap_branches(self, found: list[Traced]) -> bool:
+        """Makes an op of each function that branches on data. Returns whether any is new."""
+        wanted = self.run.branching | {each.branching for each in found if each.branching}
+        if not self.profile.infers or wanted == self.run.branching or self.run.again is None:
+            return False
+        run = self.run.again(wanted)
+        if not run.is_whole:
+            return False
+        tasks = self.tasks_of(run)
+        new = [task for name, task in tasks.items() if name not in self.tasks]
+        # What cannot become an op is already reported, as the branch that it has.
+        self.run = replace(run, findings=self.run.findings)
+        self.tasks = {
+            name: replace(self.tasks.get(name, task), capture=task.capture, inner=task.inner)
+            for name, task in tasks.items()
+        }
+        self.examine(new)
+        return bool(new)
 
     def examine(self, tasks: Sequence[Task]) -> None:
         for result in self.examiner.results(tasks, self.run.hosts):
@@ -136,7 +164,10 @@ class Loop:
         others = [finding for finding in traced if not finding.rule.has("last-resort")]
         return [*self.run.findings, *others] if self.run.findings and others != traced else traced
 
-    def summary(self, findings: list[Finding]) -> Survey:
+    def summary(self, findings: list[Finding], edits: list[tuple[Finding, Edit]]) -> Survey:
+        """`findings` and `edits` are from the last trace."""
+        places = ((f, stacks.blamed(f.stack, in_forward=False)) for f in findings)
+        moves = [(f, Edit(Kind.MOVE, at)) for f, at in places if at and f.rule.has("movable")]
         findings = [*findings, *(t.finding for t in self.learned if t.symbolic or t.shim)]
         reports = [result.report for result in self.results.values()]
         findings += (f for r in reports for f in reporting.findings(r, self.examiner.opaque))
@@ -148,6 +179,7 @@ class Loop:
             reporting.unchecked(reports, self.run.backward_failure, self.run.origin.defect),
             self.shims,
             [each.finding for each in self.learned if each.shim],
+            [*edits, *(move for move in moves if stacks.is_users(move[1].location.path))],
         )
 
     def trace(self) -> list[Traced]:

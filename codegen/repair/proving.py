@@ -24,6 +24,10 @@ TRACING_BACKEND = "aot_eager"
 _NARROWED = "Guard failed: "
 _BACKEND_ERRORS = ("InductorError", "BackendCompilerFailed", "InvalidCxxCompiler")
 _OTHER_MODE = ". If that mode calls other ops, run `fix` on the model in that mode too"
+_ONLY_GRADIENTS = (
+    "The results agree, and a gradient does not: export drops the `backward` of an "
+    "`autograd.Function`, and hooks. If nobody trains the model, run with `--no-grad`."
+)
 _WITHOUT_REPAIR = (
     "It differs without the repair too. If rounding is the cause, as with a tie in `topk`, "
     "run with `--backend aot_eager`."
@@ -156,10 +160,18 @@ def _export_finding(run: Run, attempt: Attempt) -> Finding:
         # The program is sound, but export has narrowed it to sizes like the example's.
         hint = "`extra_args` breaks it. Declare that size in `dynamic_shapes`, and make it 2 or more in the example."
         expression = attempt.error.partition(_NARROWED)[2]
-        return rule("constraint-violation").finding(where, expression=expression, hint=hint)
+        return rule("constraint-violation").finding(
+            where, subject="the model", expression=expression, hint=hint
+        )
     name = "export-failed" if attempt.error and attempt.is_tracing else "program-differs"
     where = stacks.blamed(attempt.stack, in_forward=False) or where
-    return replace(rule(name).finding(where, detail=attempt.failure), stack=attempt.stack)
+    finding = rule(name).finding(where, hint=_gradient_hint(attempt), detail=attempt.failure)
+    return replace(finding, stack=attempt.stack)
+
+
+def _gradient_hint(attempt: Attempt) -> str:
+    is_gradient = "the gradient of " in attempt.difference or "its backward pass" in attempt.error
+    return _ONLY_GRADIENTS if is_gradient else ""
 
 
 def _harm(run: Run, after: Sequence[tuple[Mode, Attempt | Died]]) -> Iterator[Finding | str]:
@@ -179,7 +191,7 @@ def _harm(run: Run, after: Sequence[tuple[Mode, Attempt | Died]]) -> Iterator[Fi
             detail = f"fails: {now.failure}"
             yield rule("repair-does-harm").finding(where, mode=mode.name, detail=detail)
         elif now.difference or now.is_wrong_rule or (deaths and not isinstance(earlier, Died)):
-            hint = _WITHOUT_REPAIR if then.difference else ""
+            hint = _WITHOUT_REPAIR if then.difference else _gradient_hint(now)
             detail = f"under {mode.name}, {now.failure}"
             yield rule("program-differs").finding(where, hint=hint, detail=detail)
         else:

@@ -72,7 +72,7 @@ def verified(
         if is_given:
             generate(folder, paths, library=libraries, name=_PACKAGE, shards=1, format=False)
         package = Package(Path(folder), _PACKAGE) if is_given else None
-        with hosted(load, timeout * defaults.SLOW, package=package) as run:
+        with hosted(load, timeout * defaults.SLOW, package=package, spec=spec) as run:
             if not run.is_whole:
                 failure = run.findings[-1]
                 raise FakegenError(f"{failure.location or 'the case'}: {failure.message}")

@@ -4,17 +4,18 @@ The dispatcher specialises a size that is passed as `int` before any kernel or m
 call. So the choice is made in Python, where the op or the function is called.
 """
 
+import contextlib
 import functools
 import inspect
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from . import _torch
-from ._methods import Attributes
-from ._names import find_function
+from . import _arrays, _closures, _objects, _torch
+from ._methods import Attributes, Boundary, Variables
+from ._names import Nested, find_function
 from ._references import holders_of, replace_references
 
 Function = Callable[..., Any]
@@ -50,32 +51,59 @@ def _in_a_trace() -> bool:
     return torch.compiler.is_dynamo_compiling() or _torch.is_tracing()
 
 
+def boundary_of(
+    function: str,
+    names: Sequence[str],
+    kinds: Mapping[str, str] | None,
+    live: Sequence[str],
+    arrays: Sequence[str],
+) -> Boundary:
+    """The Boundary of the function with this dotted name. `kinds` are a method's attributes."""
+    owner = find_function(function.rpartition(".")[0])
+    owner = owner if isinstance(owner, type) else Variables
+    return Boundary(
+        names, None if kinds is None else Attributes(owner, kinds), live, arrays
+    )
+
+
 def route_function(
     name: str,
-    kinds: Mapping[str, str] | None,
+    boundary: Boundary,
     call_wrapper: Function,
     is_wanted: Callable[[], bool] = _in_a_trace,
 ) -> tuple[Function, Callable[[], object]]:
-    """Returns the original, as the wrapper op is called, and a function that ends the routing.
+    """Sends a trace of it to `call_wrapper`. Returns the original, and a function that ends the routing.
 
-    It may be an `autograd.Function`, or with `kinds` a method.
+    It may be a function, a method, a closure or an `autograd.Function`.
     """
-    owner = find_function(name.rpartition(".")[0])
-    attributes = None if kinds is None else Attributes(owner, kinds)
 
     def make(original: Function) -> Function:
         def route(*args: Any, **kwargs: Any) -> Any:
             if is_wanted():
-                if attributes is None:
-                    return call_wrapper(*args, **kwargs)
-                if (values := attributes.read(args[0])) is not None:
-                    return call_wrapper(*values, *args[1:], **kwargs)
+                results = boundary.call_op(call_wrapper, args, kwargs)
+                if results is not NotImplemented:
+                    return results
             return original(*args, **kwargs)
 
         return route
 
-    original, undo = intercept(find_function(name), make)
-    return attributes.as_function(original) if attributes else original, undo
+    undo = contextlib.ExitStack()
+    original, end = intercept(find_function(name), make)
+    undo.callback(end)
+    if boundary.arrays:
+        undo.callback(_intercept_once(torch.export.export, _arrays.accepting_arrays))
+    if boundary.live:
+        _objects.prepare_dynamo()
+        undo.callback(_intercept_once(torch.export.load, _objects.announcing_needs))
+    return original, undo.pop_all().close
+
+
+def _intercept_once(
+    target: Any, make: Callable[[Function], Function]
+) -> Callable[[], object]:
+    """As `intercept`, unless some package has already done that."""
+    is_done = "__fakegen_route_" in "".join(target.__code__.co_names)
+    return (lambda: None) if is_done else intercept(target, make)[1]
 
 
 def intercept(
@@ -84,6 +112,8 @@ def intercept(
     """Sends calls to `make(the original)`. Returns the original, and a function that ends that."""
     if isinstance(target, type):
         return _intercept_apply(target, make)
+    if isinstance(target, Nested):
+        return _closures.intercept(target, make)
     if isinstance(target, types.FunctionType):
         return _intercept_code(target, make)
     # A native function cannot be changed, so what refers to it is.

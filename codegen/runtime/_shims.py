@@ -23,9 +23,16 @@ class _Symbolic(type):
         )
 
 
+def _length(value: Any) -> Any:
+    return (
+        value.shape[0] if isinstance(value, torch.Tensor) and value.ndim else len(value)
+    )
+
+
 def symbolic_ints(name: str) -> None:
-    """In a trace of this function, `int(tensor)` is `tensor.item()`, as Dynamo has it."""
-    names = {"__builtins__": vars(builtins) | {"int": _Symbolic("int", (int,), {})}}
+    """In a trace of this function, `int(tensor)` and `len(tensor)` are symbolic, as in Dynamo."""
+    shadows = {"int": _Symbolic("int", (int,), {}), "len": _length}
+    names = {"__builtins__": vars(builtins) | shadows}
 
     def make(original: Any) -> Callable[..., Any]:
         def route(*args: Any, **kwargs: Any) -> Any:

@@ -24,6 +24,8 @@ class State:
     twins: dict[str, Any] = field(default_factory=dict)
     #: The ops whose rules left a branch to a run-time check.
     undecided: set[str] = field(default_factory=set)
+    #: The live objects that traced programs call, by key.
+    objects: dict[str, Any] = field(default_factory=dict)
     #: Packages of the first release use these two.
     defined: dict[str, bool] = field(default_factory=dict)
     running: threading.local = field(default_factory=threading.local)

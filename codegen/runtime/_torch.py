@@ -563,6 +563,17 @@ def register_opaque_class(name: str) -> None:
     cast(Any, torch.ScriptObject).__obj_flatten__ = _NoState(qualified)
 
 
+def traced_array() -> Any:
+    """The class with which torch stands in for a NumPy array. Its `tensor` holds the data."""
+    return _private("_numpy.ndarray")
+
+
+def fill_dynamo_tables() -> None:
+    """Makes Dynamo list torch's functions now, before one of them is patched."""
+    _private("_dynamo.trace_rules.get_torch_obj_rule_map")()
+    _private("_dynamo.variables.torch.TorchInGraphFunctionVariable._get_handlers")()
+
+
 def allow_in_graph(function: Any) -> None:
     compiler: Any = torch.compiler
     compiler.allow_in_graph(function)

@@ -45,6 +45,9 @@ class Wrapper:
     function: str | None = None
     #: For a method; see `Attributes`.
     attributes: Mapping[str, str] | None = None
+    #: The arguments that are live objects, and what is a NumPy array; see `Boundary`.
+    live: tuple[str, ...] = ()
+    arrays: tuple[str, ...] = ()
     differentiable: tuple[int, ...] = ()
     random: bool = False
     #: It has one more argument: the dtype of the autocast region, or None.
@@ -79,7 +82,11 @@ class Wrapper:
         caller = _caller(entry, self, call)
         if key not in shared().originals:
             if self.function:
-                original, _ = _routing.route_function(key, self.attributes, caller)
+                names = [argument.name for argument in entry.parsed.arguments]
+                crossing = (names, self.attributes, self.live, self.arrays)
+                boundary = _routing.boundary_of(key, *crossing)
+                function, _ = _routing.route_function(key, boundary, caller)
+                original = boundary.kernel(function)
             else:
                 original = _routing.route_op(key, caller)
                 _take_over_meta(key, caller)

@@ -102,6 +102,8 @@ class Entry:
                 f"  {scalar(path) if not path.isdigit() else repr(path)}: {scalar(kind)}"
                 for path, kind in wrap.attributes
             )
+        yield from sequence("live", wrap.live)
+        yield from sequence("arrays", wrap.arrays)
         if wrap.schema != self.schema:
             yield f"schema: {scalar(wrap.schema.definition.removeprefix(self.schema.op))}"
         yield from sequence("differentiable", wrap.differentiable)

@@ -38,6 +38,9 @@ class Wrap:
     attributes: tuple[tuple[str, str], ...] | None = None
     copy: bool = False
     exact_strides: bool = False
+    #: Of a function: the arguments that are live objects, and those and the results that are arrays.
+    live: tuple[str, ...] = ()
+    arrays: tuple[str, ...] = ()
 
     @property
     def fake_schema(self) -> Schema:

@@ -26,7 +26,7 @@ OP_KEYS = (
     *("requires", "domain", "let", "assume", "returns", "cases", "python", "cpp", "reference"),
 )
 WRAP_FLAGS = ("random", "autocast", "uniform", "copy", "exact_strides")
-WRAP_KEYS = ("schema", "function", "attributes", "differentiable", *WRAP_FLAGS)
+WRAP_KEYS = ("schema", "function", "attributes", "live", "arrays", "differentiable", *WRAP_FLAGS)
 #: The user's own keys in an inferred entry, which stay when it is rewritten.
 USERS_KEYS = ("define", "dispatch", "python", "cpp", "reference")
 _INFERRED_KEYS = ("probes", "device", "library", "calls", "source", "note", "digest")
@@ -197,8 +197,22 @@ def _wrap(document: Document, node: Node, original: Schema) -> Wrap | None:
         _arguments(document, keys.get("differentiable"), schema, tensors=True),
         function=_python_name(document, keys.get("function"), "a function", least_parts=2),
         attributes=_attributes(document, keys),
+        live=_converted(document, keys, "live", "str", schema),
+        arrays=_converted(document, keys, "arrays", "Tensor", schema),
         **{key: document.boolean(keys.get(key), f"`{key}`") for key in WRAP_FLAGS},
     )
+
+
+def _converted(
+    document: Document, keys: Mapping[str, Node], key: str, base: str, schema: Schema
+) -> tuple[str, ...]:
+    """The names under `key`: arguments of the type `base`, and for tensors also `result0` and so on."""
+    parts = [*zip((argument.name for argument in schema.arguments), schema.arguments)]
+    parts += ((f"result{at}", result) for at, result in enumerate(schema.returns) if base != "str")
+    names = [name for name, part in parts if part.type.base == base and "function" in keys]
+    what = f"a `{base}` of a wrapped function"
+    chosen = (document.choice(node, what, names) for node in document.items(keys.get(key)))
+    return tuple(filter(None, chosen))
 
 
 def _attributes(document: Document, keys: Mapping[str, Node]) -> tuple[tuple[str, str], ...] | None:
@@ -206,7 +220,8 @@ def _attributes(document: Document, keys: Mapping[str, Node]) -> tuple[tuple[str
     for path, node in document.mapping(keys.get("attributes"), "`attributes`").items():
         kinds[path] = kind = document.text(node, "an attribute's kind") or ""
         is_kind = re.fullmatch(rf"argument|array|=.+|{_NAME}(\.{_NAME})+", kind)
-        if not is_kind or "function" not in keys or path.rpartition(".")[0] not in ("", *kinds):
+        has_parent = "self" in kinds or path.rpartition(".")[0] in ("", *kinds)
+        if not (is_kind and has_parent and "function" in keys):
             hint = "it needs `function`, a parent above it, and `argument`, `array`, a dotted name or `= LITERAL`"
             document.report("wrong-type", node, f"`{path}` cannot be an attribute", hint)
     return tuple(kinds.items()) if "attributes" in keys else None

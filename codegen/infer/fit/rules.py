@@ -28,6 +28,7 @@ from codegen.spec.dtypes import DTYPES, FLOATING
 from codegen.spec.entry import Entry
 from codegen.spec.lowering import scope_of
 from codegen.spec.schema import Schema
+from codegen.spec.types import Type
 
 
 def aliased_results(schema: Schema) -> dict[int, Node]:
@@ -57,7 +58,10 @@ class RuleFitter:
     def __init__(self, entry: Entry, log: ProbeLog, reading: Reading, leaves_open: bool) -> None:
         self._reading, self._leaves_open = reading, leaves_open
         self._entry, self._log, self._schema = entry, log, entry.fake_schema
-        given = enumerate(scope_of(self._schema).names.values())
+        live = entry.wrap.live if entry.wrap else ()
+        names = scope_of(self._schema).names.items()
+        # The key of a live object is a string that says nothing.
+        given = enumerate(Type("opaque") if name in live else type for name, type in names)
         self._table = Table({make(Form.ARGUMENT, position): type for position, type in given})
         self._table.read_sizes, self._table.read_conditions = reading.sizes, reading.conditions
         self._rows: dict[Probe, int] = {}

@@ -1,4 +1,4 @@
-"""What a method reads from its instance, as far as its code says."""
+"""What a method reads from its instance, or a closure from its cells, as far as its code says."""
 
 import dis
 import inspect
@@ -10,88 +10,100 @@ import numpy as np
 import torch
 
 from codegen.observe import private
-from codegen.observe.capture.signatures import Unrepresentable, is_representable
+from codegen.observe.capture.signatures import Unrepresentable, is_array, is_representable
+from codegen.runtime._methods import SELF, Variables
 
 #: The dispatcher takes 64 arguments, and a guard and a backward need some of them.
-_MAX_ARGUMENTS, _MAX_DEPTH = 40, 6
+_MAX_ARGUMENTS = 40
+_ATTRIBUTE_STEPS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def attributes_of(instance: Any, method: str) -> dict[str, str]:
-    """Each one's path and kind, for `wrap.attributes`. Raises Unrepresentable."""
-    # A rebuilt module would be in training mode, and any function that is given it may ask.
-    kinds = dict(_kinds(instance, {method, "training"}, ""))
+    """Each attribute's path and kind, for `wrap.attributes`. Raises Unrepresentable.
+
+    A method that reads only tensors, numbers and arrays gets just those, so that a saved program
+    needs no instance. Any other gets the live instance too.
+    """
+    own = private.attributes(instance)
+    if isinstance(instance, Variables):
+        kinds = {name: _kind(value) or "argument" for name, value in own.items()}
+    else:
+        names, passes_self = _names(type(instance), method)
+        read = {name: value for name, value in own.items() if name in names or name == "training"}
+        kinds = {name: _kind(value) for name, value in read.items()}
+        if passes_self or not hasattr(instance, "__dict__") or not all(kinds.values()):
+            kinds = {SELF: "argument"} | {n: k for n, k in kinds.items() if k == "argument"}
+            kinds |= dict.fromkeys(_trained(own if passes_self else read), "argument")
     if sum(kind in ("argument", "array") for kind in kinds.values()) > _MAX_ARGUMENTS:
         raise Unrepresentable(f"it reads more than {_MAX_ARGUMENTS} tensors and numbers of `self`")
     return kinds
 
 
-def _kinds(instance: Any, mentioned: set[str], prefix: str) -> Iterator[tuple[str, str]]:
-    own, children = private.attributes(instance)
-    read, written = _names(type(instance), mentioned)
-    if changed := written & own.keys():
-        raise Unrepresentable(f"it sets `self.{prefix}{min(changed)}`, which an op would not keep")
-    is_container = isinstance(
-        instance, (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict)
-    )
-    for name, value in own.items():
-        if name in read or (is_container and name in children):
-            path = prefix + name
-            yield path, (kind := _kind(value, path))
-            if kind == dotted(type(value)):
-                # A rebuilt submodule is in the mode of its parent.
-                mode = (
-                    {"training"}
-                    if getattr(value, "training", None) != own.get("training")
-                    else set()
-                )
-                names = read - {"training"} | mode | {"forward", "__call__"}
-                yield from _kinds(value, names, f"{path}.")
-
-
-def _kind(value: Any, path: str) -> str:
-    """Of a submodule only the tensors are arguments, or there would be too many."""
-    if isinstance(value, np.ndarray) and value.dtype.kind in "bifc":
+def _kind(value: Any) -> str:
+    """How an instance can be built with this value again. Empty if it cannot."""
+    if isinstance(value, np.ndarray) and is_array(value):
         return "array"
-    is_plain = value is None or type(value) in (bool, int, float, str)
-    is_listed = type(value) in (list, tuple) and all(type(v) in (bool, int, float) for v in value)
-    if (is_plain or is_listed) and ("." in path or value is None or value in ((), [])):
+    if value is None or (type(value) in (list, tuple) and not value):
         return f"= {value!r}"
     if hasattr(type(value), "__members__"):  # an enum, of Python or of pybind
         return f"{dotted(type(value))}.{value.name}"
     if is_representable(value):
         return "argument"
-    is_object = (
-        hasattr(value, "__dict__")
-        and inspect.getattr_static(type(value), "__new__") is vars(object)["__new__"]
-    )
-    name = dotted(value if inspect.isroutine(value) else type(value))
-    if "<" in name or not (is_object or inspect.isroutine(value)) or path.count(".") > _MAX_DEPTH:
-        raise Unrepresentable(
-            f"it reads `self.{path}`, of the class {type(value).__name__}, which no schema can hold"
-        )
-    return name
+    is_named = inspect.isfunction(value) and "<" not in dotted(value)
+    return dotted(value) if is_named else ""
+
+
+def _trained(attributes: dict[str, Any]) -> Iterator[str]:
+    """The paths of the parameters below these attributes that need a gradient."""
+    for name, value in attributes.items() if torch.is_grad_enabled() else ():
+        found = value.named_parameters(name) if isinstance(value, torch.nn.Module) else ()
+        for path, tensor in (*found, (name, value)):
+            if isinstance(tensor, torch.Tensor) and tensor.requires_grad:
+                yield path
 
 
 def dotted(named: Any) -> str:
+    """The dotted name of a class or a function."""
     name = named.__name__ if inspect.isbuiltin(named) else named.__qualname__
     return f"{named.__module__}.{name}"
 
 
-def _names(cls: type, mentioned: set[str]) -> tuple[set[str], set[str]]:
-    """The names that these methods, and those that they mention, read and set."""
-    read, written, pending = set(mentioned), set[str](), list(mentioned)
+def _names(cls: type, method: str) -> tuple[set[str], bool]:
+    """The names that a method and those that it mentions use, and whether one passes `self` on."""
+    names, pending, passes_self = {method}, [method], False
     while pending:
         name = pending.pop()
-        found = (vars(base).get(name) for base in cls.__mro__ if base is not torch.nn.Module)
-        for member in filter(None, found if name != "__init__" else ()):
+        for base in cls.__mro__[:-1] if name != "__init__" else ():
+            if (member := vars(base).get(name)) is None:
+                continue
             function = getattr(member, "fget", None) or getattr(member, "__func__", member)
-            for step in _instructions(getattr(inspect.unwrap(function), "__code__", None)):
-                if step.opname == "STORE_ATTR":
-                    written.add(step.argval)
-                elif isinstance(step.argval, str) and step.argval not in read:
-                    read.add(step.argval)
-                    pending.append(step.argval)
-    return read, written
+            code = getattr(inspect.unwrap(function), "__code__", None)
+            if code is None or base is torch.nn.Module:
+                continue
+            steps = list(_instructions(code))
+            is_method = code.co_argcount and not isinstance(member, (staticmethod, classmethod))
+            passes_self |= bool(is_method and _passes_on(code.co_varnames[0], steps, cls))
+            new = {step.argval for step in steps if isinstance(step.argval, str)} - names
+            names |= new
+            pending += new
+    return names, passes_self
+
+
+def _passes_on(variable: str, steps: list[dis.Instruction], cls: type) -> bool:
+    """Whether the code does more with an instance than read attributes that it names."""
+    inherited = vars(torch.nn.Module) if issubclass(cls, torch.nn.Module) else {}
+    for step, following in zip(steps, steps[1:]):
+        # One instruction may load two variables, of which the last is on top.
+        loaded = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+        is_load = "LOAD_FAST" in step.opname or step.opname == "LOAD_DEREF"
+        is_read = loaded[-1:] == (variable,) and following.opname in _ATTRIBUTE_STEPS
+        # A method of Module, such as `parameters`, may read anything.
+        is_read = is_read and following.argval not in inherited
+        if is_load and (variable in loaded[:-1] or (variable in loaded and not is_read)):
+            return True
+    return any(
+        step.argval in ("__dict__", "locals") for step in steps if step.opname != "LOAD_CONST"
+    )
 
 
 def _instructions(code: Any) -> Iterator[dis.Instruction]:

@@ -10,46 +10,23 @@ import importlib.machinery
 import inspect
 import sys
 import threading
-import time
-import types
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator
 from types import FrameType, ModuleType
 from typing import Any
 
 import torch
 
 from codegen.observe import private, python_state, stacks, values
-from codegen.observe.capture.attributes import dotted
+from codegen.observe.capture.held import Held
+from codegen.observe.capture.signatures import is_array
+from codegen.observe.capture.visits import Visit, named, named_closure
+from codegen.runtime._methods import Variables
 from codegen.runtime._references import replaced
 
 _LEAVES = {"numpy": "NumPy", "data_ptr": "a raw pointer", "__dlpack__": "DLPack"}
+#: Stands for the way out of torch, in a function that is opaque because it branches on data.
+_BRANCH = "a branch on data"
 _READS = ("item", "tolist", "__int__", "__float__", "__bool__", "__index__")
-
-
-@dataclass(eq=False)
-class Visit:
-    """One call of a Python or pybind function. A method's `function` is bound to its class."""
-
-    function: Any
-    name: str
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    frame: FrameType | None = None
-    #: Copies of the arguments from before anything outside torch could write to them.
-    before: Any = None
-    escape: str = ""
-    #: Where a tensor first left torch.
-    stack: Any = ()
-    op: str = ""
-    has_read: bool = False
-    #: It is the `forward` of an `autograd.Function` whose backward the model needs.
-    is_trained: bool = False
-    #: The state of the global generators when a tensor first left torch.
-    generators: tuple[int, int] | None = None
-    started: float = field(default_factory=time.monotonic)
-    #: Why a function that this one called could not be made an op, and where.
-    refusals: list[tuple[str, str, Any]] = field(default_factory=list)
 
 
 #: Is given a finished visit, the rule that it may break, and its result. Returns why not, if so.
@@ -57,13 +34,20 @@ Report = Callable[[Visit, str, Any], str]
 
 
 class Escapes:
+    """Follows the calls of a run. The functions in `branching` become ops whatever they do."""
+
     def __init__(
         self,
         report: Report,
         refuse: Callable[[str, str, Any], None],
         is_paused: Callable[[], bool],
         model: Any,
+        held: Held,
+        branching: Collection[str],
     ) -> None:
+        self._held, self._branching = held, branching
+        #: By id, the arrays that have come out of functions which are ops.
+        self._arrays: dict[int, Any] = {}
         self._report, self._refuse, self._is_paused = report, refuse, is_paused
         #: Methods are followed only inside a model, whose own `forward` is no boundary.
         self._model = model
@@ -190,18 +174,25 @@ class Escapes:
         code = frame.f_code
         if not code.co_argcount + code.co_kwonlyargcount and not code.co_flags & inspect.CO_VARARGS:
             return
-        if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE) or "<" in code.co_name:
+        closure = self._held.closures.get(code)
+        is_nameless = "<" in code.co_name and closure is None
+        if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE) or is_nameless:
             return
         given, names = frame.f_locals, code.co_varnames
         count, keywords = code.co_argcount, code.co_kwonlyargcount
         args = [given.get(name) for name in names[:count]]
         args += given.get(names[count + keywords], ()) if code.co_flags & inspect.CO_VARARGS else ()
         kwargs = {name: given.get(name) for name in names[count : count + keywords]}
-        if values.tensors_in([*args, *kwargs.values()]):
+        takes_array = any(id(value) in self._arrays for value in (*args, *kwargs.values()))
+        if takes_array or values.tensors_in([*args, *kwargs.values()]):
             key = (code, type(args[0]) if args else None)
             if key not in self._names:
-                self._names[key] = named(frame, has_methods=self._model is not None)
+                found = named(frame, has_methods=self._model is not None)
+                self._names[key] = named_closure(closure) if closure and not found[0] else found
             function, name = self._names[key]
+            if getattr(function, "__self__", None) is Variables:
+                args.insert(0, variables := Variables())
+                vars(variables).update((each, given.get(each)) for each in code.co_freevars)
             if args and args[0] is self._model and code.co_name == "forward":
                 function = None
             is_context = isinstance(args[0], torch.autograd.function.FunctionCtx) if args else False
@@ -215,7 +206,11 @@ class Escapes:
                     if has_context
                     else needs_grad and self._trains
                 )
+            if inspect.ismethod(function):
+                visit.attributes = private.attributes(args[0])
             self._visits.append(visit)
+            if takes_array or name in self._branching:
+                self._leave(_LEAVES["numpy"] if takes_array else _BRANCH)
 
     def _finish(self, visit: Visit, result: Any) -> None:
         outer = self._visits[-1] if self._visits else None
@@ -226,7 +221,10 @@ class Escapes:
         with self._working():
             fault = "wrapper-reads-data" if visit.has_read else "lost-gradient"
             fault = "not-an-op" if visit.escape else fault
+            fault = "branches-on-data" if visit.escape == _BRANCH else fault
             reason = self._report(visit, fault, result)
+            if not reason:
+                self._pass_on_arrays(visit, result, outer)
             if not reason or not visit.escape:
                 return
             visit.refusals.append((visit.name, reason, visit.stack or stacks.capture()))
@@ -242,6 +240,21 @@ class Escapes:
                 # The caller may have a signature that a schema can hold.
                 outer.escape = outer.escape or visit.escape
                 outer.refusals += visit.refusals
+
+    def _pass_on_arrays(self, visit: Visit, result: Any, outer: Visit | None) -> None:
+        """A caller that gets an array may do anything with it, so that becomes an op if it can.
+
+        A `forward` with parameters is the model's own work, and stays in the trace.
+        """
+        arrays = list(filter(is_array, result if type(result) is tuple else [result]))
+        if not arrays or outer is None:
+            return
+        is_forward = inspect.ismethod(outer.function) and outer.function.__name__ == "forward"
+        has_layers = is_forward and isinstance(outer.args[0], torch.nn.Module)
+        if outer.function is None or (has_layers and any(True for _ in outer.args[0].parameters())):
+            self._arrays |= {id(array): array for array in arrays}
+        else:
+            outer.escape = outer.escape or visit.escape
 
 
 _RETURNS = {code for name, code in dis.opmap.items() if name.startswith("RETURN_")}
@@ -264,29 +277,3 @@ def _comes_from_user_code() -> bool:
     """Not from torch's own Python, such as printing. NumPy converts through `__array__`."""
     code = sys._getframe(2).f_code
     return code.co_name in ("__array__", "from_dlpack") or not stacks.is_machinery(code.co_filename)
-
-
-def named(frame: FrameType, has_methods: bool) -> tuple[Any, str]:
-    """The module-level function, autograd.Function or method that runs in `frame`, and its dotted name."""
-    code, module = frame.f_code, frame.f_globals.get("__name__", "")
-
-    def runs_here(function: Any) -> bool:
-        return getattr(inspect.unwrap(function), "__code__", None) is code
-
-    function = private.python_source(frame.f_globals.get(code.co_name))
-    if inspect.isfunction(function) and runs_here(function):
-        return inspect.unwrap(function), f"{module}.{code.co_name}"
-    for name, value in list(frame.f_globals.items()) if code.co_name == "forward" else ():
-        is_class = issubclass(type(value), type) and issubclass(value, torch.autograd.Function)
-        if is_class and runs_here(value.forward):
-            return value, f"{module}.{name}"
-    owner = type(frame.f_locals.get(code.co_varnames[0])) if code.co_argcount else object
-    method = inspect.getattr_static(owner, code.co_name, None)
-    if (
-        has_methods
-        and inspect.isfunction(method)
-        and runs_here(method)
-        and "<" not in dotted(owner)
-    ):
-        return types.MethodType(inspect.unwrap(method), owner), f"{dotted(owner)}.{code.co_name}"
-    return None, getattr(code, "co_qualname", code.co_name)

@@ -1,6 +1,7 @@
 """Keeps the arguments of observed calls in the run's folder, where any worker can read them."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import pickle
@@ -14,7 +15,7 @@ from codegen.evidence.capture import Data
 #: Bytes from which a tensor gets a file of its own, so that calls can share a weight.
 _LARGE = 2**16
 #: Arguments that do not pickle. Only a fork of the process that saw them has them.
-_LIVE: dict[bytes, Any] = {}
+_UNSENT: dict[bytes, Any] = {}
 
 
 class _Stored(NamedTuple):
@@ -24,7 +25,13 @@ class _Stored(NamedTuple):
     path: str
 
 
-class _Live(NamedTuple):
+class _Pickled(NamedTuple):
+    """A large object, whose pickle is in the file at `path`."""
+
+    path: str
+
+
+class _Unsent(NamedTuple):
     key: bytes
 
 
@@ -39,9 +46,10 @@ def save(values: Sequence[Any], folder: str) -> str:
             return [stored(item) for item in value]
         if not isinstance(value, torch.ScriptObject):
             with contextlib.suppress(Exception):
-                return pickle.loads(pickle.dumps(value))
-        _LIVE[key := os.urandom(8)] = value
-        return _Live(key)
+                copy = pickle.loads(content := pickle.dumps(value))
+                return _Pickled(_write(content, folder)) if len(content) > _LARGE else copy
+        _UNSENT[key := os.urandom(8)] = value
+        return _Unsent(key)
 
     return _write(pickle.dumps(stored(list(values))), folder)
 
@@ -66,13 +74,17 @@ def load(paths: Sequence[str]) -> list[list[Any]]:
                 contents[path] = file.read()
         return contents[path]
 
+    unpickled = functools.cache(lambda path: pickle.loads(read(path)))
+
     def restored(value: Any) -> Any:
         if isinstance(value, _Stored):
             return Data(value.meta, read(value.path))
-        if isinstance(value, _Live):
-            if value.key not in _LIVE:
+        if isinstance(value, _Pickled):
+            return unpickled(value.path)
+        if isinstance(value, _Unsent):
+            if value.key not in _UNSENT:
                 raise LookupError("it takes an argument that cannot be sent to another process")
-            return _LIVE[value.key]
+            return _UNSENT[value.key]
         return [restored(item) for item in value] if isinstance(value, list) else value
 
     return [restored(pickle.loads(read(path))) for path in paths]

@@ -6,8 +6,11 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
+from codegen.observe.capture.held import Live
+from codegen.runtime._methods import SELF
 from codegen.spec.dtypes import DTYPES
 from codegen.spec.schema import Argument, Default, Schema, SchemaType
 
@@ -15,7 +18,7 @@ Parameter = inspect.Parameter
 
 _KINDS: Mapping[type, str] = {
     **{bool: "bool", int: "SymInt", float: "float", str: "str"},
-    **{torch.Tensor: "Tensor", torch.dtype: "ScalarType", torch.device: "Device"},
+    **{torch.Tensor: "Tensor", torch.dtype: "ScalarType", torch.device: "Device", Live: "str"},
 }
 _ANNOTATED = {"Tensor": "Tensor", "dtype": "ScalarType", "bool": "bool", "float": "float"}
 _ANNOTATED |= {"Float": "float", "int": "SymInt", "Int": "SymInt", "str": "str"}
@@ -44,7 +47,7 @@ def parameters_of(
             result += [Parameter(f"arg{i}", Parameter.POSITIONAL_OR_KEYWORD) for i in extra]
         elif parameter.kind is not Parameter.VAR_KEYWORD:
             result.append(parameter)
-    names = (f"self_{path.replace('.', '_')}" for path in attributes)
+    names = (path if path == SELF else f"self_{path.replace('.', '_')}" for path in attributes)
     return [*(Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in names), *result]
 
 
@@ -109,7 +112,14 @@ def derive(
     return Schema(namespace, base, overload, tuple(arguments), tuple(returns))
 
 
+def is_array(value: Any) -> bool:
+    """Whether it is a NumPy array that a tensor can hold, or a list of such."""
+    items = value if isinstance(value, list) and value else [value]
+    return all(type(item) is np.ndarray and item.dtype.name in DTYPES for item in items)
+
+
 def is_representable(value: Any) -> bool:
+    """Whether a schema has a type for it."""
     items = value if isinstance(value, (list, tuple)) else [value]
     return any(all(isinstance(item, kind) for item in items) for kind in _KINDS)
 

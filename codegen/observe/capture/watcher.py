@@ -1,15 +1,13 @@
 """Watches an eager run, backward included, and keeps a few unlike calls of each custom op."""
 
 import contextlib
-import inspect
 import os
-import re
 import sys
 import threading
 import time
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,12 +17,12 @@ from codegen.evidence import probes
 from codegen.evidence.capture import MAX_CALLS, MAX_LATER, Call, Capture, Site, Stack
 from codegen.evidence.probes import Arguments, Probe, Stale
 from codegen.observe import custom_ops, private, python_state, stacks, values
-from codegen.observe.capture import hazards, inputs, signatures
-from codegen.observe.capture.attributes import attributes_of
-from codegen.observe.capture.escapes import Escapes, Visit
+from codegen.observe.capture import functions, hazards, inputs, signatures
+from codegen.observe.capture.escapes import Escapes
+from codegen.observe.capture.held import held_by
 from codegen.observe.capture.registered import capture_of
+from codegen.observe.capture.visits import Visit
 from codegen.process import simulation
-from codegen.runtime._methods import Attributes
 from codegen.spec.schema import Schema
 
 _ALIKE_CALLS = 4
@@ -35,6 +33,7 @@ class Watcher:
     """Saves the arguments of the calls that it keeps in `folder`, if that is given.
 
     `on_call` hears of each capture that gains a call, and `on_enter` of each op about to run.
+    `branching` names the functions that must become ops because they branch on data.
     """
 
     def __init__(
@@ -43,6 +42,7 @@ class Watcher:
         on_call: Callable[[Capture], None] = lambda capture: None,
         on_enter: Callable[[str, Stack], None] = lambda name, stack: None,
         model: Any = None,
+        branching: Collection[str] = (),
     ) -> None:
         #: Functions that leave torch and cannot become ops: (name, why, stack).
         self.refusals: list[tuple[str, str, Stack]] = []
@@ -53,7 +53,9 @@ class Watcher:
         self._sites: dict[str, Counter[Site]] = defaultdict(Counter)
         self._on_call, self._on_enter, self._thread = on_call, on_enter, threading.local()
         self._function_calls: dict[str, list[tuple[list[Any], Any]]] = {}
-        self._escapes = Escapes(self._note_function, self._note_refusal, self._is_busy, model)
+        self._held = held_by(model)
+        hooks = (self._note_function, self._note_refusal, self._is_busy)
+        self._escapes = Escapes(*hooks, model, self._held, branching)
         #: A call was kept whose backward has not run yet.
         self._awaits_backward = False
 
@@ -185,9 +187,10 @@ class Watcher:
         return self._captures.get(name)
 
     def _site(self, skipped: int = 0) -> Site:
-        functions = (*self._escapes.enclosing, *private.makers())
+        callers = (*self._escapes.enclosing, *private.makers())
         return Site(
-            stacks.capture()[skipped:], (*map(_importable, functions), *filter(None, self._ops))
+            stacks.capture()[skipped:],
+            (*map(functions.importable, callers), *filter(None, self._ops)),
         )
 
     def _count(self, name: str, site: Site) -> None:
@@ -269,27 +272,13 @@ class Watcher:
             return str(error)
 
     def _add_function_call(self, visit: Visit, fault: str, returned: Any) -> str:
-        function, name, count = _importable(visit.name), _op_name(visit.name), len(visit.args)
-        copies = visit.before or values.copy_of([*visit.args, *visit.kwargs.values()])
-        skipped, kinds, read = int(inspect.ismethod(visit.function)), None, dict[str, Any]()
-        if skipped:
-            found = attributes_of(visit.args[0], visit.function.__name__)
-            kinds = tuple((path, _importable(kind)) for path, kind in found.items())
-            paths = (path for path, kind in kinds if kind in ("argument", "array"))
-            read = dict(
-                zip(paths, Attributes(type(visit.args[0]), found).read(visit.args[0]) or ())
-            )
-        if name in self._captures and self._captures[name].attributes != kinds:
-            raise signatures.Unrepresentable(
-                "its instances differ in more than tensors and numbers"
-            )
-        parameters = signatures.parameters_of(visit.function, count - skipped, read)
-        given = signatures.bound(parameters, [*read.values(), *visit.args[skipped:]], visit.kwargs)
-        before = signatures.bound(
-            parameters,
-            [*read.values(), *copies[skipped:count]],
-            dict(zip(visit.kwargs, copies[count:])),
+        function, name = functions.importable(visit.name), functions.op_name(visit.name)
+        parameters, given, before, returned, form = functions.as_op_call(
+            visit, returned, self._held
         )
+        known = self._captures.get(name)
+        if known and (known.attributes, known.live, known.arrays) != form:
+            raise signatures.Unrepresentable("its calls differ in more than tensors and numbers")
         earlier = self._function_calls.get(name, [])
         schema = signatures.derive(name, parameters, [*earlier, (given, returned)])
         frozen = values.frozen(values.bind(schema, before, {}))
@@ -310,7 +299,9 @@ class Watcher:
         inner = "; ".join(
             dict.fromkeys(f"{name} cannot be one: {why}" for name, why, _ in visit.refusals)
         )
-        first = Capture(schema, function, fault, visit.escape or visit.op, kinds, inner)
+        first = Capture(
+            schema, function, fault, visit.escape or visit.op, inner=inner, **form._asdict()
+        )
         capture = self._captures[name] = replace(self._captures.get(name, first), schema=schema)
         self._count(name, self._site(skipped=visit.frame is not None))
         if _is_new(capture, call.arguments, given):
@@ -391,18 +382,3 @@ def _requiring_grad(given: Sequence[Any]) -> tuple[int, ...]:
 
 def _needs_grad(given: Sequence[Any]) -> tuple[int, ...]:
     return _requiring_grad(given) if torch.is_grad_enabled() else ()
-
-
-def _importable(name: str) -> str:
-    """A script's functions go by the name that importing the script would give them."""
-    script = getattr(sys.modules["__main__"], "__file__", None)
-    stem = os.path.splitext(os.path.basename(script))[0] if script else "__main__"
-    return re.sub(r"^__main__\b", stem if stem.isidentifier() else "__main__", name)
-
-
-def _op_name(function: str) -> str:
-    """`package.module.f` becomes `package::f.module`, which no real op's overload is called."""
-    package, *modules, name = (part.strip("_") or "x" for part in _importable(function).split("."))
-    overload = "_".join(modules)
-    taken = not overload and private.find_op(f"{package}::{name}") is not None
-    return f"{package}::{name}" + (f".{overload or 'python'}" if overload or taken else "")

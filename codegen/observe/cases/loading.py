@@ -20,6 +20,7 @@ from codegen.files.errors import FakegenError
 from codegen.files.resources import PACKAGE
 from codegen.files.source import Location, Source
 from codegen.observe import private, stacks
+from codegen.observe.cases import overlay
 from codegen.observe.cases.export_case import ExportCase, as_module, own_docstring
 from codegen.observe.cases.support import SupportLevel
 from codegen.process.accelerators import explained
@@ -163,7 +164,7 @@ def _import(path: Path) -> ModuleType:
         return loaded
     name = f"{name}_case" if loaded or name in sys.stdlib_module_names else name
     try:
-        text = importlib.util.decode_source(file.read_bytes())
+        text = importlib.util.decode_source(overlay.read(file))
         text = text if "\0" not in text else Source.read(path).text
     except (SyntaxError, UnicodeError, OSError):
         text = Source.read(path).text

@@ -13,6 +13,7 @@ from codegen.evidence.capture import Recipe
 from codegen.files.errors import FakegenError
 from codegen.observe import private, recipes
 from codegen.observe.capture import modules, registered
+from codegen.observe.cases import overlay
 from codegen.observe.cases.export_case import ExportCase, as_module
 from codegen.observe.cases.loading import Subject, load_subject, subject_of
 from codegen.observe.trace import dynamic_shapes
@@ -42,8 +43,11 @@ class CaseFile:
     strict: bool = False
     case_name: str | None = None
     seed: int | None = None
+    #: Edited copies of source files to load in their places, each after its absolute path.
+    copies: tuple[tuple[str, bytes], ...] = ()
 
     def __call__(self) -> Subject:
+        overlay.install(dict(self.copies))
         return replace(load_subject(self.name, self.case_name, self.seed), strict=self.strict)
 
 

@@ -1,5 +1,6 @@
 """The job that runs a case eagerly, and captures its ops."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -42,11 +43,20 @@ class Ran(NamedTuple):
     has_cond: bool
 
 
-def watch(folder: str, package: Package | None, subject: Subject) -> None:
-    """Leaves the captures in `folder`, as they are once `package` is imported, and then waits."""
+def watch(
+    folder: str, package: Package | None, branching: Collection[str], subject: Subject
+) -> None:
+    """Leaves the captures in `folder`, as they are once `package` is imported, and then waits.
+
+    The functions in `branching` are captured as ops too.
+    """
     connection, outbox = jobs.connection(), recording.Outbox(folder)
     connection.send(Case(subject.module, subject.location, subject.strict))
-    watcher = Watcher(folder, outbox.put, lambda *at: connection.send(Inside(*at)), subject.model)
+
+    def on_enter(op: str, stack: Stack) -> None:
+        connection.send(Inside(op, stack))
+
+    watcher = Watcher(folder, outbox.put, on_enter, subject.model, branching)
     conditions = []
 
     def on_cond(*args: Any) -> Any:

@@ -18,14 +18,15 @@ from codegen.evidence.comparison import Fault
 from codegen.evidence.probes import Fill, Outcome, Probe, Status, is_list
 from codegen.observe import private, python_state, values
 from codegen.observe.capture import inputs, registered
+from codegen.observe.capture.functions import boundary
 from codegen.observe.kernels import fakes, reproduction
 from codegen.observe.kernels.fences import Fenced, poisoned_heap
 from codegen.observe.kernels.filling import CANARY, CANARY_BYTE, Filler
 from codegen.observe.simulated.device import Probing
 from codegen.process import accelerators, confinement
 from codegen.process.jobs import Failed
-from codegen.runtime._methods import Attributes
-from codegen.runtime._names import find_function
+from codegen.runtime._closures import as_method
+from codegen.runtime._names import Nested, find_function
 from codegen.spec.metadata import TensorMeta
 
 _OWN_LIMITS = re.compile(
@@ -46,13 +47,13 @@ class Question(NamedTuple):
 
 
 def resolve(capture: Capture) -> Any:
+    """What to call with the op's arguments. None if this process does not have it."""
     if not capture.function:
         return private.find_op(capture.name)
-    found = find_function(capture.function)
-    if found and capture.attributes is not None:
-        owner = find_function(capture.function.rpartition(".")[0])
-        return Attributes(owner, dict(capture.attributes)).as_function(found)
-    return getattr(found, "apply", found)
+    if (found := find_function(capture.function)) is None:
+        return None
+    found = as_method(found) if isinstance(found, Nested) else getattr(found, "apply", found)
+    return boundary(capture).kernel(found, lambda live: live.target)
 
 
 class Runner:

@@ -10,23 +10,29 @@ from codegen.observe import values
 from codegen.observe.kernels.runner import Runner
 from codegen.observe.reading.functions import python_kernel
 
+#: By runner, what reads its kernel.
+_READERS: dict[Runner, Callable[..., Path]] = {}
+
 
 def read(runner: Runner, route: Route) -> Path:
     """Runs the kernel's Python code on symbolic tensors."""
-    return _tracer(runner)(runner.metadata_for(route.probe), route.sides)
+    if runner not in _READERS:
+        _READERS[runner] = _reader(runner, route.probe)
+    return _READERS[runner](runner.metadata_for(route.probe), route.sides)
 
 
-@functools.cache
-def _tracer(runner: Runner) -> Callable[..., Path]:
+def _reader(runner: Runner, probe: Probe) -> Callable[..., Path]:
+    """`probe` is any call that the dispatcher passes on to the kernel."""
     # A torch that lacks one of the private APIs behind these loses only the reading.
     from codegen.observe.reading.runs import Tracer
     from codegen.observe.reading.symbols import backend_call
 
     capture, kernel = runner.capture, runner.function
     if not capture.function:
-        given: Any = runner.arguments_for(Probe(capture.calls[0].arguments))
+        given: Any = runner.arguments_for(probe)
         args, kwargs = values.split(capture.declared or capture.schema, given)
-        device = (runner.devices or ["cpu"])[0].partition(":")[0]
+        device = next((t.device.type for t in values.tensors_in(given)), "cpu")
+        device = (runner.devices or [device])[0].partition(":")[0]
         kernel = python_kernel(backend_call(runner.function, device), args, kwargs)
     if kernel is None:
         return lambda *_: Path(error="its kernel is not written in Python")

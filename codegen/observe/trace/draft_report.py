@@ -27,6 +27,7 @@ def findings_of(program: Any) -> list[Finding]:
         finding = rules[kind].finding(
             stacks.blamed(stack, in_forward=bool(op)),
             op=op,
+            subject="the model",
             detail=data.get("reason", ""),
             expression=data.get("expr", ""),
             value=data.get("result", ""),

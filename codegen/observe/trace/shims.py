@@ -11,14 +11,14 @@ import torch
 from codegen.evidence.capture import Capture
 from codegen.observe import private, stacks
 from codegen.observe.capture.attributes import dotted
-from codegen.observe.capture.escapes import named
+from codegen.observe.capture.visits import named
 from codegen.spec.model import Shim
 
 
 def for_int(frame: FrameType) -> Shim | None:
-    """For a frame that has just made a data-dependent number concrete."""
+    """For a library's frame that has just made a symbolic number concrete, with `int` or `len`."""
     path = frame.f_code.co_filename
-    is_cast = re.search(r"(?<![\w.])int\(", linecache.getline(path, frame.f_lineno))
+    is_cast = re.search(r"(?<![\w.])(int|len)\(", linecache.getline(path, frame.f_lineno))
     function, name = named(frame, has_methods=True)
     return (
         Shim("symbolic_ints", name) if is_cast and function and not stacks.is_users(path) else None

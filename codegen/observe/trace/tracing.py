@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import FrameType
 from typing import Any, NamedTuple
 
 import sympy
@@ -18,15 +19,24 @@ from codegen.diagnostics.stacks import first_line, frame_at
 from codegen.evidence.capture import Capture, Stack
 from codegen.observe import private, stacks
 from codegen.observe.capture import eager
+from codegen.observe.capture.functions import boundary
+from codegen.observe.capture.visits import named
 from codegen.observe.cases.loading import Subject
-from codegen.observe.trace import dynamic_shapes, shims
+from codegen.observe.trace import dynamic_shapes, edits, shims
 from codegen.observe.trace.conditions import python_text, shown_locals, stated, symbol_names
+from codegen.observe.trace.edits import Edit
 from codegen.observe.trace.stand_ins import StandIns
 from codegen.process import output
 from codegen.runtime._routing import intercept, route_function
 from codegen.spec.model import Shim
 
+#: Times that `dynamic_shapes` is corrected and traced again. Export names a few faults at a time.
 _CORRECTIONS = 4
+_IN_A_LIBRARY = (
+    "This line is in a library. If the condition always holds, state it with `torch._check` "
+    "before you call that. If not, call the library from a function of tensors, which `fix` can "
+    "make one op."
+)
 _SPECIALISED = (
     "No call of {} with another size was found, so its rule's `domain` fixes this one.\n"
     "Record such a call, or make the size static in `dynamic_shapes`. "
@@ -45,6 +55,21 @@ class Traced(NamedTuple):
     #: The op's own fake branched on a data-dependent size.
     is_undecided: bool = False
     shim: Shim | None = None
+    #: A function that holds both sides of the branch, and so could be an op.
+    branching: str = ""
+    edit: Edit | None = None
+
+
+class _Guard(NamedTuple):
+    """A shape guard on the inputs' sizes, with what would do away with it."""
+
+    expression: Any
+    sources: dict[Any, str]
+    stack: Stack
+    #: What needs it, in words.
+    subject: str
+    shim: Shim | None
+    edit: Edit | None
 
 
 @dataclass(frozen=True)
@@ -155,7 +180,7 @@ class _Tracer:
         self.stand_ins = StandIns()
         self.found: list[Traced] = []
         self.origins: dict[Any, _Origin] = {}
-        self.guards: list[tuple[Any, dict[Any, str], Stack]] = []
+        self.guards: list[_Guard] = []
         self.op = ""
         self.was_drafting = False
         self.undecided: set[str] = set()
@@ -184,8 +209,9 @@ class _Tracer:
                 return self.stand_ins.call(capture, original, args, kwargs)
 
         private.allow_in_graph(stand_in)
-        kinds = None if capture.attributes is None else dict(capture.attributes)
-        original, undo = route_function(capture.key, kinds, stand_in, lambda: not self.op)
+        edge = boundary(capture)
+        function, undo = route_function(capture.key, edge, stand_in, lambda: not self.op)
+        original = edge.kernel(function)
         return undo
 
     @contextlib.contextmanager
@@ -250,12 +276,20 @@ class _Tracer:
         self.origins[symbol] = _Origin(stacks.capture(), self.op, let, self.stand_ins.is_making)
 
     def on_guard(self, expression: Any, sources: dict[Any, str]) -> None:
-        self.guards.append((expression, sources, stack := stacks.capture()))
-        if len(sources) == 1 and _lists_values(expression) and _is_in_domain_check():
+        stack, is_domain = stacks.capture(), _is_in_domain_check()
+        subject = f"the fake of {self.op}" if self.op else "the model"
+        subject = f"the inferred rule of {self.op or 'an op'}" if is_domain else subject
+        is_specialised = len(sources) == 1 and _lists_values(expression)
+        frames = stacks.live_frames()[:1] if is_specialised and not self.op else []
+        shim = next(map(shims.for_int, frames), None)
+        edit = next((edits.for_number(frame, expression) for frame in frames), None)
+        self.guards.append(_Guard(expression, sources, stack, subject, shim, edit))
+        if is_specialised and is_domain:
             text = python_text(expression, {s: _readable(name) for s, name in sources.items()})
             where = stacks.blamed(stack) or self.subject.location
             hint = _SPECIALISED.format(self.op or "an op")
-            finding = rule("constraint-violation").finding(where, hint=hint, expression=text)
+            make = rule("constraint-violation").finding
+            finding = make(where, hint=hint, subject=subject, expression=text)
             self.specialised.append(Traced(replace(finding, stack=stack)))
 
     def on_assumption(self, expression: Any, value: Any) -> None:
@@ -275,11 +309,14 @@ class _Tracer:
             hint = f"If it always holds, add above this line: {check}"
         else:
             hint = f"Give the value a name, and if it always holds add: {check}"
-        hint, shim = f"{hint}\nIf not, keep both branches with torch.cond.", None
+        hint, shim, edit = f"{hint}\nIf not, keep both branches with torch.cond.", None, None
         if not expression.is_Boolean and not expression.is_Relational:
             # A check here would pin what the data decides.
             hint = "Keep the number symbolic: take it with `.item()`, not `int()`, and use it only as a size or in arithmetic."
             shim = shims.for_int(frames[0]) if frames else None
+            edit = edits.for_number(frames[0], expression) if frames else None
+        if frames and not stacks.is_users(frames[0].f_code.co_filename):
+            hint = _IN_A_LIBRARY
         ops = {origin.op for origin in origins}
         op = ops.pop() if len(ops) == 1 else ""
         lets = {symbol: origin.let for symbol, origin in zip(symbols, origins) if origin.let}
@@ -302,8 +339,23 @@ class _Tracer:
                 (),
                 assumption if op else None,
                 shim=shim,
+                branching="" if shim else self.function_around(frames),
+                edit=edit,
             )
         )
+
+    def function_around(self, frames: Sequence[FrameType]) -> str:
+        """The name of the innermost function on the stack, if making that one op is a repair.
+
+        It is one in a library, which the user cannot edit, and on the way to a custom op.
+        """
+        for frame in frames:
+            function, name = named(frame, has_methods=True)
+            if function is not None and frame.f_locals.get("self") is not self.subject.model:
+                sites = (site for capture in self.captures.values() for site, _ in capture.sites)
+                leads_to_op = any(name in site.inside for site in sites)
+                return name if leads_to_op or not stacks.is_users(frame.f_code.co_filename) else ""
+        return ""
 
     def corrected_shapes(self, message: str) -> str:
         """Each correction is traced, because export names only some violations at a time."""
@@ -326,25 +378,34 @@ class _Tracer:
         hint = f"If these sizes are all you need:\n{source}" if source else ""
         blamed = _readable(f"{message} {dynamic_shapes.blamed_sizes(self.subject, message)}")
         found = []
-        for expression, sources, stack in guards:
+        for expression, sources, stack, subject, shim, edit in guards:
             names = {symbol: _readable(text) for symbol, text in sources.items()}
             is_blamed = (re.search(rf"\b{re.escape(name)}", blamed) for name in names.values())
             if stack and any(is_blamed):
                 finding = rule("constraint-violation").finding(
                     stacks.blamed(stack, in_forward=False),
                     hint=hint,
+                    subject=subject,
                     expression=python_text(expression, names),
                 )
                 origins = ", ".join(f"{symbol} is {name}" for symbol, name in names.items())
                 details = (("guard", f"{expression}, where {origins}"),)
-                found.append(Traced(replace(finding, stack=stack, details=details)))
+                finding = replace(finding, stack=stack, details=details)
+                found.append(Traced(finding, shim=shim, edit=edit))
         reason = next(
             (line.strip(" -") for line in message.splitlines() if line.lstrip().startswith("-")),
             message[:300],
         )
         make = rule("constraint-violation").finding
         return found or [
-            Traced(make(self.subject.location, hint=hint, expression=_readable(reason)))
+            Traced(
+                make(
+                    self.subject.location,
+                    hint=hint,
+                    subject="the model",
+                    expression=_readable(reason),
+                )
+            )
         ]
 
 

@@ -1,0 +1,152 @@
+"""Moves the lines of a function that compute outside torch into a function of their own."""
+
+import ast
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import libcst as cst
+from libcst import matchers
+from libcst.metadata import CodeRange
+
+from codegen.files.source import Location
+
+#: By node, a function from that node to what takes its place.
+Replacements = Mapping[cst.CSTNode, Callable[[Any], Any]]
+Places = Mapping[cst.CSTNode, CodeRange]
+
+_MAKERS = matchers.OneOf(*map(matchers.Name, ("from_numpy", "as_tensor", "tensor", "new_tensor")))
+#: A call that makes a tensor of an array.
+_BACK_TO_TORCH = matchers.Call(matchers.Attribute(attr=_MAKERS) | matchers.Name("from_numpy"))
+
+
+def extracted(module: cst.Module, places: Places, location: Location) -> Replacements:
+    """The changes that move the code which leaves torch at `location`. Empty if none will do."""
+
+    def innermost(kind: type) -> list[Any]:
+        """The nodes of this kind around the location, innermost first."""
+        nodes = (n for n, at in places.items() if at.start.line <= location.line <= at.end.line)
+        found = [node for node in nodes if isinstance(node, kind)]
+        return sorted(found, key=lambda node: -places[node].start.line)
+
+    functions, blocks = innermost(cst.FunctionDef), innermost(cst.IndentedBlock)
+    if not (functions and blocks):
+        return {}
+    function, body = functions[0], blocks[0].body
+    first = next(at for at, each in enumerate(body) if places[each].end.line >= location.line)
+    moved, arrays = _outside_torch(module, body[first:])
+    loops = [n for n in innermost(cst.For) + innermost(cst.While) if n is not function]
+    start = places[loops[-1]].start.line if loops else places[moved[-1]].end.line + 1
+    statements = matchers.findall(function.body, matchers.SimpleStatementLine())
+    headers = matchers.findall(function.body, matchers.If() | matchers.For() | matchers.While())
+    later = [each for each in (*statements, *headers) if places[each].start.line >= start]
+    later = [each for each in later if each not in moved]
+    needed = {name for each in later for name in _names(module, each, ast.Load)}
+    assigned = [name for each in moved for name in _names(module, each, ast.Store)]
+    earlier = {name for each in moved[:-1] for name in _names(module, each, ast.Store)}
+
+    conversion = _last_conversion(module, moved[-1], arrays)
+    if conversion and not earlier & (needed | _rest_of(module, moved[-1], conversion)):
+        lines, parts = [*moved[:-1], _returning(conversion)], [*moved[:-1], conversion]
+        replaced: Any = conversion
+    elif any(matchers.findall(each, matchers.Return() | matchers.Yield()) for each in moved):
+        return {}
+    else:
+        results = ", ".join(dict.fromkeys(name for name in assigned if name in needed))
+        lines, parts = [*moved, cst.parse_statement(f"return {results}")], moved
+        replaced = moved[-1]
+    inputs = _inputs(module, function, parts)
+    name = _free_name(module, f"{function.name.value.strip('_')}_in_numpy")
+    is_method = "self" in inputs
+    given = ", ".join(each for each in inputs if each != "self")
+    call = f"{'self.' if is_method else ''}{name}({given})"
+    parameters = ", ".join(filter(None, ("self" if is_method else "", given)))
+    new: Any = cst.parse_statement(f"def {name}({parameters}): pass")
+    lines[0] = lines[0].with_changes(leading_lines=())
+    new = new.with_changes(body=cst.IndentedBlock(lines))
+
+    changes: dict[cst.CSTNode, Callable[[Any], Any]] = {}
+    changes |= dict.fromkeys(moved[:-1], lambda _: cst.RemoveFromParent())
+    if replaced is conversion:
+        changes[replaced] = lambda _: cst.parse_expression(call)
+    else:
+        changes[replaced] = lambda _: cst.parse_statement(f"{results} = {call}".lstrip(" ="))
+    top = next(each for each in module.body if places[each].end.line >= location.line)
+    changes[function if is_method else top] = lambda node: _before(new, node, is_method)
+    return changes
+
+
+def _outside_torch(module: cst.Module, statements: Sequence[Any]) -> tuple[list[Any], set[str]]:
+    """The statements up to the last that uses what the first computes outside torch.
+
+    Also returns the variables that hold such values.
+    """
+    arrays, last = set[str](), 0
+    for at, statement in enumerate(statements):
+        if at == 0 or arrays & set(_names(module, statement, ast.Load)):
+            last = at
+            if not _last_conversion(module, statement, arrays):
+                arrays |= set(_names(module, statement, ast.Store))
+        else:
+            arrays -= set(_names(module, statement, ast.Store))
+    return list(statements[: last + 1]), arrays
+
+
+def _last_conversion(module: cst.Module, statement: Any, arrays: set[str]) -> Any:
+    """The statement's one call that makes a tensor, if all of its work outside torch is in that."""
+    calls = matchers.findall(statement, _BACK_TO_TORCH)
+    if not isinstance(statement, cst.SimpleStatementLine) or len(calls) != 1:
+        return None
+    rest = statement.deep_replace(calls[0], cst.Name("None"))
+    leaves = matchers.findall(rest, matchers.Attribute(attr=matchers.Name("numpy")))
+    return None if leaves or arrays & _rest_of(module, statement, calls[0]) else calls[0]
+
+
+def _rest_of(module: cst.Module, statement: Any, call: cst.CSTNode) -> set[str]:
+    """The variables that a statement reads outside one call."""
+    return set(_names(module, statement.deep_replace(call, cst.Name("None")), ast.Load))
+
+
+def _names(module: cst.Module, node: cst.CSTNode, context: type) -> list[str]:
+    """The variables that a statement or an expression reads or assigns, in order."""
+    code = module.code_for_node(node)
+    code = f"({code})" if isinstance(node, cst.BaseExpression) else textwrap.dedent(code)
+    nodes = list(ast.walk(ast.parse(code)))
+    names = [n for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, context)]
+    # `x += 1` reads `x` too.
+    updated = (n.target for n in nodes if isinstance(n, ast.AugAssign) and context is ast.Load)
+    names += (target for target in updated if isinstance(target, ast.Name))
+    loops = (n.target for n in nodes if isinstance(n, ast.comprehension))
+    own = {n.id for target in loops for n in ast.walk(target) if isinstance(n, ast.Name)}
+    ordered = sorted(names, key=lambda name: (name.lineno, name.col_offset))
+    return [name.id for name in ordered if name.id not in own]
+
+
+def _inputs(module: cst.Module, function: cst.FunctionDef, parts: Sequence[Any]) -> list[str]:
+    """The function's variables that `parts` read before they assign them."""
+    parameters = matchers.findall(function.params, matchers.Param())
+    local = {each.name.value for each in parameters if isinstance(each, cst.Param)}
+    local |= set(_names(module, function, ast.Store))
+    inputs, assigned = list[str](), set[str]()
+    for part in parts:
+        inputs += (n for n in _names(module, part, ast.Load) if n in local - assigned)
+        assigned |= set(_names(module, part, ast.Store))
+    return list(dict.fromkeys(inputs))
+
+
+def _returning(value: Any) -> cst.SimpleStatementLine:
+    return cst.SimpleStatementLine([cst.Return(value)])
+
+
+def _free_name(module: cst.Module, wanted: str) -> str:
+    options = (f"{wanted}{number or ''}" for number in range(len(module.code)))
+    return next(name for name in options if f"def {name}(" not in module.code)
+
+
+def _before(new: cst.FunctionDef, node: Any, is_method: bool) -> Any:
+    """`new` and then `node`, with blank lines as PEP 8 has them. Comments stay with `node`."""
+    blanks = [cst.EmptyLine(indent=False)] * (1 if is_method else 2)
+    comments = [line for line in node.leading_lines if line.comment]
+    above = [line for line in node.leading_lines if not line.comment]
+    spaced = node.with_changes(leading_lines=[*blanks, *comments])
+    return cst.FlattenSentinel([new.with_changes(leading_lines=above), spaced])

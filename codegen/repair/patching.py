@@ -1,0 +1,93 @@
+"""Offers edits to the user's own code as a patch, after `fix` has been tried on an edited copy."""
+
+import difflib
+import io
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from codegen.diagnostics.model import Finding
+from codegen.evidence.history import history_path
+from codegen.files.errors import FakegenError
+from codegen.observe.cases.subjects import CaseFile
+from codegen.observe.trace.edits import Edit
+from codegen.repair.fix import Options, Repair, repair
+from codegen.repair.schedule import Progress
+
+#: One edit may uncover the need for another. Each round is a whole `fix`.
+_ROUNDS = 4
+
+
+class Patch(NamedTuple):
+    """A unified diff, whose paths start at `folder`."""
+
+    diff: bytes
+    folder: str
+    #: The errors that are left with it applied.
+    remaining: Sequence[Finding]
+
+
+def patch_for(case: CaseFile, job: Options, outcome: Repair, progress: Progress) -> Patch | None:
+    """The edits with which `fix` gets further than it did in `outcome`, if there are any."""
+    copies, errors = dict[str, bytes](), _errors(outcome)
+    best: Patch | None = None
+    for _ in range(_ROUNDS):
+        edits = [edit for finding, edit in outcome.survey.edits]
+        if not outcome.failed or (edited := _edited(copies, edits)) == copies:
+            break
+        copies = edited
+        progress("trying an edit on a copy")
+        try:
+            outcome = _trial(replace(case, copies=tuple(copies.items())), job, progress)
+        except FakegenError:  # the copy does not import
+            break
+        if len(left := _errors(outcome)) < len(best.remaining if best else errors):
+            best = Patch(*_diff(copies), left)
+    return best
+
+
+def _errors(outcome: Repair) -> list[Finding]:
+    return [finding for finding in outcome.remaining if finding.fails]
+
+
+def _edited(copies: Mapping[str, bytes], edits: Sequence[Edit]) -> dict[str, bytes]:
+    """`copies`, with these edits too."""
+    by_file: dict[str, list[Edit]] = {}
+    for edit in dict.fromkeys(edits):
+        by_file.setdefault(os.path.abspath(edit.location.path), []).append(edit)
+    edited = dict(copies)
+    for path in filter(os.path.isfile, by_file):
+        # LibCST takes a second to import, and most runs have nothing to edit.
+        from codegen.repair.rewriting import rewritten
+
+        old = copies.get(path) or Path(path).read_bytes()
+        if (new := rewritten(old, by_file[path])) != old:
+            edited[path] = new
+    return edited
+
+
+def _trial(case: CaseFile, job: Options, progress: Progress) -> Repair:
+    """Runs `fix` on a copy of the spec, so that nothing of the user's changes."""
+    with tempfile.TemporaryDirectory(prefix="fakegen-") as folder:
+        spec = Path(folder, "ops.yaml")
+        for own, copy in ((job.out, spec), (history_path(job.out), history_path(spec))):
+            if own.exists():
+                shutil.copyfile(own, copy)
+        return repair(case, replace(job, out=spec, install_dir=Path(folder, "gen")), progress)
+
+
+def _diff(copies: Mapping[str, bytes]) -> tuple[bytes, str]:
+    """The diff, and the folder in which to apply it: this one, or one above that has every file."""
+    folder, lines = os.path.commonpath([os.getcwd(), *map(os.path.dirname, copies)]), list[bytes]()
+    for path, new in sorted(copies.items()):
+        name = os.fsencode(os.path.relpath(path, folder))
+        sides = (io.BytesIO(content).readlines() for content in (Path(path).read_bytes(), new))
+        # The tab ends a name that has a space.
+        names = (side + name + b"\t" * (b" " in name) for side in (b"a/", b"b/"))
+        lines += difflib.diff_bytes(difflib.unified_diff, *sides, *names)
+    ending = b"\n\\ No newline at end of file\n"
+    return b"".join(line if line.endswith(b"\n") else line + ending for line in lines), folder

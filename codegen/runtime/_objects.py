@@ -1,0 +1,104 @@
+"""Live objects, such as an index or a module. An op takes a key in the place of one."""
+
+import gc
+import secrets
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+
+from . import _torch
+from ._state import shared
+
+#: Parts a key's class name from its random half, which no other process gives to another object.
+_MARK = "#live-"
+
+
+def _class_name(value: object) -> str:
+    return str(getattr(value, "__qualname__", type(value).__qualname__))
+
+
+def _new_key(value: object) -> str:
+    for key, known in shared().objects.items():
+        if known is value:
+            return key
+    key = f"{_class_name(value)}{_MARK}{secrets.token_hex(6)}"
+    shared().objects[key] = value
+    return key
+
+
+def _key_at(address: int) -> str:
+    """Dynamo passes an id as a constant, and guards on it. It cannot pass the object."""
+    known = (value for value in shared().objects.values() if id(value) == address)
+    found = next(known, None)
+    if found is None:
+        gc.unfreeze()  # a search passes over frozen objects
+        tracked = gc.get_objects()
+        everything = (*tracked, *gc.get_referents(*tracked))
+        found = next(value for value in everything if id(value) == address)
+    return _new_key(found)
+
+
+def key_of(value: object) -> str:
+    """The key of an object, which from now on lives as long as the process."""
+    return (
+        _key_at(id(value)) if torch.compiler.is_dynamo_compiling() else _new_key(value)
+    )
+
+
+def object_of(key: str) -> Any:
+    """The object that has this key. Raises if it was left behind in another process."""
+    if key not in shared().objects:
+        raise RuntimeError(
+            f"this program calls a live {key.partition(_MARK)[0]}, which is not saved with it. "
+            f"Make one as the model did, and call {__package__}.supply(program, [it])"
+        )
+    return shared().objects[key]
+
+
+def _keys_in(program: ExportedProgram) -> list[str]:
+    """In the order of their first calls."""
+    graphs = (
+        m.graph for m in program.graph_module.modules() if isinstance(m, fx.GraphModule)
+    )
+    given = [(node.args, node.kwargs) for graph in graphs for node in graph.nodes]
+    leaves = _torch.pytree.tree_leaves(given)
+    return list(dict.fromkeys(v for v in leaves if isinstance(v, str) and _MARK in v))
+
+
+def _listed(keys: Sequence[str]) -> str:
+    return f"[{', '.join(key.partition(_MARK)[0] for key in keys)}]"
+
+
+def supply(program: ExportedProgram, objects: Sequence[object]) -> None:
+    """Gives a loaded program the live objects that it calls, in the order of their first calls."""
+    keys = _keys_in(program)
+    given = f"[{', '.join(map(_class_name, objects))}]"
+    if given != _listed(keys):
+        raise ValueError(f"the program needs {_listed(keys)}, and was given {given}")
+    shared().objects.update(zip(keys, objects))
+
+
+def announcing_needs(load: Callable[..., Any]) -> Callable[..., Any]:
+    """`torch.export.load`, with a warning for a program whose objects this process lacks."""
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        keys = _keys_in(program := load(*args, **kwargs))
+        if not all(key in shared().objects for key in keys):
+            warnings.warn(
+                "this program calls live objects, which are not saved with it. Make them as "
+                f"the model did, and call {__package__}.supply(program, {_listed(keys)})",
+                stacklevel=3,
+            )
+        return program
+
+    return run
+
+
+def prepare_dynamo() -> None:
+    """Makes Dynamo call `_key_at` while it traces, and keep the key as a constant."""
+    compiler: Any = torch.compiler
+    compiler.assume_constant_result(_key_at)
