@@ -68,6 +68,7 @@ class Explorer:
         self.walk(budget // 4)
         self._try_each_tensor(budget // 6)
         self._climb(budget // 4)
+        self._try_misaligned()
         if total <= tuning.CHECK_BUDGET:
             self.grow(budget * 4 / 3 / tuning.BUDGET, tuning.LARGEST_CHECK)
         self.walk(total - len(self.log.outcomes))
@@ -398,6 +399,20 @@ class Explorer:
         for position in positions or draft.of_type("str"):
             trials = self.run(Probe(draft.set(position, word), seed.origin) for word in words)
             self._words += (probe.arguments[position] for probe, outcome in trials if outcome.ok)
+
+    def _try_misaligned(self) -> None:
+        """Adds 1 to each size whose accepted values are all multiples of something.
+
+        Other probes keep such a size aligned, so one unlucky rejection would otherwise stand.
+        """
+        accepted = [probe for members in self._pools[0].values() for probe in members]
+        for slot in [slot for slot, step in self._steps.items() if step > 1]:
+            drafts = ((probe, self.draft(probe.arguments).slots) for probe in accepted)
+            by_value = {slots[slot]: probe for probe, slots in drafts if slot in slots}
+            self.run(
+                probe._replace(arguments=with_slots(probe.arguments, {slot: value + 1}))
+                for value, probe in sorted(by_value.items())[: tuning.MISALIGNED]
+            )
 
     def _try_each_tensor(self, count: int) -> None:
         """Each on a call that has it, with no size below 2."""

@@ -35,6 +35,8 @@ INDEX_COST = 12
 PACE_WINDOW, SLOW_CALL, SLOW_EVIDENCE = 200, 0.02, 1.5
 #: Seconds that a slow kernel's probes, and its runs on symbolic tensors, may take.
 PROBING_SECONDS, READING_SECONDS = 45, 6
+#: Values of a size that are each tried with 1 added, before it counts as aligned.
+MISALIGNED = 5
 #: Guesses at a formula that ties sizes together. Most take one probe to refute.
 RELATIONS = 30
 #: Work for reading a kernel, in torch calls of about a millisecond: for all calls, and for those
