@@ -1,4 +1,8 @@
-"""Takes from the runtime's modules only the definitions that generated code reaches."""
+"""Takes from the runtime's modules only the definitions that generated code reaches.
+
+Statements go too. `absent` holds the expressions that are false or empty for a whole spec, such as
+`entry.wrapper`, and an `if` or a `for` on one of those is left out with all that only it uses.
+"""
 
 import ast
 import functools
@@ -85,11 +89,33 @@ def _uses(statement: ast.AST) -> frozenset[str]:
 
 
 @functools.cache
-def runtime_module(name: str) -> Module:
-    return parse((PACKAGE / "runtime" / f"{name}.py").read_text(encoding="utf-8"))
+def runtime_module(name: str, absent: frozenset[str] = frozenset()) -> Module:
+    """Returns a module of the runtime, without the statements that need what is `absent`."""
+    source = (PACKAGE / "runtime" / f"{name}.py").read_text(encoding="utf-8")
+    dead = [node for node in ast.walk(ast.parse(source)) if _is_dead(node, absent)]
+    numbers = {n for node in dead for n in range(node.lineno, node.end_lineno + 1)}  # type: ignore[attr-defined]
+    lines = enumerate(source.split("\n"), start=1)
+    return parse("\n".join(line for number, line in lines if number not in numbers))
 
 
-def link(roots: Iterable[tuple[str, str]], own: Mapping[str, Module]) -> dict[str, str]:
+def _is_dead(node: ast.AST, absent: frozenset[str]) -> bool:
+    """Whether a statement tests or loops over what is absent, or holds only such statements."""
+    match node:
+        case ast.If(test=ast.BoolOp(op=ast.And(), values=needed), orelse=[]):
+            pass
+        case ast.If(test=test, orelse=[]) | ast.For(iter=test, orelse=[]):
+            needed = [test]
+        case ast.With():
+            needed = []
+        case _:
+            return False
+    lacks = any(ast.unparse(each) in absent for each in needed)
+    return lacks or all(_is_dead(statement, absent) for statement in node.body)
+
+
+def link(
+    roots: Iterable[tuple[str, str]], own: Mapping[str, Module], absent: frozenset[str]
+) -> dict[str, str]:
     """The text of each module that `roots` reach, by name. A root is a module and a name in it.
 
     A module of `own` takes the place of the runtime's.
@@ -98,7 +124,8 @@ def link(roots: Iterable[tuple[str, str]], own: Mapping[str, Module]) -> dict[st
     pending = list(roots)
     while pending:
         home, name = pending.pop()
-        module, names = own.get(home) or runtime_module(home), reached.setdefault(home, set())
+        module = own.get(home) or runtime_module(home, absent)
+        names = reached.setdefault(home, set())
         if name in names:
             continue
         names.add(name)
@@ -111,7 +138,7 @@ def link(roots: Iterable[tuple[str, str]], own: Mapping[str, Module]) -> dict[st
         elif source.startswith("._") and not attribute:
             pending.append((source[1:], name))
     return {
-        home: text_of(own.get(home) or runtime_module(home), names)
+        home: text_of(own.get(home) or runtime_module(home, absent), names)
         for home, names in sorted(reached.items())
     }
 

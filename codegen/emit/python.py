@@ -20,7 +20,7 @@ from codegen.spec.dtypes import DTYPES, MEMORY_FORMATS
 from codegen.spec.lowering import derived_body
 from codegen.spec.model import Spec
 from codegen.spec.reader import WRAP_FLAGS
-from codegen.spec.schema import Argument, Default
+from codegen.spec.schema import Argument, Default, Schema
 
 _WRITER = PythonWriter()
 HELPERS = [builtin for builtin in DERIVED if spelling(builtin).isidentifier()]
@@ -41,6 +41,8 @@ _FEATURES = {
     "Effect": "_effects",
     "WriteCheck": "_write_check",
 }
+#: What the package's `__getattr__` loads.
+_LAZY = [Import("._decomposition", name) for name in ("decompose", "export_onnx")]
 _USES = re.compile(
     r"""  "(?:[^"\\]|\\.)*" | '(?:[^'\\]|\\.)*' | (?<![\w.]) (\w+(?=[(.\[]) | Tensor)""", re.VERBOSE
 )
@@ -78,28 +80,47 @@ def write_package(
         f"{folder}/__init__.py",
         "python/__init__.py.jinja",
         lambda: {
-            "import_lines": linking.import_lines([*public, *(Import(".", s) for s in grouped)]),
+            "import_lines": linking.import_lines(
+                [Import("", "pkgutil"), *public, *(Import(".", shard) for shard in grouped)]
+            ),
             "imports": spec.imports,
             "shims": spec.shims,
             "shards": sorted(grouped),
         },
     )
+    absent = _absent(spec, plans)
 
     @functools.cache
     def runtime() -> dict[str, str]:
-        used = [*public, *_imports([f for shard in grouped for f in functions(shard)])]
+        used = [*public, *_LAZY, *_imports([f for shard in grouped for f in functions(shard)])]
         own = {"_primitives": rule_library(_WRITER, docs=True), "_errors": _errors()}
-        return linking.link(_roots(used), own)
+        return linking.link(_roots(used), own, absent)
 
     # The features decide which modules there are, so a dry run need not write the rules.
     features = {"Wrapper" for p in plans if p.wrap} | {"Effect" for p in plans if p.calls_once}
     features |= {"WriteCheck" for plan in plans if plan.checks_writes}
     features |= {"Branches"} if any(p.sizes for p in plans if _has_entry(p)) else set()
-    used = [*public, *(Import(f".{_FEATURES[feature]}", feature) for feature in features)]
-    for module in linking.link(_roots(used), {}):
+    used = [*public, *_LAZY, *(Import(f".{_FEATURES[feature]}", feature) for feature in features)]
+    for module in linking.link(_roots(used), {}, absent):
         kind = str if module == "_primitives" else Formatted
         files.write(f"{folder}/{module}.py", lambda: kind(runtime()[module]))
     files.write(f"{folder}/py.typed", lambda: "")
+
+
+def _absent(spec: Spec, plans: Sequence[Plan]) -> frozenset[str]:
+    """Returns the runtime's expressions that are false or empty throughout this package."""
+    has = {
+        "imports": spec.imports,
+        "shims": spec.shims,
+        "entry.define": any(plan.op.define for plan in plans),
+        "entry.effect": any(plan.calls_once for plan in plans),
+        "entry.library": any(plan.op.library for plan in plans),
+        "entry.reference": any(plan.op.reference for plan in plans),
+        "entry.sizes": any(plan.sizes for plan in plans),
+        "entry.wrapper": any(plan.wrap for plan in plans),
+        "entry.write_check": any(plan.checks_writes for plan in plans),
+    }
+    return frozenset(expression for expression, value in has.items() if not value)
 
 
 def _roots(imports: Sequence[Import]) -> list[tuple[str, str]]:
@@ -141,8 +162,6 @@ def kernel(plan: Plan) -> Function:
 def function(plan: Plan, writer: PythonWriter) -> str:
     op, schema = plan.op, plan.op.fake_schema
     names = [_WRITER.name(name) for name in schema.rule_names]
-    results = [annotation(types.from_schema(result.type), "list") for result in schema.returns]
-    returns = f"tuple[{', '.join(results)}]" if len(results) > 1 else (results or ["None"])[0]
     body = list(writer.statements(op.checks if op.python else op.body, are_results=True))
     if op.python:
         given = (n for n, a in zip(names, schema.arguments) if not a.keyword_only)
@@ -154,14 +173,25 @@ def function(plan: Plan, writer: PythonWriter) -> str:
         arguments = ", ".join(
             [python_string(op.python), *given] + ([f"**{{{', '.join(named)}}}"] if named else [])
         )
-        body += [f"results: {returns} = call_own({arguments})", "return results"]
+        body += [f"results: {_returns(schema)} = call_own({arguments})", "return results"]
     elif not op.has_rule:
         body.append("return" if schema.needs_no_fake else "raise no_rule()")
     lines = [
-        f"def {plan.identifier}({', '.join(_parameters(names, schema.arguments))}) -> {returns}:",
+        f"def {plan.identifier}{signature(schema)}:",
         *(f"    {line}" for line in body),
     ]
     return "\n".join(lines)
+
+
+def signature(schema: Schema) -> str:
+    """Returns the parameters and the result of a Python function that is called as the op is."""
+    names = [_WRITER.name(name) for name in schema.rule_names]
+    return f"({', '.join(_parameters(names, schema.arguments))}) -> {_returns(schema)}"
+
+
+def _returns(schema: Schema) -> str:
+    results = [annotation(types.from_schema(result.type), "list") for result in schema.returns]
+    return f"tuple[{', '.join(results)}]" if len(results) > 1 else (results or ["None"])[0]
 
 
 def _options(plan: Plan) -> Iterator[str]:

@@ -39,9 +39,10 @@ def runner(entry: Entry, arguments: Sequence[Any]) -> Callable[..., list[Any]]:
     with (mode := _torch.fake_mode()):
         values = pytree.tree_map_only(Tensor, like, list(arguments))
 
-    def run(sizes: Sizes, trial: bool) -> list[Any]:
-        SIZES.set(sizes)
-        TRIAL.set(trial)
+    def run(sizes: Any, trial: bool) -> list[Any]:
+        if entry.sizes:
+            SIZES.set(sizes)
+            TRIAL.set(trial)
         LENIENT.set(entry.inferred)
         with mode:
             return entry.results(entry.apply(values))
@@ -53,8 +54,9 @@ def check(
     entry: Entry, arguments: Sequence[Any], results: Sequence[Any] | None
 ) -> None:
     """Raises if the arguments break a condition, or `results` are not the rule's."""
-    run = runner(entry, arguments)
-    first = Sizes(())
+    run, first = runner(entry, arguments), None
+    if entry.sizes:
+        first = Sizes(())
     try:
         expected = run(first)
     except RuntimeError as error:
@@ -64,7 +66,7 @@ def check(
         raise
     if results is None:
         return
-    if first.asked:
+    if entry.sizes and first and first.asked:
         solved = entry.sizes.solve(lambda v: run(Sizes(v)), first.asked, results)
         expected = run(Sizes(solved), trial=False)
     for index, (wanted, found) in enumerate(zip(expected, results)):

@@ -14,6 +14,9 @@ from . import _guards, _torch
 from ._entry import Entry
 from ._errors import ADVICE
 
+#: The entries that were registered, by the name of the op that a traced program calls.
+ENTRIES: dict[str, Entry] = {}
+
 
 def register(
     imports: Sequence[str],
@@ -52,6 +55,9 @@ def register(
         )
     with _torch.replacing():
         for entry in defined:
+            ENTRIES[entry.traced] = entry
+            if entry.library:
+                problems += _upgrades(entry.library)
             with feature("wrapper ops" if entry.wrapper else "fakes"):
                 problems += _register_fake(entry)
                 with feature("ordered effects"):
@@ -69,7 +75,6 @@ def register(
     with feature("torch.compile's caches, after a change of a rule,"):
         if defined:
             _torch.add_to_cache_key(_digest())
-    problems += _upgrades(defined)
     if problems:
         text = "; ".join(dict.fromkeys(problems))
         warnings.warn(f"{__package__}: {text}", stacklevel=2)
@@ -88,16 +93,15 @@ def _register_fake(entry: Entry) -> Iterator[str]:
         _guards.follow(entry)
 
 
-def _upgrades(entries: Sequence[Entry]) -> Iterator[str]:
-    """Yields a line for each library that is not at the version that its rules came from."""
-    for library in sorted({entry.library for entry in entries}):
-        name, _, version = library.partition(" ")
-        found = str(getattr(sys.modules.get(name), "__version__", version))
-        if version and found.partition("+")[0] != version.partition("+")[0]:
-            yield (
-                f"rules were inferred from {library}, but {name} is at {found}. "
-                "Run `fakegen fix` or `fakegen record` again"
-            )
+def _upgrades(library: str) -> Iterator[str]:
+    """Yields a line if the library is not at the version that its rules came from."""
+    name, _, version = library.partition(" ")
+    found = str(getattr(sys.modules.get(name), "__version__", version))
+    if version and found.partition("+")[0] != version.partition("+")[0]:
+        yield (
+            f"rules were inferred from {library}, but {name} is at {found}. "
+            "Run `fakegen fix` or `fakegen record` again"
+        )
 
 
 def _digest() -> str:

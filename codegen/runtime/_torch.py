@@ -7,7 +7,10 @@ feature. Where releases differ, the choice goes by what torch has.
 import contextlib
 import functools
 import itertools
+import pickle
 import pkgutil
+import random
+import re
 import sys
 import traceback
 import warnings
@@ -729,3 +732,90 @@ def functionalized_op(node: Any) -> Any:
     kinds = ("AutoFunctionalized", "AutoFunctionalizedV2")
     is_wrapped = any(_is_instance(node.target, module, kind) for kind in kinds)
     return node.args[0] if is_wrapped else node.target
+
+
+def python_body(op: Any, composite: bool = True) -> Any:
+    """Returns a function that runs the op's Python or `composite` kernel, if it has one."""
+    dump = _private("_C._dispatch_dump")(op.name())
+    line = r"^(CPU|CUDA|Composite\w+)\S*: registered at (?:.*\.py|/dev/null|<.*>):"
+    keys = re.findall(line, dump, re.MULTILINE)
+    if composite and has_kernel(op.name(), "CompositeImplicitAutograd"):
+        keys.append("CompositeImplicitAutograd")  # export has already traced through it
+
+    def body(*args: Any, **kwargs: Any) -> Any:
+        values = pytree.tree_leaves((args, kwargs))
+        other = "CPU" if any(getattr(v, "is_cuda", False) for v in values) else "CUDA"
+        key = getattr(_private("_C.DispatchKey"), [k for k in keys if k != other][0])
+        with _private("_C.DisableTorchFunction")():
+            return op._op_dk(key, *args, **kwargs)
+
+    return body if keys else None
+
+
+def trace_safely(function: Any, args: Any, kwargs: Any) -> Any:
+    """Calls `function` in a trace. Raises where that would not hold for every call."""
+
+    def watch(frame: Any, event: str, called: Any) -> None:
+        home = event == "c_call" and (called.__module__ or "").partition(".")[0]
+        if home and home not in ("torch", "numpy", "optree", *sys.stdlib_module_names):
+            raise RuntimeError(f"it calls native code, {home}.{called.__name__}")
+
+    def decide(node: Any, *_: Any, fallback_value: Any = None, **__: Any) -> Any:
+        known = node.shape_env._maybe_evaluate_static(node.expr)
+        if known is None and fallback_value is None:
+            raise RuntimeError(f"it needs the value of {node.expr}, which is dynamic")
+        return fallback_value if known is None else known
+
+    def generators() -> bytes:
+        numpy = sys.modules.get("numpy.random")
+        return pickle.dumps((random.getstate(), numpy and numpy.get_state()))
+
+    env, states, profile = _mode("FAKE").shape_env, generators(), sys.getprofile()
+    env.evaluate_sym_node = decide
+    sys.setprofile(watch)
+    try:
+        results = function(*args, **kwargs)
+    finally:
+        sys.setprofile(profile)
+        del env.evaluate_sym_node
+    if generators() != states:
+        raise RuntimeError("it draws from the generator of NumPy or Python")
+    return results
+
+
+def in_place_of(node: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns `function`, made to give new tensors in the layouts of the node's own."""
+    node.meta.pop("unbacked_bindings", None)  # the function makes sizes of its own
+    fakes = pytree.tree_leaves(node.meta.get("val"))
+    orders = [f.dim_order() if isinstance(f, torch.Tensor) else None for f in fakes]
+
+    def like(value: Any, order: Any) -> Any:
+        if order is None:
+            return value
+        dense = value.permute(order).clone(memory_format=torch.contiguous_format)
+        return dense.movedim(tuple(range(len(order))), order)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        values, structure = pytree.tree_flatten(function(*args, **kwargs))
+        return structure.unflatten(map(like, values, orders))
+
+    is_alias = any(result.alias_info for result in schema_of(node.target).returns)
+    return function if is_alias or not fakes else call
+
+
+@_checked
+def untraced(function: Callable[[Any], Any], values: Any) -> Any:
+    """Returns `function(values)` on plain fake tensors, and leaves no mark on the trace."""
+    fakes = pytree.tree_map(_private("_functorch._aot_autograd.functional_utils.from_fun"), values)
+    with (
+        _private("fx.experimental.proxy_tensor.disable_proxy_modes_tracing")(),
+        _private("_subclasses.functional_tensor.disable_functional_mode")(),
+        _mode("FAKE").shape_env.ignore_fresh_unbacked_symbols(),
+    ):
+        return function(fakes)
+
+
+@_checked
+def record_onnx_node(node: Any) -> None:
+    """Adds a node to the graph that torch's ONNX exporter is building."""
+    _private("onnx._internal.exporter._core").current_tracer.nodes.append(node)

@@ -1,0 +1,106 @@
+"""Puts plain torch in the place of an exported program's custom ops."""
+
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+from torch import fx
+from torch.export import ExportedProgram
+
+from . import _torch
+from ._guards import insert_guards
+from ._names import find_function
+from ._registration import ENTRIES
+from ._state import shared
+from ._unwrapping import as_wrapper_op, original_body
+
+
+def decompose(
+    program: ExportedProgram, fallback: Callable[[Any], Any] = lambda op: None
+) -> ExportedProgram:
+    """Returns `program` with each op's reference in its place, and no guard on those.
+
+    An op with no `reference` gets its own Python body if that traces. Any other gets the
+    function `fallback(op)`, or stays if that is None.
+    """
+    done, failed = set[Any](), set[Any]()
+    # A reference may call other custom ops, and a body may fail, so this repeats.
+    while ops := {node.target for node in _custom_calls(program)} - done:
+        bodies = {op: _body(op, failed) for op in ops - failed}
+        functions = {op: bodies.get(op) or fallback(op) for op in ops}
+        try:
+            program = _replaced(program, {op: f for op, f in functions.items() if f})
+            done |= ops
+        except Exception:
+            if not failed & bodies.keys():
+                raise
+    return program
+
+
+def export_onnx(program: ExportedProgram, path: Any = None) -> Any:
+    """Returns torch's ONNXProgram, saved to `path`. An op that stays is a custom node."""
+    try:
+        convert = pkgutil.resolve_name("codegen.observe.deploy.conversion:convert")
+    except ImportError as error:
+        raise ImportError("ONNX needs: pip install 'torch-fakegen[onnx]'") from error
+    return convert(program, decompose, path)
+
+
+def _custom_calls(program: Any) -> list[fx.Node]:
+    modules = program.graph_module.modules()
+    nodes = (n for m in modules if isinstance(m, fx.GraphModule) for n in m.graph.nodes)
+    own = ("aten", "prims", "higher_order")
+    return [n for n in nodes if getattr(n.target, "namespace", "aten") not in own]
+
+
+def _body(op: Any, failed: set[Any]) -> Any:
+    """Returns what computes `op`, if anything may. If that raises, `op` joins `failed`."""
+    entry: Any = ENTRIES.get(op.name().removesuffix("__pure"))
+    if entry and entry.reference:
+        return _reference(entry, op)
+    is_opaque = op.namespace == "fakegen" or _torch.has_effects(op.name())
+    body = None if is_opaque else _torch.python_body(op)
+    if entry and entry.wrapper:
+        body = original_body(entry, op)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return _torch.trace_safely(body, args, kwargs)
+        except Exception:
+            failed.add(op)
+            raise
+
+    return call if body else None
+
+
+def _reference(entry: Any, op: Any) -> Callable[..., Any]:
+    """Returns the entry's reference, as `op` is called. Its errors name the op."""
+    name = f"{entry.reference}, the reference of {entry.name},"
+    if not callable(function := find_function(entry.reference)):
+        raise ValueError(f"{name} is no function that can be imported")
+    if entry.wrapper:
+        function = as_wrapper_op(entry, op, function)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return _torch.trace_safely(function, args, kwargs)
+        except Exception as error:
+            raise ValueError(f"{name} does not trace: {error}") from error
+
+    return call
+
+
+def _replaced(program: ExportedProgram, functions: dict[Any, Any]) -> ExportedProgram:
+    """Traces a copy of `program` that calls `functions` in the place of their ops."""
+    if not functions:
+        return program
+    stays = {node.target for node in _custom_calls(program)}
+    stays -= {guard for op in functions for guard in shared().guards.get(op, ())[2:]}
+    copy = insert_guards(program)
+    for node in _custom_calls(copy):
+        if node.target not in stays:  # a guard
+            node.graph.erase_node(node)
+        elif node.target in functions:
+            node.target = _torch.in_place_of(node, functions[node.target])
+        node.graph.owning_module.recompile()
+    return copy.run_decompositions({})
