@@ -6,7 +6,7 @@ from dataclasses import replace
 from codegen.evidence import probes
 from codegen.evidence.comparison import Fault
 from codegen.evidence.probes import Outcome
-from codegen.examine import contract, fakes, planner, simulated
+from codegen.examine import contract, fakes, planner, references, simulated
 from codegen.examine.planner import Breach, Plan
 from codegen.examine.report import OpReport, Stop
 from codegen.examine.settling import Settlement, settle
@@ -91,6 +91,7 @@ def _summary(op: Examined, plan: Plan, settled: Settlement) -> OpReport:
         refused=0 if settled.is_inferred else len(op.verdict.refused),
         unvaried=log.unvaried(),
         reach=log.reach,
+        gaps=references.gaps(op),
         counts=log.counts,
     )
 

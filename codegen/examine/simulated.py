@@ -50,7 +50,7 @@ def qualified(report: OpReport, task: Task, log: ProbeLog, hosts: Hosts) -> OpRe
     if failure and entry and entry.cases:
         blank = replace(entry, requires=(), domain=(), let={}, assume=(), cases=(), probes=0)
         report = replace(report, entry=blank, failure=failure)
-    return replace(report, gaps=gaps, simulated=simulation.device())
+    return replace(report, gaps=[*report.gaps, *gaps], simulated=simulation.device())
 
 
 def _is_kept(task: Task) -> bool:

@@ -1,0 +1,1 @@
+"""References, and the way from an exported program to ONNX."""
