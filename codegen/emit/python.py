@@ -117,6 +117,7 @@ def _absent(spec: Spec, plans: Sequence[Plan]) -> frozenset[str]:
         "entry.library": any(plan.op.library for plan in plans),
         "entry.reference": any(plan.op.reference for plan in plans),
         "entry.sizes": any(plan.sizes for plan in plans),
+        "entry.stub": not all(plan.replaces_fake for plan in plans),
         "entry.wrapper": any(plan.wrap for plan in plans),
         "entry.write_check": any(plan.checks_writes for plan in plans),
     }

@@ -4,7 +4,8 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any
 
-from torch import fx
+import torch
+from torch import Tensor, fx
 from torch.export import ExportedProgram
 
 from . import _torch
@@ -12,6 +13,7 @@ from ._guards import insert_guards
 from ._names import find_function
 from ._registration import ENTRIES
 from ._state import shared
+from ._torch import pytree
 from ._unwrapping import as_wrapper_op, original_body
 
 
@@ -46,7 +48,7 @@ def export_onnx(program: ExportedProgram, path: Any = None) -> Any:
     return convert(program, decompose, path)
 
 
-def _custom_calls(program: Any) -> list[fx.Node]:
+def _custom_calls(program: Any) -> list[Any]:
     modules = program.graph_module.modules()
     nodes = (n for m in modules if isinstance(m, fx.GraphModule) for n in m.graph.nodes)
     own = ("aten", "prims", "higher_order")
@@ -57,7 +59,7 @@ def _body(op: Any, failed: set[Any]) -> Any:
     """Returns what computes `op`, if anything may. If that raises, `op` joins `failed`."""
     entry: Any = ENTRIES.get(op.name().removesuffix("__pure"))
     if entry and entry.reference:
-        return _reference(entry, op)
+        return _laid_out(op, _reference(entry, op))
     is_opaque = op.namespace == "fakegen" or _torch.has_effects(op.name())
     body = None if is_opaque else _torch.python_body(op)
     if entry and entry.wrapper:
@@ -70,6 +72,8 @@ def _body(op: Any, failed: set[Any]) -> Any:
             failed.add(op)
             raise
 
+    if entry and entry.wrapper and body:
+        return _laid_out(op, call)
     return call if body else None
 
 
@@ -90,7 +94,32 @@ def _reference(entry: Any, op: Any) -> Callable[..., Any]:
     return call
 
 
-def _replaced(program: ExportedProgram, functions: dict[Any, Any]) -> ExportedProgram:
+def _laid_out(op: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns `function`, made to give new tensors in the layouts that the op's fake gives.
+
+    The rest of the graph may view a result, or write to it.
+    """
+
+    def orders(call: Any) -> list[Any]:
+        fakes = pytree.tree_leaves(_torch.unrouted(op)(*call[0], **call[1]))
+        return [f.dim_order() if isinstance(f, Tensor) else None for f in fakes]
+
+    def like(value: Any, order: Any) -> Any:
+        if order is None:
+            return value
+        dense = value.permute(order).clone(memory_format=torch.contiguous_format)
+        return dense.movedim(tuple(range(len(order))), order)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        wanted = _torch.untraced(orders, (args, kwargs))
+        values, structure = pytree.tree_flatten(function(*args, **kwargs))
+        return structure.unflatten(map(like, values, wanted))
+
+    returns = _torch.schema_of(op).returns
+    return call if returns and not any(r.alias_info for r in returns) else function
+
+
+def _replaced(program: Any, functions: dict[Any, Any]) -> Any:
     """Traces a copy of `program` that calls `functions` in the place of their ops."""
     if not functions:
         return program
@@ -101,6 +130,8 @@ def _replaced(program: ExportedProgram, functions: dict[Any, Any]) -> ExportedPr
         if node.target not in stays:  # a guard
             node.graph.erase_node(node)
         elif node.target in functions:
-            node.target = _torch.in_place_of(node, functions[node.target])
+            node.target = functions[node.target]
+            node.target.__module__ = "fakegen"  # else fx may take it for part of torch
+            node.meta.pop("unbacked_bindings", None)  # it makes sizes of its own
         node.graph.owning_module.recompile()
-    return copy.run_decompositions({})
+    return _torch.traced_again(copy)

@@ -85,10 +85,14 @@ def _register_fake(entry: Entry) -> Iterator[str]:
     if entry.wrapper:
         entry.wrapper.register(entry)
         return _guards.follow(entry)
-    if entry.fake or entry.effect:
-        if _torch.has_kernel(entry.name, "CompositeImplicitAutograd"):
-            yield f"{entry.name} is a composite op: its entry needs `wrap`"
-    if entry.fake and not (entry.stub and _torch.has_fake(entry.name)):
+    is_composite = _torch.has_kernel(entry.name, "CompositeImplicitAutograd")
+    if entry.reference and entry.stub and is_composite and not entry.effect:
+        return  # it traces as it is, and the entry only names its reference
+    if is_composite and (entry.fake or entry.effect):
+        yield f"{entry.name} is a composite op: its entry needs `wrap`"
+    if entry.stub and _torch.has_fake(entry.name):
+        return
+    if entry.fake:
         _torch.register_fake(entry.name, entry.traceable(entry.run))
         _guards.follow(entry)
 

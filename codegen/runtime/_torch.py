@@ -783,30 +783,29 @@ def trace_safely(function: Any, args: Any, kwargs: Any) -> Any:
     return results
 
 
-def in_place_of(node: Any, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Returns `function`, made to give new tensors in the layouts of the node's own."""
-    node.meta.pop("unbacked_bindings", None)  # the function makes sizes of its own
-    fakes = pytree.tree_leaves(node.meta.get("val"))
-    orders = [f.dim_order() if isinstance(f, torch.Tensor) else None for f in fakes]
+def traced_again(program: Any) -> Any:
+    """Runs `run_decompositions({})`, which by itself loses the new constants that it finds."""
+    module = _private("export._trace")
+    trace = module._export_to_aten_ir
 
-    def like(value: Any, order: Any) -> Any:
-        if order is None:
-            return value
-        dense = value.permute(order).clone(memory_format=torch.contiguous_format)
-        return dense.movedim(tuple(range(len(order))), order)
+    def trace_and_keep(*args: Any, **kwargs: Any) -> Any:
+        traced = trace(*args, **kwargs)
+        program._constants = traced.constants | program.constants
+        return traced
 
-    def call(*args: Any, **kwargs: Any) -> Any:
-        values, structure = pytree.tree_flatten(function(*args, **kwargs))
-        return structure.unflatten(map(like, values, orders))
-
-    is_alias = any(result.alias_info for result in schema_of(node.target).returns)
-    return function if is_alias or not fakes else call
+    module._export_to_aten_ir = trace_and_keep
+    try:
+        return program.run_decompositions({})
+    finally:
+        module._export_to_aten_ir = trace
 
 
 @_checked
 def untraced(function: Callable[[Any], Any], values: Any) -> Any:
     """Returns `function(values)` on plain fake tensors, and leaves no mark on the trace."""
-    fakes = pytree.tree_map(_private("_functorch._aot_autograd.functional_utils.from_fun"), values)
+    fakes = pytree.tree_map(
+        _private("_functorch._aot_autograd.functional_utils.from_fun"), values
+    )
     with (
         _private("fx.experimental.proxy_tensor.disable_proxy_modes_tracing")(),
         _private("_subclasses.functional_tensor.disable_functional_mode")(),

@@ -22,10 +22,14 @@ TIERS = {
         "_symbolic",
     ),
     "an effect": (f"ops: [{{{FUNC}, flagged: [hidden-effect], {LIKE}}}]", "_effects"),
-    "a shim": ("symbolic_ints: [a.f]\nops: []", "_shims _routing"),
-    "a wrapper op": (f"ops: [{{{FUNC}, wrap: true, {LIKE}}}]", "_wrappers _routing _effects"),
+    "a reference": (f"ops: [{{{FUNC}, {LIKE}, reference: a.g}}]", "_names"),
+    "a shim": ("symbolic_ints: [a.f]\nops: []", "_shims _routing _names"),
+    "a wrapper op": (
+        f"ops: [{{{FUNC}, wrap: true, {LIKE}}}]",
+        "_wrappers _routing _names _effects",
+    ),
 }
-OPTIONAL = {"_symbolic", "_effects", "_shims", "_routing", "_wrappers"}
+OPTIONAL = {"_symbolic", "_effects", "_shims", "_routing", "_wrappers", "_names"}
 
 
 @pytest.mark.parametrize("tier", TIERS)
@@ -38,8 +42,8 @@ def test_a_package_has_only_its_tier(write, tmp_path, tier):
     assert {file.stem for file in files} & OPTIONAL == set(wanted.split())
     assert all(len(ast.parse(file.read_bytes()).body) > 1 for file in files)
     if not wanted:
-        assert len(files) <= 10
-        assert sum(len(file.read_bytes().splitlines()) for file in files) <= 1150
+        assert len(files) <= 11
+        assert sum(len(file.read_bytes().splitlines()) for file in files) <= 1175
     black = [sys.executable, "-m", "black", "--check", "--diff", "--quiet", "gen/python"]
     subprocess.run(black, cwd=tmp_path, check=True)
 

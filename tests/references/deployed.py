@@ -8,6 +8,7 @@ from torch import Tensor
 
 _library = torch.library.Library("deployed", "FRAGMENT")
 calls = []
+SCALES = torch.tensor([1.0, 2.0, 3.0])
 
 
 def op(schema):
@@ -21,7 +22,7 @@ def op(schema):
 
 @torch.library.custom_op("deployed::no_entry", mutates_args=())
 def no_entry(x: Tensor, rows: int) -> Tensor:
-    return twice(x)[1:] * rows
+    return twice(x)[1:] * rows * SCALES + torch.tensor([1.0, 0.0, 1.0])
 
 
 no_entry.register_fake(lambda x, rows: x.new_empty(2 * x.shape[0] - 1, x.shape[1]))

@@ -22,8 +22,8 @@ def vendor():
 def fakes(vendor, tmp_path_factory):
     folder = tmp_path_factory.mktemp("deployed")
     (folder / "ops.yaml").write_text(vendor.SPEC)
-    generate(folder, folder / "ops.yaml", name="deployed_fakes", format=False)
-    return Package(folder, "deployed_fakes").load()
+    generate(folder, folder / "ops.yaml", name="torch_deployed", format=False)
+    return Package(folder, "torch_deployed").load()
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def custom_ops(program):
 
 def everything(vendor):
     def forward(x):
-        out = x.clone()
+        out = x + torch.tensor([4.0, 5.0, 6.0])
         vendor.add_into(out, x)
         with torch.no_grad():
             longer = vendor.no_entry(out, x.shape[0])
@@ -66,7 +66,9 @@ def test_references_and_bodies_run_without_the_package(vendor, fakes, export, py
     torch.export.save(decomposed, tmp_path / "program.pt2")
     torch.save((x := torch.randn(9, 3), forward(x)), tmp_path / "call.pt")
     run = "torch.export.load('program.pt2').module()(x)"
-    python("-c", f"import torch; x, y = torch.load('call.pt'); torch.testing.assert_close({run}, y)")
+    python(
+        "-c", f"import torch; x, y = torch.load('call.pt'); torch.testing.assert_close({run}, y)"
+    )
 
 
 @pytest.mark.parametrize(
@@ -75,7 +77,10 @@ def test_references_and_bodies_run_without_the_package(vendor, fakes, export, py
 def test_a_body_that_a_trace_would_get_wrong_stays(vendor, fakes, export, name):
     program = export(lambda x: vendor.twice(getattr(vendor, name)(x)))
     decomposed = fakes.decompose(program)
-    assert custom_ops(decomposed) == {f"deployed::{name}", f"fakegen::deployed__{name}__check_results"}
+    assert custom_ops(decomposed) == {
+        f"deployed::{name}",
+        f"fakegen::deployed__{name}__check_results",
+    }
     assert decomposed.module()(torch.randn(9, 3)).shape == (18, 3)
 
 
@@ -138,6 +143,12 @@ def test_a_functionalised_write_is_named(vendor, fakes, export):
     program = export(everything(vendor)).run_decompositions({})
     with pytest.raises(ValueError, match="deployed::add_into .* already functionalised"):
         fakes.export_onnx(program)
+
+
+def test_the_import_does_not_load_this_code(fakes, python):
+    folders = [Path(fakes.__file__).parents[1], Path(__file__).parent]
+    loaded = "[m for m in sys.modules if m.endswith('._decomposition') or m.startswith('onnx')]"
+    python("-c", f"import sys, deployed, torch_deployed; assert not {loaded}", path=folders)
 
 
 @pytest.mark.parametrize("module", ["onnxscript", "codegen.observe.deploy.conversion"])
