@@ -151,6 +151,17 @@ def check_report_file(options: argparse.Namespace) -> None:
     check_writable(out)
 
 
+def check_outputs(files: dict[str, Path | None], options: argparse.Namespace) -> None:
+    """Raises unless each flag's file can be written, and is no source and no other flag's."""
+    taken = {os.path.realpath(path) for path in (options.case, options.out, *options.rules)}
+    for flag, path in ((flag, path) for flag, path in files.items() if path):
+        is_source = path.is_file() and path.name.endswith((".py", ".yaml", ".yml", ".calls.json"))
+        if is_source or os.path.realpath(path) in taken:
+            raise FakegenError(f"{flag} would replace {path}; give another file")
+        check_writable(path)
+        taken.add(os.path.realpath(path))
+
+
 def add_budget(parser: argparse.ArgumentParser, default: int = defaults.BUDGET) -> None:
     def count(text: str) -> int:
         if int(text) < 0:

@@ -10,10 +10,11 @@ from codegen.cli.commands import (
     add_standalone,
     add_target,
     add_timeout,
+    check_outputs,
     parse_run,
     parser_for,
 )
-from codegen.cli.terminal import print_findings, print_unchecked, status_line
+from codegen.cli.terminal import emit_report, print_findings, print_unchecked, status_line
 from codegen.diagnostics.model import Level
 from codegen.evidence.history import history_path
 from codegen.files.escaping import printable
@@ -37,12 +38,17 @@ def run(arguments: list[str]) -> int:
         default=defaults.backend(),
         help="of torch.compile in the proof (default: %(default)s)",
     )
+    add("--onnx", type=Path, metavar="FILE", help="also write the model as ONNX, and check that")
+    add("--report", type=Path, metavar="FILE", help="write the findings as .sarif, .html or .json")
     add_target(parser)
     add_standalone(parser)
     add_budget(parser)
     add_rules_option(parser)
     add_timeout(parser)
     options = parse_run(parser, arguments)
+    if options.onnx and options.standalone:
+        parser.error("--onnx needs the generated package, which --standalone does not write")
+    check_outputs({"--onnx": options.onnx, "--report": options.report}, options)
 
     from codegen.observe.cases.subjects import loader, set_training
     from codegen.repair.fix import Options, repair
@@ -78,6 +84,8 @@ def run(arguments: list[str]) -> int:
         how = " in sizes and dtypes. Not all values were compared" if result.proof.unsteady else ""
         how = " in sizes and dtypes. No values were compared" if options.simulate_cuda else how
         print(f"torch.export.export succeeds, and the program agrees with the eager model{how}.")
+    if job.onnx:
+        print(printable(result.proof.onnx or f"{job.onnx} was not written."))
     for note in result.proof.notes:
         print(printable(f"Note: {note}"))
     if result.survey.python_ops:
@@ -91,5 +99,7 @@ def run(arguments: list[str]) -> int:
         branches = (f.op for f in result.remaining if f.rule.has("branch"))
         if any(branches) and not job.assume:
             print("With --assume, a condition on an op's size goes into the spec.")
+    if options.report:
+        emit_report(result.remaining, options.case, None, options.report, result.unchecked)
     print_unchecked(result.unchecked)
-    return int(result.failed)
+    return int(result.failed or bool(job.onnx and not result.proof.onnx))

@@ -43,7 +43,8 @@ def _report(op: Examined, hosts: Hosts) -> OpReport:
     op.explorer.refill(op.log.observed[:1])
     if op.log.is_open and contract.has_only_effects(op):
         op.log.is_open, op.stop = False, Stop.EFFECTS
-    if not op.capture.function and contract.is_transparent(op):
+    has_reference = op.task.known and op.task.known.reference
+    if not (op.capture.function or has_reference) and contract.is_transparent(op):
         return OpReport(op.capture, Stop.TRACEABLE)
     op.explore()
     plan, settled = _repair(op)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from codegen.diagnostics.catalog import rule
+from codegen.diagnostics.model import Level
 from codegen.evidence.capture import Capture
 from codegen.evidence.comparison import Fault
 from codegen.evidence.probes import Status, Trial
@@ -81,7 +82,8 @@ class OpReport:
     @property
     def summary(self) -> str:
         clean = "ok" if self.is_probed else f"not probed: {self.why_stopped}"
-        return ", ".join(flags(self.faults)) or (
+        errors = [f.rule for f in self.faults if rule(f.rule).level is Level.ERROR]
+        return ", ".join(flags(self.faults) or errors) or (
             "traceable" if self.stop is Stop.TRACEABLE else clean
         )
 

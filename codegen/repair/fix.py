@@ -22,12 +22,13 @@ from codegen.files.paths import PathLike, Paths, as_paths
 from codegen.observe.cases.loading import Subject
 from codegen.observe.cases.state import make_lazy_modules
 from codegen.observe.cases.subjects import loader
+from codegen.observe.deploy.conversion import require_extra
 from codegen.observe.packages import Package
 from codegen.observe.trace.modes import check_backend, guarded_program
 from codegen.repair import defaults, reporting
 from codegen.repair.hosting import hosted
 from codegen.repair.loop import Loop, Survey
-from codegen.repair.proving import Proof, proof_of
+from codegen.repair.proving import Proof, proof_of, with_onnx
 from codegen.repair.reconcile import Change
 from codegen.repair.saving import SpecFile
 from codegen.repair.schedule import Examiner, Progress
@@ -44,6 +45,7 @@ class Options:
     timeout: float = defaults.TIMEOUT
     standalone: bool = False
     backend: str = field(default_factory=defaults.backend)
+    onnx: Path | None = None
 
     @property
     def package(self) -> Package:
@@ -97,6 +99,8 @@ def repair(
     check_backend(job.backend)
     policy, spec = load_policy(job.rules), SpecFile(job.out)
     check_writable(job.install_dir, is_folder=True)
+    if job.onnx:
+        require_extra()
     with hosted(load, job.timeout, job.name if hides_package else "") as run:
         examiner = Examiner(replace(Profile.merging(job.budget), proves=True), spec, progress)
         result = Loop(run, examiner, assume=job.assume).survey()
@@ -113,6 +117,9 @@ def repair(
                 keeps_calls(op.flagged) for op in spec.read()[1].ops if op.name in run.captures
             )
             proof = proof_of(run, job.package, captures, job.backend, has_state)
+            if job.onnx and proof.graph and not any(f.fails for f in policy.apply(proof.findings)):
+                progress("converting to ONNX")
+                proof = with_onnx(proof, run, job.package, job.onnx)
     remaining = policy.apply(reporting.tidy([*remaining, *proof.findings]))
     return Repair(
         policy.apply(reporting.tidy(result.findings)),

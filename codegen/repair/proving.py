@@ -4,13 +4,18 @@ import functools
 import os
 import shlex
 import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
+from codegen.emit import python
 from codegen.evidence.capture import Capture
+from codegen.files.disk import write_users_file
 from codegen.observe import stacks
+from codegen.observe.deploy import proof as onnx_proof
 from codegen.observe.packages import Package
 from codegen.observe.trace import modes, variants
 from codegen.observe.trace.modes import EXPORTS, Attempt, Mode
@@ -40,6 +45,9 @@ class Proof:
     gaps: Sequence[str] = ()
     #: The exported graph's text, if export succeeded.
     graph: str = ""
+    variants: Variants = Variants()
+    #: What was shown of the ONNX file, if one was written.
+    onnx: str = ""
 
 
 def proof_of(
@@ -58,7 +66,7 @@ def proof_of(
         failure = rule("export-failed").finding(detail=f"its process {first}")
         return Proof([_not_run(run, own, first) if isinstance(first, Failed) else failure])
     gaps = [*found.gaps, *first.gaps[:1], *(caveats if others else ())]
-    proof = Proof([], [], first.unsteady, gaps, first.graph)
+    proof = Proof([], [], first.unsteady, gaps, first.graph, found)
     if first.failure:
         return replace(proof, findings=[_export_finding(run, first)])
     if first.unsteady and not has_state:
@@ -97,6 +105,41 @@ def proof_of(
     harm = list(_harm(run, after))
     findings = [each for each in harm if isinstance(each, Finding)]
     return replace(proof, findings=findings, notes=[each for each in harm if isinstance(each, str)])
+
+
+def with_onnx(proof: Proof, run: Run, package: Package, path: Path) -> Proof:
+    """Returns `proof` with that of the model in ONNX, which goes to `path` unless it fails."""
+    draft = Path(tempfile.mkdtemp(dir=run.hosts.folder), path.name)
+    work = functools.partial(onnx_proof.attempt, package, proof.variants, draft)
+    ((_, result),) = jobs.in_parallel(run.origin, [work], run.slow_seconds)
+    if isinstance(result, Died):
+        result = onnx_proof.Conversion(f"cannot be made: its job {result}")
+    if result.failure:
+        failure = rule("onnx-failed").finding(run.case.location, detail=result.failure)
+        return replace(proof, findings=[*proof.findings, failure])
+    # The weights of a large model are a second file, which must be there first.
+    for file in sorted(draft.parent.iterdir(), key=lambda file: file == draft):
+        write_users_file(path.with_name(file.name), file.read_bytes())
+    sizes = "two sizes" if result.compared > 1 else "the example's size"
+    agrees = f", and ONNX Runtime agrees with the eager model at {sizes}" if result.compared else ""
+    return replace(
+        proof,
+        findings=[*proof.findings, *(_custom_node(run, *node) for node in result.nodes)],
+        gaps=[*proof.gaps, *result.gaps],
+        onnx=f"{path} passes onnx.checker{agrees}.",
+    )
+
+
+def _custom_node(run: Run, op: str, node: str) -> Finding:
+    capture = run.captures.get(op)
+    where = stacks.blamed(capture.sites[0][0].stack) if capture and capture.sites else None
+    finding = rule("onnx-custom-node").finding(where or run.case.location, op=op, detail=node)
+    if capture is None:
+        return finding
+    schema = capture.declared or capture.schema
+    reference = f"def {schema.name}{python.signature(schema)}: ..."
+    details = (("func", str(schema)), ("reference to write", reference))
+    return replace(finding, details=details)
 
 
 def _backend_error(result: Attempt | Died) -> str:

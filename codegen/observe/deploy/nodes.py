@@ -55,7 +55,11 @@ class CustomNodes:
             )
         node_op = _node_op(main)
         self.translations[node_op] = _translation(main)
-        return functools.partial(_call, main, node_op, op is main)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return _call(main, node_op, op is main, args, kwargs)
+
+        return call
 
 
 def original_name(op: Any) -> str:
@@ -129,7 +133,7 @@ def _as_tensor(value: Any) -> Tensor:
     return torch.empty((), dtype=dtype)
 
 
-def _call(op: Any, node_op: Any, writes: bool, /, *args: Any, **kwargs: Any) -> Any:
+def _call(op: Any, node_op: Any, writes: bool, args: Any, kwargs: Any) -> Any:
     """Traces `node_op` as `op` is called. Without `writes`, the arguments stay as they are."""
     schema = _torch.schema_of(op)
     rest = schema.arguments[len(args) :]
