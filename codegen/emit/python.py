@@ -116,6 +116,7 @@ def _absent(spec: Spec, plans: Sequence[Plan]) -> frozenset[str]:
         "entry.effect": any(plan.calls_once for plan in plans),
         "entry.library": any(plan.op.library for plan in plans),
         "entry.reference": any(plan.op.reference for plan in plans),
+        "entry.reference or entry.wrapper": any(p.op.reference or p.wrap for p in plans),
         "entry.sizes": any(plan.sizes for plan in plans),
         "entry.stub": not all(plan.replaces_fake for plan in plans),
         "entry.wrapper": any(plan.wrap for plan in plans),

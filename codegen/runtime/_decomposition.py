@@ -57,13 +57,8 @@ def _custom_calls(program: Any) -> list[Any]:
 
 def _body(op: Any, failed: set[Any]) -> Any:
     """Returns what computes `op`, if anything may. If that raises, `op` joins `failed`."""
-    entry: Any = ENTRIES.get(op.name().removesuffix("__pure"))
-    if entry and entry.reference:
-        return _laid_out(op, _reference(entry, op))
     is_opaque = op.namespace == "fakegen" or _torch.has_effects(op.name())
     body = None if is_opaque else _torch.python_body(op)
-    if entry and entry.wrapper:
-        body = original_body(entry, op)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -72,8 +67,11 @@ def _body(op: Any, failed: set[Any]) -> Any:
             failed.add(op)
             raise
 
-    if entry and entry.wrapper and body:
-        return _laid_out(op, call)
+    for entry in (e for e in ENTRIES if e.traced == op.name().removesuffix("__pure")):
+        if entry.reference:
+            return _laid_out(op, _reference(entry, op))
+        if entry.wrapper and (body := original_body(entry, op)):
+            return _laid_out(op, call)
     return call if body else None
 
 

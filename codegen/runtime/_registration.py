@@ -14,8 +14,8 @@ from . import _guards, _torch
 from ._entry import Entry
 from ._errors import ADVICE
 
-#: The entries that were registered, by the name of the op that a traced program calls.
-ENTRIES: dict[str, Entry] = {}
+#: The registered entries that say how to decompose their ops.
+ENTRIES: list[Entry] = []
 
 
 def register(
@@ -55,7 +55,8 @@ def register(
         )
     with _torch.replacing():
         for entry in defined:
-            ENTRIES[entry.traced] = entry
+            if entry.reference or entry.wrapper:
+                ENTRIES.append(entry)
             if entry.library:
                 problems += _upgrades(entry.library)
             with feature("wrapper ops" if entry.wrapper else "fakes"):

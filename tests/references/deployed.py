@@ -118,6 +118,10 @@ def padded_in_torch(x, width):
     return torch.nn.functional.pad(x, [width] * 4)
 
 
+def halved(x):
+    return (x.T / 2).contiguous()
+
+
 LIKE = "returns: x.new_empty(x.shape), flagged: [missing-fake-kernel]"
 SPEC = f"""
 version: 1
@@ -148,6 +152,9 @@ ops:
   - func: '{awkward.default._schema}'
     let: {{found: dynamic()}}
     returns: ['out.new_empty((found, 3))', None, dynamic()]
+  - func: deployed::halved(Tensor x) -> Tensor
+    wrap: {{function: deployed.halved}}
+    returns: x.new_empty((x.shape[1], x.shape[0]))
   - func: deployed::padded(Tensor x, int width) -> Tensor
     flagged: [missing-fake-kernel]
     wrap: {{function: deployed.padded}}

@@ -52,7 +52,8 @@ def everything(vendor):
         vendor.add_into(out, x)
         with torch.no_grad():
             longer = vendor.no_entry(out, x.shape[0])
-        return vendor.flipped(longer).view(-1), vendor.kept(vendor.padded(x, 1), above=0.5) + 1
+        kept = vendor.kept(vendor.padded(vendor.halved(x), 1), above=0.1)
+        return vendor.flipped(longer).view(-1), kept + 1
 
     return forward
 
