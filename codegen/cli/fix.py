@@ -15,10 +15,11 @@ from codegen.cli.commands import (
     add_standalone,
     add_target,
     add_timeout,
+    check_outputs,
     parse_run,
     parser_for,
 )
-from codegen.cli.terminal import print_findings, print_unchecked, status_line
+from codegen.cli.terminal import emit_report, print_findings, print_unchecked, status_line
 from codegen.diagnostics.model import Level
 from codegen.diagnostics.text import summary
 from codegen.evidence.history import history_path
@@ -34,7 +35,11 @@ if TYPE_CHECKING:  # these import torch, which `--help` should not wait for
 
 def run(arguments: list[str]) -> int:
     """Runs the command, and returns its exit status."""
-    options = parse_run(_parser(), arguments)
+    options = parse_run(parser := _parser(), arguments)
+    if options.onnx and options.standalone:
+        parser.error("--onnx needs the generated package, which --standalone does not write")
+    outputs = {"--onnx": options.onnx, "--report": options.report, "--patch": options.patch}
+    check_outputs(outputs, options)
     if options.patch:
         _check_patch_file(options.patch)
 
@@ -55,8 +60,10 @@ def run(arguments: list[str]) -> int:
     if patch:
         _offer(patch, options.patch)
     _print(_verdict(result, job, is_simulated=bool(options.simulate_cuda)))
+    if options.report:
+        emit_report(result.remaining, options.case, None, options.report, result.unchecked)
     print_unchecked(result.unchecked)
-    return int(result.failed)
+    return int(result.failed or bool(job.onnx and not result.proof.onnx))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -77,6 +84,8 @@ def _parser() -> argparse.ArgumentParser:
         default=defaults.backend(),
         help="of torch.compile in the proof (default: %(default)s)",
     )
+    add("--onnx", type=Path, metavar="FILE", help="also write the model as ONNX, and check that")
+    add("--report", type=Path, metavar="FILE", help="write the findings as .sarif, .html or .json")
     add_target(parser)
     add_standalone(parser)
     add_budget(parser)
@@ -88,7 +97,6 @@ def _parser() -> argparse.ArgumentParser:
 def _check_patch_file(path: Path) -> None:
     if path.is_file() and (content := path.read_bytes()) and not content.startswith(b"--- a/"):
         raise FakegenError(f"--patch would replace {path}, which is no patch; give another file")
-    disk.check_writable(path)
 
 
 def _print(lines: Iterable[str]) -> None:
@@ -146,6 +154,8 @@ def _verdict(result: "Repair", job: "Options", is_simulated: bool) -> Iterator[s
         how = " in sizes and dtypes. Not all values were compared" if result.proof.unsteady else ""
         how = " in sizes and dtypes. No values were compared" if is_simulated else how
         yield f"torch.export.export succeeds, and the program agrees with the eager model{how}."
+    if job.onnx:
+        yield result.proof.onnx or f"{job.onnx} was not written."
     yield from (f"Note: {note}" for note in result.proof.notes)
     if result.survey.python_ops:
         yield f"These still need Python at run time: {', '.join(result.survey.python_ops)}"

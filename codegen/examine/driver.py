@@ -6,7 +6,7 @@ from dataclasses import replace
 from codegen.evidence import probes
 from codegen.evidence.comparison import Fault
 from codegen.evidence.probes import Outcome
-from codegen.examine import contract, fakes, planner, simulated
+from codegen.examine import contract, fakes, planner, references, simulated
 from codegen.examine.planner import Breach, Plan
 from codegen.examine.report import OpReport, Stop
 from codegen.examine.settling import Settlement, settle
@@ -43,7 +43,8 @@ def _report(op: Examined, hosts: Hosts) -> OpReport:
     op.explorer.refill(op.log.observed[:1])
     if op.log.is_open and contract.has_only_effects(op):
         op.log.is_open, op.stop = False, Stop.EFFECTS
-    if not op.capture.function and contract.is_transparent(op):
+    has_reference = op.task.known and op.task.known.reference
+    if not (op.capture.function or has_reference) and contract.is_transparent(op):
         return OpReport(op.capture, Stop.TRACEABLE)
     op.explore()
     plan, settled = _repair(op)
@@ -91,6 +92,7 @@ def _summary(op: Examined, plan: Plan, settled: Settlement) -> OpReport:
         refused=0 if settled.is_inferred else len(op.verdict.refused),
         unvaried=log.unvaried(),
         reach=log.reach,
+        gaps=references.gaps(op),
         counts=log.counts,
     )
 

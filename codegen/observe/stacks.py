@@ -47,10 +47,19 @@ def is_generated(filename: str) -> bool:
     return name.startswith("_") and all(os.path.exists(os.path.join(folder, m)) for m in markers)
 
 
+@functools.cache
+def _has_packages(folder: str) -> bool:
+    """Whether pip has installed into the folder, as with `--target`."""
+    return os.path.isdir(folder) and any(n.endswith(".dist-info") for n in os.listdir(folder))
+
+
 def is_users(filename: str) -> bool:
+    """Whether the file is the user's own, and so theirs to edit."""
     is_example = any(part in filename for part in _EXAMPLES)
     # A library that generates code names the file for its own module, as in `package.layer_x.py`.
     is_libraries = filename.startswith(_INSTALLED) or f"{os.sep}site-packages{os.sep}" in filename
+    around = (p for p in sys.path if p != os.getcwd() and filename.startswith(os.path.join(p, "")))
+    is_libraries |= any(map(_has_packages, filter(None, around)))
     is_libraries |= os.path.basename(filename).count(".") > 2
     return not is_machinery(filename) and (is_example or not is_libraries)
 

@@ -77,7 +77,8 @@ def _trial(case: CaseFile, job: Options, progress: Progress) -> Repair:
         for own, copy in ((job.out, spec), (history_path(job.out), history_path(spec))):
             if own.exists():
                 shutil.copyfile(own, copy)
-        return repair(case, replace(job, out=spec, install_dir=Path(folder, "gen")), progress)
+        trial = replace(job, out=spec, install_dir=Path(folder, "gen"), onnx=None)
+        return repair(case, trial, progress)
 
 
 def _diff(copies: Mapping[str, bytes]) -> tuple[bytes, str]:

@@ -14,6 +14,9 @@ from . import _guards, _torch
 from ._entry import Entry
 from ._errors import ADVICE
 
+#: The registered entries that say how to decompose their ops.
+ENTRIES: list[Entry] = []
+
 
 def register(
     imports: Sequence[str],
@@ -52,6 +55,10 @@ def register(
         )
     with _torch.replacing():
         for entry in defined:
+            if entry.reference or entry.wrapper:
+                ENTRIES.append(entry)
+            if entry.library:
+                problems += _upgrades(entry.library)
             with feature("wrapper ops" if entry.wrapper else "fakes"):
                 problems += _register_fake(entry)
                 with feature("ordered effects"):
@@ -69,7 +76,6 @@ def register(
     with feature("torch.compile's caches, after a change of a rule,"):
         if defined:
             _torch.add_to_cache_key(_digest())
-    problems += _upgrades(defined)
     if problems:
         text = "; ".join(dict.fromkeys(problems))
         warnings.warn(f"{__package__}: {text}", stacklevel=2)
@@ -82,24 +88,27 @@ def _register_fake(entry: Entry) -> Iterator[str]:
     if entry.wrapper:
         entry.wrapper.register(entry)
         return _guards.follow(entry)
-    if entry.fake or entry.effect:
-        if _torch.has_kernel(entry.name, "CompositeImplicitAutograd"):
-            yield f"{entry.name} is a composite op: its entry needs `wrap`"
-    if entry.fake and not (entry.stub and _torch.has_fake(entry.name)):
+    is_composite = _torch.has_kernel(entry.name, "CompositeImplicitAutograd")
+    if entry.reference and entry.stub and is_composite and not entry.effect:
+        return  # it traces as it is, and the entry only names its reference
+    if is_composite and (entry.fake or entry.effect):
+        yield f"{entry.name} is a composite op: its entry needs `wrap`"
+    if entry.stub and _torch.has_fake(entry.name):
+        return
+    if entry.fake:
         _torch.register_fake(entry.name, entry.traceable(entry.run))
         _guards.follow(entry)
 
 
-def _upgrades(entries: Sequence[Entry]) -> Iterator[str]:
-    """Yields a line for each library that is not at the version that its rules came from."""
-    for library in sorted({entry.library for entry in entries}):
-        name, _, version = library.partition(" ")
-        found = str(getattr(sys.modules.get(name), "__version__", version))
-        if version and found.partition("+")[0] != version.partition("+")[0]:
-            yield (
-                f"rules were inferred from {library}, but {name} is at {found}. "
-                "Run `fakegen fix` or `fakegen record` again"
-            )
+def _upgrades(library: str) -> Iterator[str]:
+    """Yields a line if the library is not at the version that its rules came from."""
+    name, _, version = library.partition(" ")
+    found = str(getattr(sys.modules.get(name), "__version__", version))
+    if version and found.partition("+")[0] != version.partition("+")[0]:
+        yield (
+            f"rules were inferred from {library}, but {name} is at {found}. "
+            "Run `fakegen fix` or `fakegen record` again"
+        )
 
 
 def _digest() -> str:

@@ -205,7 +205,7 @@ class _Kernels:
         tensors = tensors_in(values)
         is_opaque = _torch.is_tracing() or _torch.is_checking_aliases()
         if not (is_opaque or any(t.is_meta or _torch.is_fake(t) for t in tensors)):
-            return self.real(*values)
+            return self.real(*self.detached(values))
         unpack: Any = torch.autograd.forward_ad.unpack_dual
         if any(unpack(tensor).tangent is not None for tensor in tensors):
             raise NotImplementedError(
@@ -217,6 +217,16 @@ class _Kernels:
                 return self.op(*values)
 
         return self.backward.attach(forward, values) if self.backward else forward()
+
+    def detached(self, values: Sequence[Any]) -> Sequence[Any]:
+        """Decomposing drops the `detach` before a function that takes no gradient."""
+        if not (
+            self.wrapper.function and (self.entry.inferred or self.entry.self_check)
+        ):
+            return values
+        detach = functools.partial(pytree.tree_map_only, Tensor, torch.detach)
+        kept = self.wrapper.differentiable
+        return [v if at in kept else detach(v) for at, v in enumerate(values)]
 
     def transformed(self, *values: Any) -> Any:
         """Only the original has rules for `vmap` and the rest of `torch.func`."""

@@ -40,8 +40,8 @@ class ModelState:
             with contextlib.suppress(RuntimeError, TypeError, ValueError, NotImplementedError):
                 self._tensors[id(value)] = (value, value.detach().clone())
         elif depth > 0 and not isinstance(value, (*_NOT_STATE, *_CONTAINERS, tuple)):
-            if type(value).__dictoffset__:
-                self._note(vars(value), depth - 1)
+            with contextlib.suppress(AttributeError):  # it has no attributes of its own
+                self._note(object.__getattribute__(value, "__dict__"), depth - 1)
 
     def restore(self) -> None:
         for container, before in self._containers.values():

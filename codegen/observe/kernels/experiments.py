@@ -50,7 +50,8 @@ def repeat(runner: Runner, request: Repetition) -> Repeats:
     with _no_garbage(), Probing(probe):
         for turn in range(_REPEATS):
             before = reached.snapshot()
-            with reached.following() if turn < _REPEATS - 1 else contextlib.nullcontext():
+            # The first call may import or compile, which is too slow to follow.
+            with reached.following() if 0 < turn < _REPEATS - 1 else contextlib.nullcontext():
                 calls.append(_seeded(runner, runner.arguments_for(probe)))
         changed = python_state.changes(before, reached.snapshot())
     state = f"each call changes `{changed[0]}`" if changed else ""

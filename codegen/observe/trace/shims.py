@@ -1,8 +1,9 @@
 """Which of the generated package's shims would let a trace go on."""
 
+import itertools
 import linecache
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -15,14 +16,16 @@ from codegen.observe.capture.visits import named
 from codegen.spec.model import Shim
 
 
-def for_int(frame: FrameType) -> Shim | None:
-    """For a library's frame that has just made a symbolic number concrete, with `int` or `len`."""
-    path = frame.f_code.co_filename
-    is_cast = re.search(r"(?<![\w.])(int|len)\(", linecache.getline(path, frame.f_lineno))
-    function, name = named(frame, has_methods=True)
-    return (
-        Shim("symbolic_ints", name) if is_cast and function and not stacks.is_users(path) else None
-    )
+def for_int(frames: Sequence[FrameType]) -> Shim | None:
+    """For a library's stack whose innermost frame has made a number concrete with `int` or `len`."""
+    path = frames[0].f_code.co_filename if frames else ""
+    line = linecache.getline(path, frames[0].f_lineno) if frames else ""
+    if not re.search(r"(?<![\w.])(int|len)\(", line) or stacks.is_users(path):
+        return None
+    # A comprehension or a nested function has the built-ins of the function around it.
+    around = itertools.takewhile(lambda frame: frame.f_code.co_filename == path, frames)
+    found = (named(frame, has_methods=True) for frame in around)
+    return next((Shim("symbolic_ints", name) for function, name in found if function), None)
 
 
 def for_failure(model: Any) -> Shim | None:

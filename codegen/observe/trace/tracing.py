@@ -280,9 +280,9 @@ class _Tracer:
         subject = f"the fake of {self.op}" if self.op else "the model"
         subject = f"the inferred rule of {self.op or 'an op'}" if is_domain else subject
         is_specialised = len(sources) == 1 and _lists_values(expression)
-        frames = stacks.live_frames()[:1] if is_specialised and not self.op else []
-        shim = next(map(shims.for_int, frames), None)
-        edit = next((edits.for_number(frame, expression) for frame in frames), None)
+        frames = stacks.live_frames() if is_specialised and not self.op else []
+        shim = shims.for_int(frames)
+        edit = edits.for_number(frames[0], expression) if frames else None
         self.guards.append(_Guard(expression, sources, stack, subject, shim, edit))
         if is_specialised and is_domain:
             text = python_text(expression, {s: _readable(name) for s, name in sources.items()})
@@ -313,7 +313,7 @@ class _Tracer:
         if not expression.is_Boolean and not expression.is_Relational:
             # A check here would pin what the data decides.
             hint = "Keep the number symbolic: take it with `.item()`, not `int()`, and use it only as a size or in arithmetic."
-            shim = shims.for_int(frames[0]) if frames else None
+            shim = shims.for_int(frames)
             edit = edits.for_number(frames[0], expression) if frames else None
         if frames and not stacks.is_users(frames[0].f_code.co_filename):
             hint = _IN_A_LIBRARY
