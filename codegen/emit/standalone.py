@@ -48,6 +48,12 @@ def left_out(spec: Spec, plans: Sequence[Plan]) -> Iterator[str]:
         elif plan.wrap or plan.effect:
             general = f"define it as {plan.op.fake_schema}, with a kernel for each backend"
             yield f"{plan.op.name}: {'; '.join(changes) or general}"
+        elif plan.op.corrects is not None:
+            parts = " and ".join(plan.op.corrects) or "errors"
+            yield (
+                f"{plan.op.name}: correct the {parts} of its own fake as the rule does, "
+                "or delete the entry's `corrects` to replace that fake"
+            )
         elif plan.fake and not (plan.op.has_rule or plan.op.python):
             yield f"{plan.op.name}: give its entry a rule"
     yield from (f"{name}: `{key}` needs the generated package" for key, name in spec.shims)
@@ -55,6 +61,7 @@ def left_out(spec: Spec, plans: Sequence[Plan]) -> Iterator[str]:
 
 def write_module(files: FileManager, spec: Spec, plans: Sequence[Plan], name: str) -> None:
     plain = [p for p in plans if p.fake and not p.wrap and (p.op.has_rule or p.op.python)]
+    plain = [plan for plan in plain if plan.op.corrects is None]
 
     def text() -> str:
         library = python.rule_library(_Writer(), docs=False)

@@ -58,7 +58,7 @@ class Correction:
         dtype = (ours if "dtype" in self.parts else theirs).dtype
         device = (ours if "device" in self.parts else theirs).device
         if "strides" not in self.parts or ours.ndim != theirs.ndim:
-            strides = theirs.stride()
+            strides: Any = theirs.stride()
         elif all(
             _torch.statically_known_true(a == b)
             for a, b in zip(ours.shape, theirs.shape)

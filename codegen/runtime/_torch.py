@@ -152,22 +152,22 @@ def own_fake(name: str) -> Callable[..., Any] | None:
     keys = _private("_C.DispatchKeySet")(_private("_C.DispatchKey").Meta)
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        if (mode := _mode("FAKE")) is None:
-            return kernel.call_boxed(keys, *args, **kwargs)
-        with _private("_subclasses.fake_tensor.in_kernel_invocation_manager")(mode):
-            results = kernel.call_boxed(keys, *args, **kwargs)
         given = pytree.tree_leaves((args, kwargs))
-        device = next((v.device for v in given if isinstance(v, torch.Tensor)), None)
-
-        def as_fake(t: torch.Tensor) -> torch.Tensor:
-            made = torch.empty_strided(
-                t.shape, t.stride(), dtype=t.dtype, device=device
-            )
-            return t if is_fake(t) else made
-
-        return pytree.tree_map_only(torch.Tensor, as_fake, results)
+        device = next((v.device for v in given if isinstance(v, torch.Tensor)), "meta")
+        # Under a mode, or for a fake tensor, torch would call the latest kernel in Python.
+        with _private("utils._python_dispatch._disable_current_modes")():
+            args, kwargs = _blank_on("meta", (args, kwargs))
+            results = kernel.call_boxed(keys, *args, **kwargs)
+        return _blank_on(device, results)
 
     return run
+
+
+def _blank_on(device: Any, values: Any) -> Any:
+    def blank(t: torch.Tensor) -> torch.Tensor:
+        return torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=device)
+
+    return pytree.tree_map_only(torch.Tensor, blank, values)
 
 
 def has_side_effect(op: Any) -> None:

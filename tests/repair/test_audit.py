@@ -36,7 +36,7 @@ LIBRARY = """
 
     define("sound(Tensor x) -> Tensor", like, like)
     define("narrows(Tensor x) -> Tensor", lambda x: like(x).half(), like)
-    define("lax(Tensor x) -> Tensor", lambda x: like(x if x.ndim == 2 else x[None]), like)
+    define("lax(Tensor x, int k) -> Tensor", lambda x, k: like(x if k >= 0 else x[None]), lambda x, k: like(x))
     define("misfit(Tensor x, int k) -> Tensor", lambda x, k: like(x), like)
     define("tiles(Tensor codes, Tensor table, int width) -> Tensor", tiles)
     define("segments(Tensor values, Tensor offsets) -> Tensor", segments)
@@ -62,7 +62,8 @@ def audit(write, fakegen, tmp_path):
 def test_from_no_calls_to_a_plain_module(audit, fakegen, python, tmp_path):
     faults, done = audit("--write", "ops.yaml", "--budget", 800)
     assert faults == STATIC | {"narrows": "mismatched-fake-kernel", "lax": "odd-call-differs"}
-    assert done.stdout.split()[-6:] == ["9", "2", "2", "3", "4", "3"]
+    assert done.stdout.split()[-6:] == ["9", "2", "2", "3", "0", "2"]
+    assert re.search(r"kit::sound +right +\d\d\d", done.stdout) and "4 rules written" in done.stdout
     assert re.search(r"kit::never, anything: .*no licence", done.stderr)
     assert not (tmp_path / "called").exists()
     spec = (tmp_path / "ops.yaml").read_text()
@@ -71,7 +72,8 @@ def test_from_no_calls_to_a_plain_module(audit, fakegen, python, tmp_path):
     audit("--write", "alone.yaml", "--budget", 800, "--jobs", 1)
     assert (tmp_path / "alone.yaml").read_text() == spec
 
-    fakegen("--spec", "ops.yaml", "--install-dir", "plain", "--standalone")
+    plain = fakegen("--spec", "ops.yaml", "--install-dir", "plain", "--standalone", status=1)
+    assert "kit::narrows: correct the dtype of its own fake" in plain.stderr
     assert [path.name for path in (tmp_path / "plain").glob("[!.]*")] == ["fakes.py"]
     script = """if True:
         import sys; sys.modules["codegen"] = None
@@ -104,7 +106,7 @@ def test_bad_input_is_one_message(audit, fakegen):
 def test_a_plain_module_names_what_it_leaves_out(write, fakegen):
     entry = "{func: a::f(Tensor x) -> Tensor, flagged: [undeclared-alias], returns: torch.empty_like(x)}"
     write("ops.yaml", f"version: 1\nops: [{entry}]")
-    done = fakegen("--spec", "ops.yaml", "--install-dir", "plain", "--standalone")
+    done = fakegen("--spec", "ops.yaml", "--install-dir", "plain", "--standalone", status=1)
     assert "a::f: return a copy" in done.stderr
 
 
@@ -135,3 +137,127 @@ def test_a_layout_that_a_message_asks_for_is_tried(write, fakegen):
     write("kit.py", library)
     done = fakegen("audit", "kit", "--write", "ops.yaml", "--budget", 300, status=1)
     assert "kit::product: added" in done.stderr
+
+
+WAYS = """
+    import torch, torch.distributed._functional_collectives
+
+    torch.library.define("kit::defined", "(Tensor x) -> Tensor")
+    torch.library.impl("kit::defined", "cpu", lambda x: x.clone())
+    torch.library.register_fake("kit::defined", torch.empty_like)
+
+    @torch.library.custom_op("kit::decorated", mutates_args=())
+    @torch.no_grad()
+    def decorated(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+    @torch.library.triton_op("kit::traced", mutates_args=())
+    def traced(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+"""
+
+
+def test_each_op_is_in_one_column_however_it_was_defined(write, fakegen):
+    write("kit.py", WAYS)
+    report = fakegen("audit", "kit", "--no-probe", status=1).stdout
+    assert re.findall(r"^(\w+::\w+) ", report, re.M) == [
+        "kit::decorated",
+        "kit::defined",
+        "kit::traced",
+    ]
+    assert report.startswith("kit.py:7:1: error[missing-fake-kernel]")
+    assert report.split()[-6:] == ["3", "0", "0", "1", "0", "2"]
+    assert "aten::tril " in fakegen("audit", "torch", "--ops", "aten::tril", "--no-probe").stdout
+
+
+FAKES = """
+    import torch
+
+    def define(name, kernel, fake, signature="(Tensor x, Tensor scales, bool wide) -> Tensor"):
+        torch.library.custom_op(f"kit::{name}", kernel, mutates_args=(), schema=signature).register_fake(fake)
+
+    def scaled(x, scales, wide):
+        return (x * scales).contiguous().float()
+
+    def strict(x, scales, wide):
+        torch._check(x.ndim == 2 and scales.shape == x.shape[1:], lambda: "expected a matrix and a vector")
+        return x.new_empty(x.shape, dtype=torch.float32)
+
+    def rows(x, scales, wide):
+        return x.new_zeros(*x.shape[:-1], 7)
+
+    define("checks", scaled, strict)
+    define("broadcasts", scaled, lambda x, scales, wide: x.new_empty(x.shape, dtype=torch.float32))
+    define("batched", rows, lambda x, scales, wide: x.new_empty(x.shape[0], 7))
+    define("crashes", rows, lambda x, scales, wide: [rows(x, scales, wide)][wide])
+"""
+
+
+def test_an_error_needs_a_call_that_a_user_might_make(audit, write):
+    write("kit.py", FAKES)
+    faults, done = audit("--budget", 300)
+    assert faults == {
+        "broadcasts": "odd-call-differs",
+        "batched": "mismatched-fake-kernel",
+        "crashes": "fake-kernel-raises",
+    }
+    assert re.search(r"kit::checks +right", done.stdout)
+
+
+PARTLY_WRONG = """
+    import torch
+
+    def rows(x, code):
+        return x.shape[0] * (1 + (hash(code) == hash("se" + code[2:3] + "ret")))
+
+    @torch.library.custom_op("kit::encode", mutates_args=())
+    def encode(x: torch.Tensor, code: str, wide: bool) -> torch.Tensor:
+        x.numpy()
+        return x.new_zeros(rows(x, code), dtype=torch.int16 if wide else torch.int8)
+
+    encode.register_fake(lambda x, code, wide: x.new_empty(rows(x, code), dtype={}))
+"""
+
+
+def test_a_rule_corrects_one_part_and_a_baseline_knows_the_difference(
+    write, fakegen, python, tmp_path
+):
+    write("kit.py", PARTLY_WRONG.format("torch.int8"))
+    audit = ("audit", "kit", "--budget", 200)
+    fakegen(*audit, "--write", "ops.yaml", "--out", "known.json", status=1)
+    assert "corrects: [dtype]" in (tmp_path / "ops.yaml").read_text()
+    fakegen("--spec", "ops.yaml", "--install-dir", "gen")
+    script = (
+        "import fakes, kit, torch; print(kit.encode(torch.empty(5, device='meta'), 'secret', True))"
+    )
+    assert "size=(10,), dtype=torch.int16" in python("-c", script, path=["gen/python"]).stdout
+
+    fakegen(*audit, "--baseline", "known.json")
+    write("kit.py", PARTLY_WRONG.format("torch.int8 if wide else torch.uint8"))
+    report = fakegen(*audit, "--baseline", "known.json", status=1).stdout
+    assert "the fake is at kit.py:11" in report
+    # The last release wrote no `differences`.
+    known = json.loads((tmp_path / "known.json").read_text())
+    for finding in known["findings"]:
+        del finding["differences"]
+    write("old.json", json.dumps(known))
+    fakegen(*audit, "--baseline", "old.json")
+
+
+def test_it_starts_from_the_calls_that_record_saved(write, fakegen):
+    library = """
+        import torch
+
+        @torch.library.custom_op("kit::picky", mutates_args=())
+        def picky(x: torch.Tensor, key: int) -> torch.Tensor:
+            assert key * key == 7919**2
+            return x.new_zeros(x.shape)
+
+        picky.register_fake(lambda x, key: x.new_empty(x.shape))
+    """
+    write("kit.py", library)
+    script = write("tests.py", "import kit, torch\nkit.picky(torch.ones(3, 4), 7919)")
+    fakegen("record", "--out", "ops.yaml", "--budget", 0, script)
+    assert "op-not-examined" in fakegen("audit", "kit", "--budget", 100, status=1).stdout
+    report = fakegen("audit", "kit", "--budget", 100, "--calls", "ops.calls.json").stdout
+    assert re.search(r"kit::picky +right", report)

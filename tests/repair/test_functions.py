@@ -231,7 +231,7 @@ def test_methods_a_librarys_ints_and_a_parameters_attributes(write, fakegen, pyt
     for line in (
         "symbolic_ints: [library.groups]",
         "keep_attributes: [library.Tagged]",
-        "taps: array",
+        "live: [self]",
     ):
         assert line in spec
     assert "self_times" in spec and "gain" not in spec
