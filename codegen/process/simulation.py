@@ -14,6 +14,7 @@ from pathlib import Path
 from codegen.files import disk
 from codegen.files.errors import FakegenError
 from codegen.files.hashing import digest
+from codegen.process import cuda_api
 
 FLAG, DEFAULT_DEVICE = "--simulate-cuda", "sm_90"
 #: The stand-in reads the device from this, each time that it is asked.
@@ -60,12 +61,19 @@ def state() -> State:
 
 def obstacle() -> str:
     """What this process has used that the stand-in cannot do."""
-    if device() and state().refused:
-        return f"{state().refused.decode()} is not simulated"
-    name = os.fsdecode(state().foreign) if device() else ""
+    if not device():
+        return ""
+    name = os.fsdecode(state().foreign)
     if name.startswith("libcudart."):
         return "a function of the CUDA runtime that it calls is not simulated"
-    return name and f"{name} links the CUDA runtime statically, where it cannot be simulated"
+    if name:
+        return f"{name} links the CUDA runtime statically, where it cannot be simulated"
+    return f"{state().refused.decode()} is not simulated" if state().refused else ""
+
+
+def has_true_values() -> bool:
+    """Whether every kernel that this process has launched has run. None does in a probe."""
+    return not (device() and (state().inside or state().launches))
 
 
 def restart_with(wanted: str) -> None:
@@ -77,6 +85,8 @@ def restart_with(wanted: str) -> None:
     paths = {k: ":".join(filter(None, (v, os.environ.get(k)))) for k, v in added.items()}
     # Without torch's cache of blocks, each tensor starts as zeros.
     settings = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "TRITON_LIBCUDA_PATH": str(folder)}
+    # Nothing that Triton builds or measures here may reach a run on a real GPU.
+    settings["TRITON_CACHE_DIR"] = str(folder / "triton")
     unset = ("CUDA_VISIBLE_DEVICES", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
     kept = {name: value for name, value in os.environ.items() if name not in unset}
     command = [sys.executable, *sys.orig_argv[1:]]
@@ -86,7 +96,10 @@ def restart_with(wanted: str) -> None:
 def _built() -> Path:
     _check_torch()
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "torch-fakegen")
-    folder = cache.absolute() / digest(_SOURCE.read_bytes() + os.uname().machine.encode())[:16]
+    headers = cuda_api.headers()
+    texts = "".join([*headers.values(), os.uname().machine]).encode()
+    sources = _SOURCE.read_bytes() + Path(cuda_api.__file__).read_bytes()
+    folder = cache.absolute() / digest(sources + texts)[:16]
     if set(":;$") & set(str(folder)):
         raise FakegenError(f"no library can be loaded from {cache}; set XDG_CACHE_HOME")
     with disk.locked(folder):
@@ -94,7 +107,7 @@ def _built() -> Path:
             for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
                 (folder / name).unlink(missing_ok=True)
                 (folder / name).symlink_to(_LIBRARY)
-            disk.write_atomically(folder / _LIBRARY, _compiled())
+            disk.write_atomically(folder / _LIBRARY, _compiled(headers))
     return folder
 
 
@@ -111,18 +124,26 @@ def _check_torch() -> None:
         )
 
 
-def _compiled() -> bytes:
-    compiler = os.environ.get("CC") or "cc"
+def _compiled(headers: dict[str, str]) -> bytes:
     flags = ["-O1", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1,-Bsymbolic", "-ldl", "-pthread"]
+    rest = cuda_api.missing_functions(_run_compiler("-E", str(_SOURCE)), headers)
     with tempfile.TemporaryDirectory(prefix="fakegen-") as folder:
-        command = [*shlex.split(compiler), str(_SOURCE), "-o", f"{folder}/out", *flags]
-        try:
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        except OSError as error:
-            raise FakegenError(
-                f"{FLAG} needs a C compiler, and `{compiler}` does not run ({error.strerror}). "
-                "Install gcc or clang, or set CC"
-            ) from None
-        if done.returncode:
-            raise FakegenError(f"`{compiler}` cannot build {_SOURCE}:\n{done.stderr.strip()}")
-        return Path(folder, "out").read_bytes()
+        whole, built = Path(folder, _SOURCE.name), Path(folder, _LIBRARY)
+        whole.write_bytes(_SOURCE.read_bytes() + "".join(f"{line}\n" for line in rest).encode())
+        _run_compiler(str(whole), "-o", str(built), *flags)
+        return built.read_bytes()
+
+
+def _run_compiler(*arguments: str) -> str:
+    compiler = os.environ.get("CC") or "cc"
+    command = [*shlex.split(compiler), *arguments]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise FakegenError(
+            f"{FLAG} needs a C compiler, and `{compiler}` does not run ({error.strerror}). "
+            "Install gcc or clang, or set CC"
+        ) from None
+    if done.returncode:
+        raise FakegenError(f"`{compiler}` cannot build {_SOURCE}:\n{done.stderr.strip()}")
+    return done.stdout

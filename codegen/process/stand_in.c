@@ -3,6 +3,8 @@
  * It is preloaded, so its functions hide those of libcudart and cuBLAS. It is also the process's
  * libcuda.so.1 and NVML, so nothing reaches a real driver. It includes no header of NVIDIA's, and a
  * function leaves out the trailing parameters that it does not read.
+ *
+ * cuda_api.py completes it: each other function of CUDA's headers refuses, and gives its name.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -29,7 +31,7 @@ struct {
 } fakegen_state;
 #define state fakegen_state
 
-static __thread int last_error, has_just_copied;
+static __thread int last_error, has_just_read;
 
 static int fail(int error) { return last_error = error; }
 int cudaPeekAtLastError(void) { return last_error; }
@@ -54,6 +56,7 @@ int cuGetErrorString(int error, const char **text) {
   *text = cudaGetErrorString(error);
   return 0;
 }
+SAME_AS(cuGetErrorName, cuGetErrorString)
 
 static void *new_handle(void) {
   static uintptr_t last;
@@ -87,17 +90,21 @@ REFUSES(cudnnCreate, "cuDNN")
 REFUSES(cufftCreate, "cuFFT")
 REFUSES(cusolverDnCreate, "cuSOLVER")
 REFUSES(cusparseCreate, "cuSPARSE")
-REFUSES(cuLinkCreate_v2, "the driver's linker")
-SAME_AS(cuLinkAddData_v2, cuLinkCreate_v2)
-SAME_AS(cuLinkComplete, cuLinkCreate_v2)
 
 /* ---- The device. The environment names it, as in `sm_90`, or `sm_90 smaller`. ---- */
+
+/* Of one multiprocessor. A device that is not listed has those of the one before it. */
+static const struct limits { int capability, threads, blocks, shared_kib; } architectures[] = {
+    {75, 1024, 16, 64},   {80, 2048, 32, 164},  {86, 1536, 16, 100},  {87, 1536, 16, 164},
+    {88, 1536, 16, 100},  {89, 1536, 24, 100},  {90, 2048, 32, 228},  {101, 1536, 24, 228},
+    {103, 2048, 32, 228}, {110, 1536, 24, 228}, {120, 1536, 24, 100}, {INT32_MAX}};
 
 static int attribute(int which) {
   const char *device = getenv("FAKEGEN_SIMULATED_CUDA") ?: "sm_90";
   int capability = atoi(device + 3), is_smaller = strchr(device, ' ') != NULL;
-  int is_hopper = capability / 10 == 9 || capability / 10 == 10;
-  int shared_kib = is_hopper ? 228 : capability == 80 ? 164 : capability < 80 ? 65 : 100;
+  const struct limits *limits = architectures;
+  while (limits[1].capability <= capability) limits++;
+  int shared = limits->shared_kib << 10, reserved = capability >= 80 ? 1024 : 0;
   switch (which) {
     case 1: case 2: case 3: return 1024;            /* threads in a block, and along x and y */
     case 4: return 64;                              /* along z */
@@ -105,18 +112,20 @@ static int attribute(int which) {
     case 6: case 7: return 65535;                   /* along y and z */
     case 8: return 48 << 10;                        /* shared memory of a block */
     case 9: case 12: case 82: return 65536;         /* constant memory, and registers */
-    case 10: case 106: return 32;                   /* a warp, and blocks on a multiprocessor */
+    case 10: return 32;                             /* a warp */
     case 13: case 36: return 1500000;               /* clocks */
     case 14: return 512;                            /* texture alignment */
     case 16: return is_smaller ? 46 : 132;          /* multiprocessors */
     case 19: case 41: case 83: case 95: return 1;   /* mapped, unified, managed, cooperative */
     case 37: return 5120;                           /* memory bus */
     case 38: return (is_smaller ? 6 : 50) << 20;    /* L2 cache */
-    case 39: return 2048;                           /* threads on a multiprocessor */
+    case 39: return limits->threads;                /* threads on a multiprocessor */
     case 75: return capability / 10;
     case 76: return capability % 10;
-    case 81: return shared_kib << 10;               /* shared memory of a multiprocessor */
-    case 97: return (shared_kib - 1) << 10;         /* of a block that asks for more */
+    case 81: return shared;                         /* shared memory of a multiprocessor */
+    case 97: return shared - reserved;              /* of a block that asks for more */
+    case 106: return limits->blocks;                /* blocks on a multiprocessor */
+    case 111: return reserved;                      /* shared memory that the driver takes */
     case 120: return capability >= 90;              /* clusters */
     default: return 0;
   }
@@ -218,11 +227,12 @@ int cuGetProcAddress_v2(const char *name, void **out, int version, long flags, i
 /* ---- Memory. It starts as zeros, which are valid indices, and the same in every run. ---- */
 
 enum kind { UNKNOWN, PINNED, DEVICE, MANAGED };
-struct block { char *start; size_t size; enum kind kind; };
+struct block { char *start; size_t size; enum kind kind; int is_destination; };
 
 static void *blocks;
-/* The blocks that a kernel may write, and the host read with no copy. */
-static long shared_blocks;
+/* The blocks that a kernel may write, and the host read with no copy; and those of them that a
+ * copy to the host has filled. */
+static long shared_blocks, destinations;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static void lock(void) { pthread_mutex_lock(&mutex); }
 static void unlock(void) { pthread_mutex_unlock(&mutex); }
@@ -233,16 +243,20 @@ static int order(const void *left, const void *right) {
   return a->start + a->size <= b->start ? -1 : a->start >= b->start + b->size;
 }
 
+static void add_block(struct block *block, void *start, size_t size, enum kind kind) {
+  *block = (struct block){start, size, kind};
+  lock();
+  tsearch(block, &blocks, order);
+  shared_blocks += kind != DEVICE;
+  unlock();
+}
+
 static int allocate(void **out, size_t size, enum kind kind) {
   enum { ALIGNMENT = 512 };
   struct block *block = size > total_memory() ? NULL : calloc(1, size + 2 * ALIGNMENT);
   if (!block) return fail(NO_MEMORY);
   *out = (void *)(((uintptr_t)(block + 1) + ALIGNMENT) & -(uintptr_t)ALIGNMENT);
-  *block = (struct block){*out, size + 1, kind};
-  lock();
-  tsearch(block, &blocks, order);
-  shared_blocks += kind != DEVICE;
-  unlock();
+  add_block(block, *out, size + 1, kind);
   return 0;
 }
 
@@ -265,6 +279,7 @@ int cudaFree(void *address) {
   struct block *block = block_at(address);
   if (block) {
     shared_blocks -= block->kind != DEVICE;
+    destinations -= block->is_destination;
     tdelete(block, &blocks, order);
     free(block);
   }
@@ -279,6 +294,19 @@ int cudaHostRegister(void) { return allocate(&(void *){NULL}, 0, PINNED); }
 SAME_AS(cudaMallocAsync, cudaMalloc) SAME_AS(cudaMallocHost, cudaHostAlloc)
 SAME_AS(cudaFreeAsync, cudaFree) SAME_AS(cudaFreeHost, cudaFree)
 SUCCEEDS(cudaHostUnregister) SUCCEEDS(cudaMemcpyToSymbol) SUCCEEDS(cudaMemcpyToSymbolAsync)
+
+/* A `__device__` variable lives in its shadow on the host. */
+void __cudaRegisterVar(void *module, char *shadow, char *on_device, char *name, int is_extern,
+                       size_t size) {
+  struct block *block = size ? malloc(sizeof *block) : NULL;
+  if (block) add_block(block, shadow, size, DEVICE);
+}
+
+/* The host reaches a `__managed__` variable through a pointer, which the runtime sets. */
+void __cudaRegisterManagedVar(void *module, void **pointer, char *on_device, char *name,
+                              int is_extern, size_t size) {
+  allocate(pointer, size, MANAGED);
+}
 
 /* For a device variable, that is its shadow on the host. */
 int cudaHostGetDevicePointer(void **out, void *address) {
@@ -327,11 +355,21 @@ static void invent(char *to, size_t size) {
   }
 }
 
+static void note_destination(const void *address) {
+  lock();
+  struct block *block = block_at(address);
+  if (block && block->kind == PINNED && !block->is_destination)
+    block->is_destination = 1, destinations++;
+  unlock();
+}
+
+enum direction { TO_DEVICE = 1, TO_HOST = 2, INFERRED = 4 };
+
 int cudaMemcpyAsync(void *to, const void *from, size_t size, int direction) {
-  enum { TO_DEVICE = 1, TO_HOST = 2, INFERRED = 4 };
   int is_read = direction == TO_HOST ||
                 (direction == INFERRED && kind_at(from) >= DEVICE && kind_at(to) != DEVICE);
-  has_just_copied = is_read || direction == TO_DEVICE;
+  has_just_read = is_read;
+  if (is_read) note_destination(to);
   if (state.rehearsing) {
     state.interrupted |= is_read;
     return is_read ? fail(UNSUPPORTED) : 0;
@@ -345,18 +383,26 @@ int cudaMemcpyAsync(void *to, const void *from, size_t size, int direction) {
   return 0;
 }
 
-/* The wait that follows a copy is part of that copy. */
+/* A wait may show the host what a kernel wrote to shared memory. It is only the end of a copy to
+ * the host if it follows one, and every shared block is the destination of such a copy. */
 int cudaDeviceSynchronize(void) {
-  state.waits += state.inside && state.launches && shared_blocks && !has_just_copied;
-  has_just_copied = 0;
+  state.waits += state.inside && state.launches && shared_blocks > has_just_read * destinations;
+  has_just_read = 0;
   return 0;
 }
 SAME_AS(cudaStreamSynchronize, cudaDeviceSynchronize) SAME_AS(cudaStreamQuery, cudaDeviceSynchronize)
 SAME_AS(cudaEventSynchronize, cudaDeviceSynchronize) SAME_AS(cudaEventQuery, cudaDeviceSynchronize)
+SAME_AS(cuStreamSynchronize, cudaDeviceSynchronize) SAME_AS(cuCtxSynchronize, cudaDeviceSynchronize)
 
 int cudaMemcpy(void *to, const void *from, size_t size, int direction) {
   return cudaMemcpyAsync(to, from, size, direction) ?: cudaDeviceSynchronize();
 }
+
+#define COPIES(name, copy, direction) \
+  int name(void *to, const void *from, size_t size) { return copy(to, from, size, direction); }
+COPIES(cuMemcpyDtoH_v2, cudaMemcpy, TO_HOST) COPIES(cuMemcpyDtoHAsync_v2, cudaMemcpyAsync, TO_HOST)
+COPIES(cuMemcpyHtoD_v2, cudaMemcpy, TO_DEVICE) COPIES(cuMemcpyHtoDAsync_v2, cudaMemcpyAsync, TO_DEVICE)
+COPIES(cuMemcpy, cudaMemcpy, INFERRED) COPIES(cuMemcpyAsync, cudaMemcpyAsync, INFERRED)
 
 int cudaMemcpy2DAsync(char *to, size_t to_pitch, char *from, size_t from_pitch, size_t width,
                       size_t rows, int direction) {
@@ -367,7 +413,7 @@ int cudaMemcpy2DAsync(char *to, size_t to_pitch, char *from, size_t from_pitch, 
 }
 
 int cudaMemcpyFromSymbol(void *to, const char *symbol, size_t size, size_t offset) {
-  return cudaMemcpy(to, symbol + offset, size, 2);
+  return cudaMemcpy(to, symbol + offset, size, TO_HOST);
 }
 SAME_AS(cudaMemcpyFromSymbolAsync, cudaMemcpyFromSymbol)
 
@@ -401,7 +447,7 @@ static __thread struct launch pending;
 
 static int count_launch(void) {
   state.launches += !state.rehearsing;
-  has_just_copied = 0;
+  has_just_read = 0;
   return 0;
 }
 
@@ -413,6 +459,7 @@ int cudaLaunchKernel(void *kernel, dim3 grid, dim3 block) {
   return is_valid ? count_launch() : fail(INVALID_LAUNCH);
 }
 SAME_AS(__cudaLaunchKernel, cudaLaunchKernel) SAME_AS(cudaLaunchCooperativeKernel, cudaLaunchKernel)
+SAME_AS(__cudaLaunchKernel_ptsz, cudaLaunchKernel)
 
 int cudaLaunchKernelExC(struct launch *launch) {
   return cudaLaunchKernel(NULL, launch->grid, launch->block);
@@ -442,7 +489,7 @@ int __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared, void **s
 
 void *__cudaRegisterFatBinary(void) { return new_handle(); }
 SUCCEEDS(__cudaRegisterFatBinaryEnd) SUCCEEDS(__cudaUnregisterFatBinary) SUCCEEDS(__cudaInitModule)
-SUCCEEDS(__cudaRegisterFunction) SUCCEEDS(__cudaRegisterVar)
+SUCCEEDS(__cudaRegisterFunction)
 SUCCEEDS(cudaFuncSetAttribute) SUCCEEDS(cudaFuncSetCacheConfig)
 SUCCEEDS(cuFuncSetAttribute) SUCCEEDS(cuFuncSetCacheConfig) SUCCEEDS(cuModuleUnload)
 SUCCEEDS(cuTensorMapEncodeTiled) SUCCEEDS(cuTensorMapEncodeIm2col)
@@ -468,15 +515,6 @@ int cuFuncGetAttribute(int *out, int which) {
   return 0;
 }
 
-/* For a library that was built with `--default-stream per-thread`. */
-#define PER_THREAD(name, suffix, original) SAME_AS(name##suffix, original)
-PER_THREAD(cudaLaunchKernel, _ptsz, cudaLaunchKernel)
-PER_THREAD(__cudaLaunchKernel, _ptsz, cudaLaunchKernel)
-PER_THREAD(cudaLaunchKernelExC, _ptsz, cudaLaunchKernelExC)
-PER_THREAD(cudaStreamSynchronize, _ptsz, cudaDeviceSynchronize)
-PER_THREAD(cudaMemcpyAsync, _ptsz, cudaMemcpyAsync) PER_THREAD(cudaMemcpy, _ptds, cudaMemcpy)
-PER_THREAD(cudaMemsetAsync, _ptsz, cudaMemset) PER_THREAD(cudaMemset, _ptds, cudaMemset)
-
 /* ---- cuBLAS: the products, which write only to the device ---- */
 
 #define LAUNCHES(name) SAME_AS(cublas##name, count_launch)
@@ -489,6 +527,8 @@ SUCCEEDS(cublasDestroy_v2) SUCCEEDS(cublasLtDestroy) SUCCEEDS(cublasSetStream_v2
 SUCCEEDS(cublasSetWorkspace_v2) SUCCEEDS(cublasSetMathMode) SUCCEEDS(cublasSetSmCountTarget)
 SUCCEEDS(cublasSetPointerMode_v2)
 SAME_AS(cublasGetMathMode, cudaStreamIsCapturing) SAME_AS(cublasGetPointerMode_v2, cudaStreamIsCapturing)
+
+int cublasGetVersion_v2(void *handle, int *version) { return cudaRuntimeGetVersion(version); }
 
 /* These may write their result to the host. */
 int cublasDotEx(void) {
