@@ -17,6 +17,8 @@ Stack = tuple[Frame, ...]
 
 #: The calls of an op that are kept with their data, and the others that are kept without.
 MAX_CALLS, MAX_LATER = 12, 64
+#: What a function has `called`, if its tensors leave torch in a launch.
+TRITON = "a Triton kernel"
 
 
 class Data(NamedTuple):

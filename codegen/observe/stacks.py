@@ -23,7 +23,7 @@ _INSTALLED = tuple(
 #: Found by import, because a source build of torch is in no site-packages.
 _LIBRARIES = tuple(
     os.path.join(folder, "")
-    for name in ("torch", "functorch", "numpy", "_pytest", "pluggy", "sympy")
+    for name in ("torch", "functorch", "numpy", "triton", "_pytest", "pluggy", "sympy")
     for folder in getattr(importlib.util.find_spec(name), "submodule_search_locations", ())
 )
 _EXAMPLES = (f"{os.sep}db{os.sep}examples{os.sep}", f"{os.sep}gallery{os.sep}examples{os.sep}")

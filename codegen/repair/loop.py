@@ -10,6 +10,7 @@ from typing import NamedTuple
 from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
 from codegen.emit.generate import generate
+from codegen.evidence.capture import TRITON
 from codegen.examine.report import OpReport
 from codegen.examine.task import Task
 from codegen.files.source import Source
@@ -67,11 +68,16 @@ class Loop:
         self.shims = list(self.file.read()[1].shims if self.file else ())
 
     def survey(self, traces: bool = True) -> Survey:
-        self.examine(list(self.tasks.values()))
+        traces &= self.run.is_whole
+        spared = [task for task in self.tasks.values() if traces and self.may_trace(task)]
+        self.examine([task for task in self.tasks.values() if task not in spared])
         findings = self.run.findings
-        for _ in range(_ROUNDS if traces and self.run.is_whole else 0):
+        for _ in range(_ROUNDS if traces else 0):
             self.examiner.progress("tracing")
             found = self.trace()
+            if found and spared:
+                self.examine(spared)
+                found, spared = self.trace(), []
             learned = self.learn(found)
             findings = self.settled(
                 [t.finding for t in found if t not in learned and not self.is_deferred(t)]
@@ -79,6 +85,15 @@ class Loop:
             if not learned:
                 break
         return self.summary(findings)
+
+    def may_trace(self, task: Task) -> bool:
+        """Whether it is a launcher that needs no op, unless tracing says otherwise.
+
+        Strict export traces a Triton launch, but keeps no backward.
+        """
+        is_trained = any(call.needs_grad for call in task.capture.calls)
+        is_launcher = task.capture.called == TRITON
+        return self.run.case.strict and is_launcher and not (is_trained or task.known)
 
     def examine(self, tasks: Sequence[Task]) -> None:
         for result in self.examiner.results(tasks, self.run.hosts):

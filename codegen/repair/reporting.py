@@ -51,7 +51,7 @@ def unchecked(
         lines.append(f"ops that only the backward pass calls: it raises {backward_failure}")
     if device := simulation.device():
         lines.append(
-            f"values, undeclared writes and device-side asserts of CUDA kernels: none ran on the simulated {device}"
+            f"values, undeclared writes and device-side asserts of compiled CUDA kernels: none ran on the simulated {device}"
         )
     if probed := sorted((r.reach, r.capture.name) for r in reports if r.is_probed and r.reach):
         (least, name), (most, _) = probed[0], probed[-1]

@@ -19,7 +19,9 @@ from typing import Any
 
 import torch
 
+from codegen.evidence.capture import TRITON
 from codegen.observe import private, python_state, stacks, values
+from codegen.observe.capture import launches
 from codegen.observe.capture.attributes import dotted
 from codegen.runtime._references import replaced
 
@@ -180,6 +182,8 @@ class Escapes:
         if event == "call":
             if not stacks.is_machinery(frame.f_code.co_filename) and self._is_active():
                 self._enter(frame)
+            elif launches.is_launch(frame) and self._is_active():
+                self._leave(TRITON)
         elif event == "return" and self._visits and self._visits[-1].frame is frame:
             visit = self._visits.pop()
             # The hook is told of an exception as a return of None.
@@ -197,7 +201,9 @@ class Escapes:
         args = [given.get(name) for name in names[:count]]
         args += given.get(names[count + keywords], ()) if code.co_flags & inspect.CO_VARARGS else ()
         kwargs = {name: given.get(name) for name in names[count : count + keywords]}
-        if values.tensors_in([*args, *kwargs.values()]):
+        if values.tensors_in([*args, *kwargs.values()]) and not any(
+            map(launches.is_kernel, args[:1])
+        ):
             key = (code, type(args[0]) if args else None)
             if key not in self._names:
                 self._names[key] = named(frame, has_methods=self._model is not None)

@@ -31,6 +31,7 @@ def prepare() -> None:
     aten.install()
     triton_kernels.install()
     _use_fused_kernels(False)
+    simulation.state().launches = 0
 
 
 def _in_this_thread(backward: Callable[..., Any]) -> Callable[..., Any]:

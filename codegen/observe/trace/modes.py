@@ -20,12 +20,14 @@ from codegen.observe.packages import Package
 from codegen.observe.trace.copies import lost_write
 from codegen.observe.trace.reference import ModelRaises, Reference
 from codegen.observe.trace.variants import Variants, switch_mode
-from codegen.process import output
+from codegen.process import output, simulation
 
 #: Inductor's own random numbers and its wider intermediates would differ from eager's.
 _LIKE_EAGER = {"fallback_random": True, "emulate_precision_casts": True}
 #: By the value of `strict`.
 EXPORTS = ("non-strict export", "strict export")
+#: The gap of an attempt in which only sizes and dtypes could be compared.
+NO_VALUES = "the values of results and gradients: the simulated device has skipped a launch"
 
 
 class Mode(NamedTuple):
@@ -96,7 +98,9 @@ def attempt(
                         difference=f"{detail}. Clone the result, or write before the call"
                     )
             found = found._replace(is_tracing=False)
-            return found._replace(difference=next(_differences(reference, runs, gaps.append), ""))
+            difference = next(_differences(reference, runs, gaps.append), "")
+            skipped = [] if simulation.has_true_values() else [NO_VALUES]
+            return found._replace(difference=difference, gaps=[*skipped, *gaps[:1]])
     except Exception as error:
         return found._replace(
             error=first_line(error),

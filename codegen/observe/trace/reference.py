@@ -113,7 +113,7 @@ def _differences(found: Values, wanted: Values) -> dict[str, str]:
     reasons = {}
     for name in (n for n in wanted if n in found and wanted[n] is not None and n != _BACKWARD):
         actual, expected, noise = found[name], wanted[name], 0.0
-        if simulation.device():  # no kernel has run, so there are no values
+        if not simulation.has_true_values():
             actual, expected = _kind(actual), _kind(expected)
         elif name.startswith(_GRADIENT):
             noise = _NOISE * torch.finfo(expected.dtype).eps * largest
