@@ -65,7 +65,7 @@ def shim(plan: Plan, rule_of: Callable[[Plan], str]) -> Shim:
         note = "// Its guard needs Python: its rule is a Python function."
         return Shim(plan.identifier, f"{heading}\n{note}", registrations)
     schemas = [f"{wrapper}__check_arguments({plan.guard_arguments}) -> ()"]
-    if plan.checks_results:
+    if plan.checks_results or plan.checks_writes:
         parameters = ", ".join(filter(None, (plan.guard_arguments, plan.guard_results)))
         schemas.append(f"{wrapper}__check_results({parameters}) -> ()")
     names = (cpp_string(op.name), cpp_string(wrapper if plan.wrap else op.name))

@@ -179,9 +179,8 @@ def make_plans(spec: Spec, policy: Policy) -> list[Plan]:
         )
         fake = (wants_fake and (has_body or not op.fake_schema.needs_no_fake)) or bool(wrap)
         plan = Plan(op, fake, "guard" in outputs, wrap, "effect" in outputs)
-        has_nothing_to_check = plan.guard and not (op.has_checks or plan.checks_results)
         self_check = op.inferred and fake and plan.checks_results and _may_check(op, policy)
-        guard = plan.guard and not has_nothing_to_check
+        guard = plan.guard and (op.has_checks or plan.checks_results or op.is_simulated)
         plans.append(replace(plan, guard=guard, self_check=self_check))
     return plans
 

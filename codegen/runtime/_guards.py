@@ -32,16 +32,17 @@ class Guard:
         def define(suffix: str, *parameters: str) -> Any:
             name = f"{NAMESPACE}::{entry.identifier}__{suffix}"
             op = _torch.define(name, f"({', '.join(filter(None, parameters))}) -> ()")
-            implement(op, _guard_kernel(entry, positions), lambda *values: None)
             _torch.has_side_effect(op)
             return op
 
         # Always defined, so that a saved program loads after its rule has changed.
         before = define("check_arguments", self.arguments)
-        after = self.results and define("check_results", self.arguments, self.results)
+        has_after = self.results or entry.write_check
+        after = has_after and define("check_results", self.arguments, self.results)
+        _implement_guards(entry, positions, before, after)
         left_out = entry.wrapper.returned if entry.wrapper else ()
         results = len(entry.parsed.returns) - len(left_out)
-        ops = (before if self.before else None, after or None)
+        ops = (before if self.before or entry.write_check else None, after or None)
         shared().guards[_torch.find_op(entry.traced)] = (positions, results, *ops)
 
 
@@ -53,21 +54,25 @@ def implement(op: Any, kernel: Callable[..., Any], fake: Callable[..., Any]) -> 
     _torch.register_fake(op.name(), fake)
 
 
-def _guard_kernel(entry: Entry, positions: Sequence[int]) -> Callable[..., None]:
+def _implement_guards(entry: Entry, positions: Sequence[int], *ops: Any) -> None:
     def check(*values: Any) -> None:
         given = dict(zip(positions, values))
         arguments = [given.get(index) for index in range(len(entry.parameters))]
         _comparison.check(entry, arguments, values[len(positions) :] or None)
 
-    return _comparison.remembering(check)
+    kernels = [_comparison.remembering(check)] * len(ops)
+    if entry.write_check:
+        kernels = entry.write_check.guarding(entry, positions, kernels[0])
+    for op, kernel in zip(ops, kernels):
+        if op:
+            implement(op, kernel, lambda *values: None)
 
 
 def follow(entry: Entry) -> None:
     """Makes what an earlier package checks of the op fit the rule that is now its fake."""
     op = _torch.find_op(entry.traced)
-    guard = shared().guards.get(op, ())
-    for each in filter(None, guard[2:]):
-        implement(each, _guard_kernel(entry, guard[0]), lambda *values: None)
+    if guard := shared().guards.get(op):
+        _implement_guards(entry, guard[0], *guard[2:])
     _torch.after_export(op, None)
     _torch.substitute(op, "check", None)
 
@@ -100,11 +105,13 @@ def add_self_check(entry: Entry) -> None:
     def replacement(*args: Any, **kwargs: Any) -> Any:
         if not _torch.is_compiling() or _torch.is_lowered(op):
             return NotImplemented
-        if _torch.has_effects(entry.traced):
+        # A call whose results are unused may be there for a write that is not known yet.
+        if entry.write_check or _torch.has_effects(entry.traced):
             _torch.keep_in_order(name)
         return checked(*args, **kwargs)
 
-    implement(checked, kernel, call)
+    watched = entry.write_check and entry.write_check.around(entry, kernel)
+    implement(checked, watched or kernel, call)
     _torch.substitute(op, "check", replacement)
 
 
@@ -123,9 +130,7 @@ def insert_guards(program: ExportedProgram) -> ExportedProgram:
     if not isinstance(program, ExportedProgram):
         raise TypeError(f"expected an ExportedProgram, not {type(program).__name__}")
     with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore", FutureWarning
-        )  # torch copies its own deprecated classes
+        warnings.simplefilter("ignore", FutureWarning)  # torch copies its own deprecated classes
         root = copy.deepcopy(program.graph_module)
     for old, new in zip(program.graph_module.modules(), root.modules()):
         if isinstance(new, fx.GraphModule):
@@ -161,9 +166,7 @@ def _guard_graph(graph: fx.Graph) -> None:
             is_tuple = len(_torch.schema_of(op).returns) > 1 or op is not node.target
             picked = [_item(node, i) for i in range(count)] if is_tuple else [node]
             results = [_unpacked(result) for result in picked]
-            needed = [
-                n for n in _torch.pytree.tree_leaves(results) if isinstance(n, fx.Node)
-            ]
+            needed = [n for n in _torch.pytree.tree_leaves(results) if isinstance(n, fx.Node)]
             with graph.inserting_after(max([node, *needed])):
                 _add(node, after, arguments + results, None)
 

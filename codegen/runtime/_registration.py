@@ -37,9 +37,7 @@ def register(
             if not f"{module}.".startswith(f"{error.name}."):
                 raise
             problems.append(f"there is no module {module}")
-    entries = [
-        e for shard in shards for e in vars(shard).values() if isinstance(e, Entry)
-    ]
+    entries = [e for shard in shards for e in vars(shard).values() if isinstance(e, Entry)]
     for entry in entries:
         if entry.define and _torch.find_op(entry.name) is None:
             _torch.define(entry.name, entry.schema[len(entry.name) :])
@@ -61,7 +59,7 @@ def register(
                     if entry.guard:
                         entry.guard.register(entry)
                 with feature("the checks of inferred rules"):
-                    if entry.self_check:
+                    if entry.self_check or entry.write_check:
                         _guards.add_self_check(entry)
     for shim, name in shims:
         with feature(f"`{shim.__name__}` entries"):
