@@ -116,12 +116,12 @@ rules:
     name: not-an-op
     level: error
     generate: [wrap, fake, guard]
-    summary: Tensors leave torch through pybind, NumPy or ctypes.
+    summary: Tensors leave torch through Triton, pybind, NumPy or ctypes.
     message: "{function} computes outside torch, through {called}, and is not an op"
     next_step: Run `fakegen fix` to make a custom op of it.
     help: >-
-      Tracing records only what goes through the dispatcher. A pybind function or NumPy code gets a
-      tensor with no data, and fails or crashes. `fakegen fix` makes a custom op of the function, or
+      Tracing records only what goes through the dispatcher. A Triton kernel, a pybind function or NumPy
+      code gets a tensor with no data, and fails or crashes. `fakegen fix` makes a custom op of the function, or
       of the `autograd.Function` around it, so that its backward is kept.
     example: |
       class SoftRank(torch.autograd.Function):
@@ -401,6 +401,34 @@ rules:
       this is safe, the entry keeps each call, in order.
     example: |
       all_reduce(Tensor x, str group_name) -> Tensor    # it is never called twice
+
+  - id: FG224
+    name: backward-writes
+    level: error
+    generate: [wrap, fake, guard]
+    summary: A backward writes to its saved inputs, or to the gradient that it is given.
+    message: "the backward of {function} writes to {detail}"
+    next_step: Write the gradients to new tensors, or run `fakegen fix`.
+    help: >-
+      Such a backward saves memory in eager code. A compiler takes it for a pure function, and may
+      read the overwritten tensor afterwards. `fakegen fix` generates a backward op that works on copies.
+    example: |
+      a, b = ctx.saved_tensors
+      _backward_kernel[grid](grad, a, b)    # stores the gradients in `a` and `b`
+
+  - id: FG225
+    name: unregistered-launcher
+    level: note
+    summary: A function launches a Triton kernel, and no op reaches it.
+    message: "{function} launches {called}, and is not an op"
+    next_step: Make ops of these with `fakegen record` on the library's tests, or `fakegen fix` on a model.
+    help: >-
+      Non-strict export fails at the launch, and strict export loses the backward. `fakegen audit`
+      finds launchers in the source, and cannot make up calls of a function that has no schema.
+      `record` and `fix` take the schema from real calls. With no GPU, add `--simulate-cuda`.
+    example: |
+      def swiglu(a, b):
+          _swiglu_kernel[grid](a, b, out := torch.empty_like(a))
 
   # What the model assumes
   - id: FG301

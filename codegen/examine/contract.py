@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from codegen.evidence import probes
+from codegen.evidence.capture import TRITON
 from codegen.evidence.comparison import Fault
 from codegen.evidence.log import ProbeLog
 from codegen.evidence.probes import Fill, Outcome, Probe
@@ -24,6 +25,8 @@ from codegen.spec.schema import Schema
 
 #: Accepted calls that must all leave an argument alone, before its write is called unused.
 _ENOUGH_CALLS = 30
+#: Calls whose backward is watched for writes: the observed ones, then other flags and layouts.
+_BACKWARD_CALLS = 16
 
 
 def _breach(rule: str, detail: str = "", probe: Probe | None = None, **more: object) -> Breach:
@@ -69,6 +72,7 @@ UNSTEADY = _breach("unsteady-result", needs=Needs(flags=("uniform",)))
 def owns_results(op: Examined, log: ProbeLog) -> Iterator[Breach]:
     if not op.wrapper:
         yield from _aliases(op, log)
+    yield Breach(None, Needs(fresh=tuple(_not_always_returned(op, log))))
     if op.wrapper and op.wrapper.copy:
         return
     # Without repeats, only the program's own calls can show who holds a result.
@@ -79,6 +83,15 @@ def owns_results(op: Examined, log: ProbeLog) -> Iterator[Breach]:
         detail = f"{'keeps' if shown else 'may keep'} the memory of result {kept[0]}"
         yield _breach("shared-result", detail, probe, needs=Needs(flags=("copy",)), counts=counts)
         return
+
+
+def _not_always_returned(op: Examined, log: ProbeLog) -> Iterator[int]:
+    """The results that are a written argument only for some calls, as after `.contiguous()`."""
+    first = op.capture.calls[0].outcome
+    written = log.outcomes[log.observed[0]].written
+    for alias in (a for a in first.aliases if a[2] and a[1] in written):
+        if _witness(log, lambda outcome: alias not in outcome.aliases):
+            yield alias[0]
 
 
 def _aliases(op: Examined, log: ProbeLog) -> Iterator[Breach]:
@@ -287,6 +300,44 @@ def _gradient_loss(op: Examined) -> str:
     return loss if isinstance(loss, str) else f"tracing its backward {loss}"
 
 
+def has_pure_backward(op: Examined, log: ProbeLog) -> Iterator[Breach]:
+    if not op.capture.function or (op.wrapper and op.wrapper.backward_writes):
+        return
+    needs, written = Needs(flags=("backward_writes",)), op.once(_written_by_backward)
+    if written:
+        yield _breach("backward-writes", " and ".join(written), needs=needs)
+    elif written is None:
+        yield Breach(None, needs)
+
+
+def _written_by_backward(op: Examined) -> list[str] | None:
+    """What a function's backward writes to, in words. None if it has one that could not be seen."""
+    if not (wanted := op.needing_gradients()):
+        return []
+    is_blind = simulated.is_simulated(op.capture) and op.capture.called != TRITON
+    if is_blind or not op.may_call:
+        return None
+    calls = op.trained or [probe for probe, _ in op.capture.observed]
+    # A flag may turn the write on, and `.contiguous()` hides it for all layouts but one.
+    shapes = {tuple(probes.slots(probe.arguments).items()) for probe in calls}
+    variants = {
+        repr(probes.outline(probe.arguments)): probe
+        for probe, _ in op.log.accepted
+        if probe.fill is Fill.OBSERVED and tuple(probes.slots(probe.arguments).items()) in shapes
+        if _dtypes(probe) == _dtypes(calls[0])
+    }
+    calls = [*dict.fromkeys([*calls, *variants.values()])][:_BACKWARD_CALLS]
+    requests = [experiments.Backward(p, wanted, like) for p in calls for like in (False, True)]
+    answers = op.worker.ask_autograd(experiments.backward_writes, requests)
+    found = [answer for answer in answers if isinstance(answer, tuple)]
+    names = [*(f"`{name}`" for name in op.capture.schema.rule_names), "the incoming gradient"]
+    return [names[at] for at in sorted(set[int]().union(*found))] if found else None
+
+
+def _dtypes(probe: Probe) -> list[str]:
+    return [tensor.dtype for tensor in probes.tensors(probe.arguments).values()]
+
+
 class Assumption(NamedTuple):
     text: str
     check: Callable[[Examined, ProbeLog], Iterator[Breach]]
@@ -300,6 +351,7 @@ CONTRACT = (
     Assumption("The caller owns each result", owns_results),
     Assumption("It accepts each layout that its tags allow", accepts_tagged_layouts),
     Assumption("Its derivative is the registered one", keeps_gradient),
+    Assumption("Its backward changes nothing that it is given", has_pure_backward),
     Assumption("Its reference computes the same values", references.matches_reference),
 )
 

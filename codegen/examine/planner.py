@@ -38,6 +38,8 @@ class Needs(NamedTuple):
     symbolic: Collection[int] = ()
     #: Keys of `wrap`.
     flags: Collection[str] = ()
+    #: The results that are an argument in the observed calls, and a new tensor in some other.
+    fresh: Collection[int] = ()
 
 
 class Breach(NamedTuple):
@@ -102,9 +104,10 @@ def _counted(breaches: Sequence[Breach], saved: Op | None, merges: bool) -> list
 def _wrap(capture: Capture, needs: Sequence[Needs], differentiable: Sequence[int]) -> Wrap:
     written = {position for each in needs for position in each.written}
     symbolic = {position for each in needs for position in each.symbolic}
+    fresh = {index for each in needs for index in each.fresh}
     options: dict[str, Any] = {flag: True for each in needs for flag in each.flags}
     return Wrap(
-        _corrected(capture, written, symbolic),
+        _corrected(capture, written, symbolic, fresh),
         tuple(capture.schema.rule_names[position] for position in differentiable),
         function=capture.function,
         autocast=bool(capture.declared),
@@ -128,7 +131,9 @@ def _entry(task: Task, flagged: tuple[str, ...], wrap: Wrap | None) -> Entry:
     )
 
 
-def _corrected(capture: Capture, written: Collection[int], symbolic: Collection[int]) -> Schema:
+def _corrected(
+    capture: Capture, written: Collection[int], symbolic: Collection[int], fresh: Collection[int]
+) -> Schema:
     """The schema with writes declared. A result stays an alias only if it is a written argument."""
     schema = capture.declared or capture.schema
     taken = {name for a in schema.arguments for alias in a.aliases for name in alias.before}
@@ -144,6 +149,7 @@ def _corrected(capture: Capture, written: Collection[int], symbolic: Collection[
         type = argument.type.with_base("SymInt") if position in symbolic else argument.type
         arguments.append(replace(argument, type=type, aliases=aliases))
     always = set.intersection(*({*call.outcome.aliases} for call in capture.calls))
+    always = {alias for alias in always if alias[0] not in fresh}
     plain = {at for at, argument in enumerate(arguments) if str(argument.type) == "Tensor"}
     returned = {i: arguments[at].aliases for i, at, same in always if same and at in plain}
     returned = {i: a for i, a in returned.items() if str(schema.returns[i].type) == "Tensor"}

@@ -174,6 +174,7 @@ def live_twin(name: str) -> Wrap | None:
         "uniform",
         "copy",
         "exact_strides",
+        "backward_writes",
     )
     flags: dict[str, Any] = {flag: getattr(registered, flag, False) for flag in kept}
     return Wrap(parse_schema(schema_text(twin)), **flags)

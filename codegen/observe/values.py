@@ -187,14 +187,14 @@ def autocast(device: str, dtype: torch.dtype | None) -> Any:
 
 def gradients(results: Any, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor | None]:
     outputs = [tensor for tensor in tensors_in(results) if tensor.requires_grad]
-    seeds = [_cotangent(output) for output in outputs]
+    seeds = [cotangent(output) for output in outputs]
     return (
         torch.autograd.grad(outputs, inputs, seeds, allow_unused=True) if outputs and inputs else ()
     )
 
 
-def _cotangent(output: torch.Tensor) -> torch.Tensor:
-    """Fixed and uneven. With ones, all that precedes a softmax or a normalisation would get zeros."""
+def cotangent(output: torch.Tensor) -> torch.Tensor:
+    """A fixed, uneven gradient for a result. With ones, all that precedes a softmax would get zeros."""
     if not (is_plain(output) and private.has_data(output)):
         return torch.ones_like(output)
     wave = torch.arange(output.numel(), dtype=torch.float32, device="cpu").mul(1.7).cos().add(0.25)

@@ -35,6 +35,7 @@ class Wrap:
     attributes: tuple[tuple[str, str], ...] | None = None
     copy: bool = False
     exact_strides: bool = False
+    backward_writes: bool = False
 
     @property
     def fake_schema(self) -> Schema:

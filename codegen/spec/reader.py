@@ -25,7 +25,7 @@ OP_KEYS = (
     *("func", "flagged", "inferred", "probe", "wrap", "define", "dispatch"),
     *("requires", "domain", "let", "assume", "returns", "cases", "python", "cpp", "reference"),
 )
-WRAP_FLAGS = ("random", "autocast", "uniform", "copy", "exact_strides")
+WRAP_FLAGS = ("random", "autocast", "uniform", "copy", "exact_strides", "backward_writes")
 WRAP_KEYS = ("schema", "function", "attributes", "differentiable", *WRAP_FLAGS)
 #: The user's own keys in an inferred entry, which stay when it is rewritten.
 USERS_KEYS = ("define", "dispatch", "python", "cpp", "reference")

@@ -46,7 +46,7 @@ def test_the_examples_cover_every_rule_that_a_model_can_break(site):
     # These take a spec that was written by hand, an op that nothing calls, a simulated device, or
     # a command with no trace.
     others = ("repair-does-harm", "no-visible-effect", "odd-call-differs", "depends-on-device")
-    others += ("write-through-alias",)
+    others += ("write-through-alias", "unregistered-launcher")
     rules = [name for name in rules if name not in others]
     assert len(NAMES) >= 25
     assert [name for name in rules if f"[{name}]" not in pages] == []

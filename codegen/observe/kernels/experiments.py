@@ -112,6 +112,36 @@ def inlining_loses_gradient(runner: Runner, request: tuple[Probe, Sequence[int]]
     return len(found) != len(wanted) or any(map(agreement.mismatch, found, wanted))
 
 
+class Backward(NamedTuple):
+    """A call, and the positions of the arguments that need a gradient."""
+
+    probe: Probe
+    positions: Sequence[int]
+    #: Whether the incoming gradients have the results' strides. Otherwise they are contiguous.
+    like_results: bool
+
+
+def backward_writes(runner: Runner, request: Backward) -> tuple[int, ...] | None:
+    """The arguments that a backward pass writes to, or None if it raises.
+
+    The position after the last argument stands for the gradients of the results.
+    """
+    probe, positions, like_results = request
+    given = runner.arguments_for(probe)
+    leaves = [leaf for _, leaf in runner.require_gradients(given, positions)]
+    with contextlib.suppress(Exception), torch.enable_grad():
+        outputs = [t for t in values.tensors_in(runner.call_with(given)) if t.requires_grad]
+        seeds = [values.cotangent(output) for output in outputs]
+        if like_results:
+            seeds = [torch.empty_like(out).copy_(seed) for out, seed in zip(outputs, seeds)]
+        before = values.checksums([*given, seeds])
+        if outputs and leaves:
+            with Probing(probe):
+                torch.autograd.grad(outputs, leaves, seeds, allow_unused=True)
+        return values.writes(before, [*given, seeds])
+    return None
+
+
 class _Made(NamedTuple):
     """One call. `copies` are its results and its arguments as they were when it returned."""
 

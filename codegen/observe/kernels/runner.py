@@ -26,6 +26,7 @@ from codegen.process import accelerators, confinement
 from codegen.process.jobs import Failed
 from codegen.runtime._methods import Attributes
 from codegen.runtime._names import find_function
+from codegen.runtime._tensors import with_copies
 from codegen.spec.metadata import TensorMeta
 
 _OWN_LIMITS = re.compile(
@@ -261,13 +262,26 @@ class Runner:
         lost = [self._schema.rule_names[i] for i in wanted if i not in found]
         return f"`{lost[0]}` would get none, as the derivative is inside the kernel" if lost else ""
 
-    def _gradients(self, arguments: list[Any], among: Sequence[int]) -> tuple[int, ...]:
+    def require_gradients(
+        self, arguments: list[Any], among: Sequence[int]
+    ) -> list[tuple[int, torch.Tensor]]:
+        """Returns the leaves, with their positions. A written argument becomes a copy of its leaf.
+
+        A written one that no observed call trained is a buffer for a result, and is left out.
+        """
+        trained = self._written & {at for call in self._calls for at in call.needs_grad}
         leaves = [
             (position, tensor.requires_grad_())
-            for position in sorted(set(among) - self._written)
+            for position in sorted(set(among) - (self._written - trained))
             for tensor in values.tensors_in(arguments[position])
             if tensor.is_floating_point() or tensor.is_complex()
         ]
+        with torch.enable_grad():
+            arguments[:] = with_copies(arguments, sorted(trained))
+        return leaves
+
+    def _gradients(self, arguments: list[Any], among: Sequence[int]) -> tuple[int, ...]:
+        leaves = self.require_gradients(arguments, among)
         with torch.enable_grad():
             found = values.gradients(self._call(arguments), [tensor for _, tensor in leaves])
         return tuple(dict.fromkeys(p for (p, _), grad in zip(leaves, found) if grad is not None))
