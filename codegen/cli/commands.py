@@ -63,7 +63,9 @@ def add_target(parser: argparse.ArgumentParser) -> None:
 
 def add_standalone(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--standalone", action="store_true", help="write only DIR/NAME.py, a plain module of fakes"
+        "--standalone",
+        action="store_true",
+        help="write only DIR/NAME.py, a plain module of fakes and ops",
     )
 
 

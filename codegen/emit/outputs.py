@@ -16,7 +16,7 @@ def write_all(
     plans = make_plans(spec, policy)
     if shards is None:
         standalone.write_module(files, spec, plans, name)
-        return list(standalone.left_out(spec, plans))
+        return list(standalone.left_out(spec, plans, name))
     # A Meta kernel and a C++ guard hold the same function.
     rule_of = functools.cache(cpp.rule_function)
     cpp.write_sources(files, plans, name, shards, rule_of)

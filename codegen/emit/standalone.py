@@ -1,9 +1,10 @@
-"""One plain module of fakes, for a library to ship as its own."""
+"""One plain module of fakes and of ops for functions, for a library to ship as its own."""
 
 import re
+import symtable
 from collections.abc import Iterator, Sequence
 
-from codegen.emit import linking, python
+from codegen.emit import linking, python, standalone_ops
 from codegen.emit.linking import Module
 from codegen.emit.plan import Plan
 from codegen.emit.python_writer import PythonWriter
@@ -39,18 +40,36 @@ class _Writer(PythonWriter):
         return f"raise NotImplementedError({python_string(f'{self._prefix}no case matches')})"
 
 
-def left_out(spec: Spec, plans: Sequence[Plan]) -> Iterator[str]:
+class _BriefWriter(_Writer):
+    """For a function's fake, which an author reads and keeps. A traceback shows the condition."""
+
+    def check(self, statement: tree.Check) -> str:
+        function = "inferred" if statement.key == "domain" else "torch._check"
+        return f"{function}({self.text(statement.condition)})"
+
+
+def left_out(spec: Spec, plans: Sequence[Plan], name: str) -> Iterator[str]:
     """What a plain fake cannot repair, each with the change that would let it."""
+    ops = _function_ops(plans)
     for plan in plans:
         changes = [_CHANGES[flag] for flag in plan.op.flagged if flag in _CHANGES]
-        if plan.wrap and plan.wrap.function:
-            yield f"{plan.wrap.function}: register it as the custom op {plan.wrap.schema}"
+        if plan.wrap and plan in ops:
+            yield f"{plan.wrap.function}: call {name}.{ops[plan]} in its place"
+        elif plan.wrap and plan.wrap.function:
+            change = f"register it as the custom op {plan.wrap.schema}"
+            yield f"{plan.wrap.function}, which {standalone_ops.obstacle(plan)}: {change}"
         elif plan.wrap or plan.effect:
             general = f"define it as {plan.op.fake_schema}, with a kernel for each backend"
             yield f"{plan.op.name}: {'; '.join(changes) or general}"
         elif plan.fake and not (plan.op.has_rule or plan.op.python):
             yield f"{plan.op.name}: give its entry a rule"
-    yield from (f"{name}: `{key}` needs the generated package" for key, name in spec.shims)
+    yield from (f"{shim}: `{key}` needs the generated package" for key, shim in spec.shims)
+
+
+def _function_ops(plans: Sequence[Plan]) -> dict[Plan, str]:
+    """The wrapped functions that the module defines an op for, each with its name there."""
+    wrapped = (plan for plan in plans if plan.wrap and plan.wrap.function)
+    return standalone_ops.public_names([p for p in wrapped if not standalone_ops.obstacle(p)])
 
 
 def write_module(files: FileManager, spec: Spec, plans: Sequence[Plan], name: str) -> None:
@@ -60,18 +79,33 @@ def write_module(files: FileManager, spec: Spec, plans: Sequence[Plan], name: st
         library = python.rule_library(_Writer(), docs=False)
         library = library.updated(linking.runtime_module("_plain"))
         fakes = [_fake(plan, library) for plan in plain]
-        used = linking.reach(library, (n for f in fakes for n in python.Function(f).uses))
-        used |= {"REPLACE"} if any(map(_may_have_fake, plain)) else set()
+        ops = _function_ops(plans)
+        fakes += (
+            standalone_ops.definitions(p, ops[p], python.function(p, _BriefWriter())) for p in ops
+        )
+        used = set[str]().union(*(_globals_in(text) for text in fakes))
         used = linking.reach(library, used)
-        module = Module(_header(plain, used), library.imports, library.definitions)
+        module = Module(_header([*plain, *ops], used), library.imports, library.definitions)
         imports = [f"import {each}  # noqa: F401" for each in spec.imports]
         return "\n\n".join([linking.text_of(module, used, imports), *(f"{f}\n" for f in fakes)])
 
     files.write(f"{name}.py", text)
 
 
+def _globals_in(code: str) -> set[str]:
+    """The names that the code reads, apart from each function's own variables."""
+    found, pending = set[str](), [symtable.symtable(code, "<standalone>", "exec")]
+    while pending:
+        table = pending.pop()
+        found |= {s.get_name() for s in table.get_symbols() if s.is_global() and s.is_referenced()}
+        pending += table.get_children()
+    return found
+
+
 def _header(plans: Sequence[Plan], used: set[str]) -> str:
     """The docstring, with the oldest torch that the module works on."""
+    if any(plan.wrap for plan in plans):
+        return '"""Custom ops for functions, and fake kernels. They need torch 2.9 or newer."""'
     reason = ""
     if "guard_or_false" in used:
         reason = "a rule reads the order of strides"

@@ -52,7 +52,6 @@ class Wrapper:
     uniform: bool = False
     copy: bool = False
     exact_strides: bool = False
-    backward_writes: bool = False
     #: Results that are a written argument: the result's position, and the argument's.
     returned: Mapping[int, int] = field(default_factory=dict)
 
@@ -114,12 +113,16 @@ def _tags(entry: Entry, wrapper: Wrapper) -> tuple[torch.Tag, ...]:
 
 def _take_over_meta(name: str, call_wrapper: Function) -> None:
     """Gives meta tensors the rule. A trace that passes the wrapper op by goes on as it did."""
-    op, is_composite = _torch.find_op(name), _torch.has_kernel(name, "CompositeImplicitAutograd")
+    op, is_composite = _torch.find_op(name), _torch.has_kernel(
+        name, "CompositeImplicitAutograd"
+    )
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         is_trace = any(map(_torch.is_fake, tensors_in((args, kwargs))))
         if is_trace and not is_composite:
-            raise NotImplementedError(f"only Python's calls of {name} reach its wrapper op")
+            raise NotImplementedError(
+                f"only Python's calls of {name} reach its wrapper op"
+            )
         try:
             if not is_trace:
                 return call_wrapper(*args, **kwargs)
@@ -137,7 +140,9 @@ def _take_over_meta(name: str, call_wrapper: Function) -> None:
 class _Kernels:
     """Those of one wrapper op, which writes to copies of the arguments at `copied`."""
 
-    def __init__(self, entry: Entry, wrapper: Wrapper, op: Any, copied: Sequence[int]) -> None:
+    def __init__(
+        self, entry: Entry, wrapper: Wrapper, op: Any, copied: Sequence[int]
+    ) -> None:
         self.entry, self.wrapper, self.op, self.copied = entry, wrapper, op, copied
         self.replays = wrapper.random and bool(wrapper.differentiable)
         self.writes = bool(written_by(op))
@@ -196,7 +201,9 @@ class _Kernels:
             return self.real(*values)
         unpack: Any = torch.autograd.forward_ad.unpack_dual
         if any(unpack(tensor).tangent is not None for tensor in tensors):
-            raise NotImplementedError(f"{self.entry.name} cannot be traced in forward mode")
+            raise NotImplementedError(
+                f"{self.entry.name} cannot be traced in forward mode"
+            )
 
         def forward() -> Any:
             with _torch.below_autograd():
@@ -207,8 +214,12 @@ class _Kernels:
     def transformed(self, *values: Any) -> Any:
         """Only the original has rules for `vmap` and the rest of `torch.func`."""
         source = _torch.find_op(self.entry.name) if not self.wrapper.function else None
-        if _torch.is_tracing() and (not source or written_by(self.op) != written_by(source)):
-            raise NotImplementedError(f"{self.entry.name} cannot be traced under torch.func")
+        if _torch.is_tracing() and (
+            not source or written_by(self.op) != written_by(source)
+        ):
+            raise NotImplementedError(
+                f"{self.entry.name} cannot be traced under torch.func"
+            )
         state = [generator_state(values)] if self.replays else []
         return packed(self.original(values) + state)
 
@@ -242,7 +253,12 @@ def _writing_caller(
             )
         results = pure(*with_copies(values, written))
         detach = functools.partial(pytree.tree_map_only, Tensor, torch.detach)
-        op(*[detach(v) if i in wrapper.differentiable else v for i, v in enumerate(values)])
+        op(
+            *[
+                detach(v) if i in wrapper.differentiable else v
+                for i, v in enumerate(values)
+            ]
+        )
         return results
 
     return call
@@ -270,7 +286,12 @@ def _caller(entry: Entry, wrapper: Wrapper, op: Any) -> Function:
             values.append(_torch.autocast_dtype(device_of(values).type))
         outputs = op(*values)
         left = [outputs] if kept == 1 else list(outputs) if kept else []
-        return packed([values[returned[i]] if i in returned else left.pop(0) for i in range(count)])
+        return packed(
+            [
+                values[returned[i]] if i in returned else left.pop(0)
+                for i in range(count)
+            ]
+        )
 
     return call
 
@@ -288,6 +309,8 @@ def _uniform(entry: Entry, arguments: Sequence[Any], results: list[Any]) -> list
 
     is_plain = all(tensor.numel() for tensor in tensors_in(results))
     rule = (
-        results if is_plain else _comparison.runner(entry, arguments)(_comparison.Sizes([0] * 64))
+        results
+        if is_plain
+        else _comparison.runner(entry, arguments)(_comparison.Sizes([0] * 64))
     )
     return list(map(conform, results, rule))
