@@ -25,7 +25,7 @@ _RUN_TIME_RULES = {
 #: What the package adds to an identifier, to name an op of its own.
 _SUFFIXES = (
     *("backward", "check_arguments", "check_results"),
-    *("checked", "once", "recorded", "recalled"),
+    *("checked", "kept", "once", "recorded", "recalled"),
 )
 
 

@@ -29,7 +29,9 @@ Original = Callable[[Sequence[Any]], list[Any]]
 class _Backward:
     def __init__(self, entry: Entry, op: Any, original: Original) -> None:
         self.entry, self.name, self.original = entry, op.name(), original
-        self.given, _, self.returns = entry.wrapper.pure_signature[1:-1].rpartition(") -> (")
+        self.given, _, self.returns = entry.wrapper.pure_signature[1:-1].rpartition(
+            ") -> ("
+        )
 
     def candidates(self, values: Sequence[Any]) -> list[Tensor]:
         return tensors_in([values[at] for at in self.entry.wrapper.differentiable])
@@ -38,7 +40,9 @@ class _Backward:
         return [t for t, is_needed in zip(self.candidates(values), needed) if is_needed]
 
     def needed(self, values: Sequence[Any]) -> list[bool]:
-        return [torch.is_grad_enabled() and t.requires_grad for t in self.candidates(values)]
+        return [
+            torch.is_grad_enabled() and t.requires_grad for t in self.candidates(values)
+        ]
 
     def protected(self, values: Sequence[Any]) -> list[Any]:
         """Copies, if the original's backward writes to what it is given."""
@@ -47,7 +51,9 @@ class _Backward:
 
     def refuse_second_derivative(self) -> None:
         if torch.is_grad_enabled():
-            raise NotImplementedError(f"a trace of {self.name} has no second derivative")
+            raise NotImplementedError(
+                f"a trace of {self.name} has no second derivative"
+            )
 
 
 def _gradients(
@@ -56,9 +62,15 @@ def _gradients(
     grads: Sequence[Tensor | None],
     keep: bool,
 ) -> list[Tensor]:
-    live = [(out, g) for out, g in zip(outputs, grads) if out.requires_grad and g is not None]
+    live = [
+        (out, g)
+        for out, g in zip(outputs, grads)
+        if out.requires_grad and g is not None
+    ]
     roots, seeds = [out for out, _ in live], [grad for _, grad in live]
-    found = torch.autograd.grad(roots, inputs, seeds, retain_graph=keep, materialize_grads=True)
+    found = torch.autograd.grad(
+        roots, inputs, seeds, retain_graph=keep, materialize_grads=True
+    )
     return [grad.contiguous() for grad in found]
 
 
@@ -68,7 +80,9 @@ class Replayed(_Backward):
     def __init__(self, entry: Entry, op: Any, original: Original) -> None:
         super().__init__(entry, op, original)
         more = "Tensor?[] fakegen_grads, bool[] fakegen_needed, Tensor? fakegen_state"
-        self.op = _torch.define(f"{self.name}__backward", f"({self.given}, {more}) -> Tensor[]")
+        self.op = _torch.define(
+            f"{self.name}__backward", f"({self.given}, {more}) -> Tensor[]"
+        )
         real = _torch.hidden_from_dynamo(self.real)
         _torch.implement(self.op.name(), real, "CompositeExplicitAutograd")
         _torch.register_fake(self.op.name(), self.fake)
@@ -83,7 +97,9 @@ class Replayed(_Backward):
         return unaliased(found, arguments)
 
     def fake(self, *arguments: Any) -> list[Tensor]:
-        return [t.new_empty(t.shape) for t in self.inputs(arguments[:-3], arguments[-2])]
+        return [
+            t.new_empty(t.shape) for t in self.inputs(arguments[:-3], arguments[-2])
+        ]
 
     def attach(self, forward: Callable[[], Any], values: Sequence[Any]) -> Any:
         """The results of `forward()`, with this as their backward."""
@@ -219,7 +235,9 @@ def _replaying(state: Tensor | None, values: Any) -> Iterator[None]:
     device, current = device_of(values), generator_state(values)
     restore: Callable[..., Any] = torch.set_rng_state
     if device.type != "cpu":
-        restore = functools.partial(torch.get_device_module(device).set_rng_state, device=device)
+        restore = functools.partial(
+            torch.get_device_module(device).set_rng_state, device=device
+        )
     restore(state)
     try:
         yield

@@ -105,13 +105,13 @@ def add_self_check(entry: Entry) -> None:
     def replacement(*args: Any, **kwargs: Any) -> Any:
         if not _torch.is_compiling() or _torch.is_lowered(op):
             return NotImplemented
-        # A call whose results are unused may be there for a write that is not known yet.
-        if entry.write_check or _torch.has_effects(entry.traced):
+        if _torch.has_effects(entry.traced):
             _torch.keep_in_order(name)
         return checked(*args, **kwargs)
 
-    watched = entry.write_check and entry.write_check.around(entry, kernel)
-    implement(checked, watched or kernel, call)
+    implement(checked, kernel, call)
+    if entry.write_check:
+        checked = entry.write_check.compiled(entry, checked, signature, kernel)
     _torch.substitute(op, "check", replacement)
 
 
@@ -130,7 +130,9 @@ def insert_guards(program: ExportedProgram) -> ExportedProgram:
     if not isinstance(program, ExportedProgram):
         raise TypeError(f"expected an ExportedProgram, not {type(program).__name__}")
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # torch copies its own deprecated classes
+        warnings.simplefilter(
+            "ignore", FutureWarning
+        )  # torch copies its own deprecated classes
         root = copy.deepcopy(program.graph_module)
     for old, new in zip(program.graph_module.modules(), root.modules()):
         if isinstance(new, fx.GraphModule):
@@ -163,10 +165,12 @@ def _guard_graph(graph: fx.Graph) -> None:
             if before:
                 _add(node, before, arguments, None)
         if after:
-            is_tuple = len(_torch.schema_of(op).returns) > 1 or op is not node.target
+            is_tuple = len(_torch.schema_of(op).returns) != 1 or op is not node.target
             picked = [_item(node, i) for i in range(count)] if is_tuple else [node]
             results = [_unpacked(result) for result in picked]
-            needed = [n for n in _torch.pytree.tree_leaves(results) if isinstance(n, fx.Node)]
+            needed = [
+                n for n in _torch.pytree.tree_leaves(results) if isinstance(n, fx.Node)
+            ]
             with graph.inserting_after(max([node, *needed])):
                 _add(node, after, arguments + results, None)
 

@@ -37,7 +37,9 @@ def register(
             if not f"{module}.".startswith(f"{error.name}."):
                 raise
             problems.append(f"there is no module {module}")
-    entries = [e for shard in shards for e in vars(shard).values() if isinstance(e, Entry)]
+    entries = [
+        e for shard in shards for e in vars(shard).values() if isinstance(e, Entry)
+    ]
     for entry in entries:
         if entry.define and _torch.find_op(entry.name) is None:
             _torch.define(entry.name, entry.schema[len(entry.name) :])

@@ -264,6 +264,12 @@ def is_compiling() -> bool:
     return has_frame and not torch.compiler.is_exporting()
 
 
+def in_subgraph() -> bool:
+    """Whether this is a trace of the body of `cond`, a checkpoint or the like."""
+    modules = (f.f_globals.get("__name__") for f, _ in traceback.walk_stack(None))
+    return any(str(name).startswith("torch._higher_order_ops.") for name in modules)
+
+
 def _is_instance(value: object, module: str, name: str) -> bool:
     """Without importing the module. torch may lack the class."""
     return isinstance(value, getattr(sys.modules.get(f"torch.{module}"), name, ()))

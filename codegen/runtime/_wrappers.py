@@ -52,6 +52,7 @@ class Wrapper:
     uniform: bool = False
     copy: bool = False
     exact_strides: bool = False
+    backward_writes: bool = False
     #: Results that are a written argument: the result's position, and the argument's.
     returned: Mapping[int, int] = field(default_factory=dict)
 

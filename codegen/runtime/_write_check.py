@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _torch
-from ._entry import Entry
+from . import _guards, _torch
+from ._entry import NAMESPACE, Entry
 from ._tensors import tensors_in, written_by
 
 #: Each checked call copies its arguments to the host twice. The first may write the
@@ -43,8 +43,14 @@ class WriteCheck:
                 )
         self._calls_left -= 1
 
-    def around(self, entry: Entry, kernel: Callable[..., Any]) -> Callable[..., Any]:
-        """`kernel`, with the check around each call."""
+    def compiled(
+        self, entry: Entry, checked: Any, signature: str, kernel: Callable[..., Any]
+    ) -> Callable[..., Any]:
+        """Adds the check to `checked`, the op that is compiled. Returns what to trace.
+
+        A call whose results are unused may be there for a hidden write, so a token keeps
+        it. torch has no tokens inside `cond` and the like.
+        """
 
         def run(*args: Any, **kwargs: Any) -> Any:
             if self._calls_left <= 0:
@@ -55,7 +61,12 @@ class WriteCheck:
             self.after(entry, arguments)
             return results
 
-        return run
+        name = f"{NAMESPACE}::{entry.identifier}__kept"
+        kept = _torch.define(name, signature, tuple(checked.tags))
+        for op in (checked, kept):
+            _guards.implement(op, run, _torch.unrouted(_torch.find_op(entry.traced)))
+        _torch.keep_in_order(name)
+        return lambda *a, **k: (checked if _torch.in_subgraph() else kept)(*a, **k)
 
     def guarding(
         self, entry: Entry, positions: Sequence[int], guard: Callable[..., None]
