@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import shutil
 import subprocess
 import textwrap
@@ -136,7 +137,12 @@ def test_audit_fails_on_a_static_runtime(built, fakegen, write):
 @simulates
 def test_a_secret_write_must_be_declared_in_the_entry(fakegen, write):
     case = """
-        import torch, triton_ops
+        import torch
+
+        # As with a compiled kernel, nothing shows the write.
+        library = torch.library.Library("kernels", "DEF")
+        library.define("tally(Tensor x, Tensor total) -> ()")
+        library.impl("tally", lambda x, total: None, "CUDA")
 
         def model(x):
             torch.ops.kernels.tally(x, total := x.new_zeros(1, dtype=torch.int32))
@@ -225,10 +231,11 @@ def test_audit_finds_the_rules_of_triton_ops_and_compiles_none(fakegen, tmp_path
     interleave, slots, tally, tuned = map(
         str, yaml.safe_load((tmp_path / "ops.yaml").read_text())["ops"]
     )
-    assert "returns" not in tally and "kernels::tally: it may write to an argument" in done.stdout
+    assert "Tensor(a!) total" in tally and "no-visible-effect" not in done.stdout
     assert "x.shape[-1] * 2" in interleave and "dynamic()" in slots
     assert "returns" not in tuned and "kernels::tuned change with the device" in done.stdout
-    assert not list(tmp_path.glob("triton/**/*.cubin"))
+    assert not (tmp_path / "triton").exists()
+    assert not list(Path(os.environ["XDG_CACHE_HOME"]).glob("**/*.cubin"))
 
 
 @simulates
@@ -240,7 +247,7 @@ def test_scan_fix_and_verify(fakegen, write, tmp_path):
     assert [f["rule"] for f in json.loads(done.stdout)["findings"]] == ["missing-fake-kernel"]
     fix = ("fix", case, FLAG, "--out", "ops.yaml", "--install-dir", "gen", "--budget", 700)
     done = fakegen(*fix)
-    assert "in sizes and dtypes. No values were compared" in done.stdout
+    assert "agrees with the eager model" in done.stdout and "skipped a launch" not in done.stderr
     assert "Note:" not in done.stdout
     # A simulated run does not replace what a GPU has shown, even if that is wrong.
     spec = (tmp_path / "ops.yaml").read_text().replace("simulated sm_90", "cuda")
@@ -303,9 +310,9 @@ def test_a_run_on_a_gpu_replaces_the_label(record, python, write, tmp_path):
         sys.exit(main(["record", "{FLAG}", "--budget", "600", "--out", "ops.yaml", "calls.py"]))
     """
     disguise = """
-        from codegen.examine import entries, simulated
+        from codegen.examine import planner, simulated
 
-        entries.is_simulated = simulated.is_simulated = lambda capture: False
+        planner.is_simulated = simulated.is_simulated = lambda capture: False
     """
     write("calls.py", f"{script}\n{textwrap.dedent(disguise)}")
     assert "updated" in python(write("disguised.py", disguised)).stdout
