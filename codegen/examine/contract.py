@@ -307,7 +307,7 @@ def has_pure_backward(op: Examined, log: ProbeLog) -> Iterator[Breach]:
     if written:
         yield _breach("backward-writes", " and ".join(written), needs=needs)
     elif written is None:
-        yield Breach(None, needs)
+        yield Breach(None, needs, Counts.IF_WRITTEN)
 
 
 def _written_by_backward(op: Examined) -> list[str] | None:

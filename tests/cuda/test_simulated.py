@@ -232,7 +232,7 @@ def test_audit_finds_the_rules_of_triton_ops_and_compiles_none(fakegen, tmp_path
         str, yaml.safe_load((tmp_path / "ops.yaml").read_text())["ops"]
     )
     assert "Tensor(a!) total" in tally and "no-visible-effect" not in done.stdout
-    assert "x.shape[-1] * 2" in interleave and "dynamic()" in slots
+    assert "2 * x.shape[-1]" in interleave and "dynamic()" in slots
     assert "returns" not in tuned and "kernels::tuned change with the device" in done.stdout
     assert not (tmp_path / "triton").exists()
     assert not list(Path(os.environ["XDG_CACHE_HOME"]).glob("**/*.cubin"))
@@ -251,7 +251,7 @@ def test_scan_fix_and_verify(fakegen, write, tmp_path):
     assert "Note:" not in done.stdout
     # A simulated run does not replace what a GPU has shown, even if that is wrong.
     spec = (tmp_path / "ops.yaml").read_text().replace("simulated sm_90", "cuda")
-    write("ops.yaml", wrong := spec.replace("* 2", "* 3"))
+    write("ops.yaml", wrong := spec.replace("2 *", "3 *"))
     assert "mismatched" in fakegen("verify", case, FLAG, "--spec", "ops.yaml", status=1).stdout
     assert (
         "spec-disagrees"
