@@ -59,7 +59,7 @@ def run(arguments: list[str]) -> int:
     print_findings(result.remaining)
     if patch:
         _offer(patch, options.patch)
-    _print(_verdict(result, job, is_simulated=bool(options.simulate_cuda)))
+    _print(_verdict(result, job))
     if options.report:
         emit_report(result.remaining, options.case, None, options.report, result.unchecked)
     print_unchecked(result.unchecked)
@@ -148,11 +148,17 @@ def _offer(patch: "Patch", path: Path | None) -> None:
     _print([f"On a copy with the edit in {path}, {tried}. Run `{command}`, and `fix` again."])
 
 
-def _verdict(result: "Repair", job: "Options", is_simulated: bool) -> Iterator[str]:
+def _verdict(result: "Repair", job: "Options") -> Iterator[str]:
     """What the proof showed, and what is left."""
+    from codegen.observe.trace.modes import NO_VALUES
+
     if result.proof.graph and all(f.rule.level is not Level.ERROR for f in result.remaining):
         how = " in sizes and dtypes. Not all values were compared" if result.proof.unsteady else ""
-        how = " in sizes and dtypes. No values were compared" if is_simulated else how
+        how = (
+            " in sizes and dtypes. No values were compared"
+            if NO_VALUES in result.proof.gaps
+            else how
+        )
         yield f"torch.export.export succeeds, and the program agrees with the eager model{how}."
     if job.onnx:
         yield result.proof.onnx or f"{job.onnx} was not written."

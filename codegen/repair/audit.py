@@ -17,7 +17,7 @@ from codegen.examine.task import Profile, Task
 from codegen.files.errors import FakegenError
 from codegen.files.paths import PathLike, Paths, as_paths
 from codegen.observe import stacks, startup
-from codegen.observe.capture import registered
+from codegen.observe.capture import launchers, registered
 from codegen.probe import tuning
 from codegen.process import hosts, jobs, templates
 from codegen.process.hosts import Hosts
@@ -115,7 +115,9 @@ def _imported(
 
     def setup() -> tuple[list[Capture], list[Finding]]:
         startup.prepare()
-        return list(registered.ops_of(modules, globs)), []
+        return list(registered.ops_of(modules, globs)), (
+            launchers.findings(modules) if globs == ["*"] else []
+        )
 
     with hosts.for_a_command() as found, contextlib.ExitStack() as stack:
         try:

@@ -69,7 +69,7 @@ def proof_of(
     if isinstance(first, Died):
         failure = rule("export-failed").finding(detail=f"its process {first}")
         return Proof([_not_run(run, own, first) if isinstance(first, Failed) else failure])
-    gaps = [*found.gaps, *first.gaps[:1], *(caveats if others else ())]
+    gaps = [*found.gaps, *first.gaps, *(caveats if others else ())]
     proof = Proof([], [], first.unsteady, gaps, first.graph, found)
     if first.failure:
         return replace(proof, findings=[_export_finding(run, first)])

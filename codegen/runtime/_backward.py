@@ -44,6 +44,11 @@ class _Backward:
             torch.is_grad_enabled() and t.requires_grad for t in self.candidates(values)
         ]
 
+    def protected(self, values: Sequence[Any]) -> list[Any]:
+        """Copies, if the original's backward writes to what it is given."""
+        count = len(values) if self.entry.wrapper.backward_writes else 0
+        return with_copies(values, range(count))
+
     def refuse_second_derivative(self) -> None:
         if torch.is_grad_enabled():
             raise NotImplementedError(
@@ -87,7 +92,8 @@ class Replayed(_Backward):
         with _torch.with_autograd(), torch.enable_grad(), _replaying(state, given):
             values = pytree.tree_map_only(Tensor, Tensor.detach, given)
             wanted = [tensor.requires_grad_() for tensor in self.inputs(values, needed)]
-            found = _gradients(tensors_in(self.original(values)), wanted, grads, False)
+            results = tensors_in(self.original(self.protected(values)))
+            found = _gradients(results, wanted, self.protected(grads), False)
         return unaliased(found, arguments)
 
     def fake(self, *arguments: Any) -> list[Tensor]:
@@ -178,7 +184,7 @@ class Recorded(_Backward):
                 "gone. Do not offload or copy the tensors that are saved for its backward"
             )
         with _torch.with_autograd():
-            found = _gradients(*self.graphs[int(key)], grads, keep=True)
+            found = _gradients(*self.graphs[int(key)], self.protected(grads), keep=True)
         return [grad.clone() for grad in found]
 
     def fake_recall(self, key: Tensor, grads: list[Tensor], like: list[Tensor]) -> Any:

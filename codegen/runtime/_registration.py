@@ -68,7 +68,7 @@ def register(
                     if entry.guard:
                         entry.guard.register(entry)
                 with feature("the checks of inferred rules"):
-                    if entry.self_check:
+                    if entry.self_check or entry.write_check:
                         _guards.add_self_check(entry)
     for shim, name in shims:
         with feature(f"`{shim.__name__}` entries"):

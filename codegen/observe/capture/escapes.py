@@ -16,7 +16,9 @@ from typing import Any
 
 import torch
 
+from codegen.evidence.capture import TRITON
 from codegen.observe import private, python_state, stacks, values
+from codegen.observe.capture import launches
 from codegen.observe.capture.held import Held
 from codegen.observe.capture.signatures import is_array
 from codegen.observe.capture.visits import Visit, named, named_closure
@@ -164,6 +166,8 @@ class Escapes:
         if event == "call":
             if not stacks.is_machinery(frame.f_code.co_filename) and self._is_active():
                 self._enter(frame)
+            elif launches.is_launch(frame) and self._is_active():
+                self._leave(TRITON)
         elif event == "return" and self._visits and self._visits[-1].frame is frame:
             visit = self._visits.pop()
             # The hook is told of an exception as a return of None.
@@ -184,7 +188,8 @@ class Escapes:
         args += given.get(names[count + keywords], ()) if code.co_flags & inspect.CO_VARARGS else ()
         kwargs = {name: given.get(name) for name in names[count : count + keywords]}
         takes_array = any(id(value) in self._arrays for value in (*args, *kwargs.values()))
-        if takes_array or values.tensors_in([*args, *kwargs.values()]):
+        takes_tensor = values.tensors_in([*args, *kwargs.values()])
+        if (takes_array or takes_tensor) and not any(map(launches.is_kernel, args[:1])):
             key = (code, type(args[0]) if args else None)
             if key not in self._names:
                 found = named(frame, has_methods=self._model is not None)
