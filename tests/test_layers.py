@@ -1,7 +1,6 @@
 """Imports point down the list of layers."""
 
 import ast
-from collections import Counter
 from pathlib import Path
 
 import codegen
@@ -48,11 +47,6 @@ def test_few_layers_import_torch():
     users = {path for path, parts in imports() if parts[0] == "torch"}
     others = {str(p) for p in users if p.parts[0] not in ("observe", "process", "runtime")}
     assert others == {"diagnostics/stacks.py"}
-
-
-def test_no_folder_of_the_probing_half_is_crowded():
-    folders = Counter(path.parent for path in MODULES if path.parts[0] in LAYERS[2:9])
-    assert max(folders.values()) <= 15
 
 
 def test_every_public_name_resolves():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from codegen import __version__
 from codegen.cli import commands
-from codegen.cli.terminal import emit_report, print_left_out, say
+from codegen.cli.terminal import emit_report, print_list, say
 from codegen.diagnostics.errors import SpecError
 from codegen.emit.generate import DEFAULT_SHARDS, generate
 from codegen.files.resources import PACKAGE, resource
@@ -63,7 +63,8 @@ def _generate(options: argparse.Namespace) -> int:
         check=options.check,
         standalone=options.standalone,
     )
-    print_left_out(result.left_out)
+    print_list("Left out, until the library changes:", result.left_out)
+    print_list("These functions have ops now:", result.to_replace)
     if options.dry_run or options.check:
         for path in result.outputs if options.dry_run else result.changed:
             print(path)

@@ -86,9 +86,10 @@ def print_unchecked(lines: Sequence[str]) -> None:
     say("\n  ".join(["Not checked:", *lines]))
 
 
-def print_left_out(lines: Sequence[str]) -> None:
+def print_list(heading: str, lines: Sequence[str]) -> None:
+    """Prints the lines below their heading on stderr, if there are any."""
     if lines:
-        say("\n  ".join(["Left out, until the library changes:", *lines]))
+        say("\n  ".join([heading, *lines]))
 
 
 def print_findings(findings: Iterable[Finding]) -> None:

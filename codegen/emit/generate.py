@@ -24,6 +24,8 @@ class Generated:
     changed: tuple[Path, ...]
     #: What a standalone module cannot repair, each with the change that would let it.
     left_out: tuple[str, ...] = ()
+    #: The functions that it defines an op for, each with the op to call in its place.
+    to_replace: tuple[str, ...] = ()
 
     @property
     def cpp_sources(self) -> list[str]:
@@ -84,10 +86,10 @@ def generate(
     formatter = Formatter(cache.formatted_blocks())
     formatters = {".py": formatter} if format else {}
     with FileManager(folder, resource("templates"), dry_run, formatters=formatters) as files:
-        left_out = write_all(files, model, policy, name, None if standalone else shards)
+        left_out, to_replace = write_all(files, model, policy, name, None if standalone else shards)
         changed, digests = [] if dry_run else files.stale(), files._digests()
         if check:
             files.discard()
     if not (dry_run or check):
         cache.save(inputs, digests, formatter.used)
-    return Generated(tuple(files.outputs), tuple(changed), tuple(left_out))
+    return Generated(tuple(files.outputs), tuple(changed), left_out, to_replace)

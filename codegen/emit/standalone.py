@@ -48,14 +48,18 @@ class _BriefWriter(_Writer):
         return f"{function}({self.text(statement.condition)})"
 
 
-def left_out(spec: Spec, plans: Sequence[Plan], name: str) -> Iterator[str]:
+def calls_to_replace(plans: Sequence[Plan], name: str) -> Iterator[str]:
+    """A line for each function that the module `name` defines an op for."""
+    for plan, op in _function_ops(plans).items():
+        yield f"{plan.wrap and plan.wrap.function}: call {name}.{op} in its place"
+
+
+def left_out(spec: Spec, plans: Sequence[Plan]) -> Iterator[str]:
     """What a plain fake cannot repair, each with the change that would let it."""
     ops = _function_ops(plans)
-    for plan in plans:
+    for plan in (plan for plan in plans if plan not in ops):
         changes = [_CHANGES[flag] for flag in plan.op.flagged if flag in _CHANGES]
-        if plan.wrap and plan in ops:
-            yield f"{plan.wrap.function}: call {name}.{ops[plan]} in its place"
-        elif plan.wrap and plan.wrap.function:
+        if plan.wrap and plan.wrap.function:
             change = f"register it as the custom op {plan.wrap.schema}"
             yield f"{plan.wrap.function}, which {standalone_ops.obstacle(plan)}: {change}"
         elif plan.wrap or plan.effect:

@@ -212,10 +212,10 @@ def has_fake_class(name: str) -> bool:
 
 def attributes(instance: Any) -> dict[str, Any]:
     """All of an object's own attributes, without a module's bookkeeping."""
-    own = dict(getattr(instance, "__dict__", {}))
+    own: dict[str, Any] = dict(getattr(instance, "__dict__", {}))
     if not isinstance(instance, torch.nn.Module):
         return own
-    held = own["_parameters"] | own["_buffers"] | own["_modules"]
+    held: dict[str, Any] = own["_parameters"] | own["_buffers"] | own["_modules"]
     bookkeeping = vars(torch.nn.Module()).keys() - {"training"}
     return {n: v for n, v in own.items() if n not in bookkeeping} | held
 

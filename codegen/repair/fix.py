@@ -109,7 +109,9 @@ def repair(
             job.install_dir, job.out, rules=job.rules, name=job.name, standalone=job.standalone
         )
         changes = [change for change in result.changes if change.flagged]
-        remaining, proof = _unrepaired(result, generated.left_out), Proof([])
+        remaining, proof = _unrepaired(result, [*generated.left_out, *generated.to_replace]), Proof(
+            []
+        )
         if all(f.rule.level is not Level.ERROR or f.rule.has("provable") for f in remaining):
             progress("proving the repair")
             captures = [report.capture for report in result.reports]

@@ -86,9 +86,8 @@ def _diff(copies: Mapping[str, bytes]) -> tuple[bytes, str]:
     folder, lines = os.path.commonpath([os.getcwd(), *map(os.path.dirname, copies)]), list[bytes]()
     for path, new in sorted(copies.items()):
         name = os.fsencode(os.path.relpath(path, folder))
-        sides = (io.BytesIO(content).readlines() for content in (Path(path).read_bytes(), new))
-        # The tab ends a name that has a space.
-        names = (side + name + b"\t" * (b" " in name) for side in (b"a/", b"b/"))
-        lines += difflib.diff_bytes(difflib.unified_diff, *sides, *names)
+        before, after = (io.BytesIO(each).readlines() for each in (Path(path).read_bytes(), new))
+        name += b"\t" if b" " in name else b""  # a tab ends a name that has a space
+        lines += difflib.diff_bytes(difflib.unified_diff, before, after, b"a/" + name, b"b/" + name)
     ending = b"\n\\ No newline at end of file\n"
     return b"".join(line if line.endswith(b"\n") else line + ending for line in lines), folder

@@ -65,7 +65,7 @@ class Correction:
         ):
             strides = ours.stride()
         else:
-            order = dim_order(ours)
+            order = list(dim_order(ours))
             return torch.empty_permuted(theirs.shape, order, dtype=dtype, device=device)
         return torch.empty_strided(theirs.shape, strides, dtype=dtype, device=device)
 

@@ -90,9 +90,11 @@ SCRIPT = """
 
 def test_the_ops_export_and_compile_with_their_writes_and_gradients(write, python, tmp_path):
     write("lib.py", LIBRARY)
-    left_out = generate(tmp_path, write("ops.yaml", SPEC), standalone=True).left_out
-    assert "lib.Product: call fakes.Product_op in its place" in left_out
-    assert left_out[-1].startswith("lib.noise, which has state, or draws random numbers: register")
+    generated = generate(tmp_path, write("ops.yaml", SPEC), standalone=True)
+    assert "lib.Product: call fakes.Product_op in its place" in generated.to_replace
+    assert generated.left_out[-1].startswith(
+        "lib.noise, which has state, or draws random numbers: register"
+    )
     assert set(re.findall(r"torch\._\w+", (tmp_path / "fakes.py").read_text())) == {"torch._check"}
     python(write("use.py", SCRIPT))
     python("-m", "ruff", "check", "--isolated", "--select", "E4,E7,E9,F,I", "fakes.py")
