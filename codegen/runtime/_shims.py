@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from . import _routing, _torch
 from ._names import find_function
@@ -29,6 +30,18 @@ def _length(value: Any) -> Any:
     )
 
 
+class _KeepingSymbols(TorchFunctionMode):
+    """`torch.as_tensor` would make a symbolic integer concrete again."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is torch.as_tensor and len(args) == 1 and type(args[0]) is torch.SymInt:
+            dtype = (kwargs or {}).get("dtype") or torch.int64
+            func, kwargs = torch.scalar_tensor, {**(kwargs or {}), "dtype": dtype}
+        return func(*args, **(kwargs or {}))
+
+
 def symbolic_ints(name: str) -> None:
     """In a trace of this function, `int(tensor)` and `len(tensor)` are symbolic, as in Dynamo."""
     shadows = {"int": _Symbolic("int", (int,), {}), "len": _length}
@@ -43,7 +56,8 @@ def symbolic_ints(name: str) -> None:
                 original.__code__, original.__globals__ | names, *parts
             )
             copy.__kwdefaults__ = original.__kwdefaults__
-            return copy(*args, **kwargs)
+            with _KeepingSymbols():
+                return copy(*args, **kwargs)
 
         return route
 

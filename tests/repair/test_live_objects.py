@@ -140,7 +140,7 @@ def test_a_librarys_branch_on_data_and_its_len(write, fakegen, python, tmp_path)
             return x.mean(0, keepdim=True) if x.numel() else x.new_zeros(1)
 
         def count(parts):
-            return sum(len(part) for part in parts)
+            return torch.as_tensor(sum(len(part) for part in parts))
     """
     case = """
         import torch, library
