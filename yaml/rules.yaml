@@ -73,7 +73,7 @@ rules:
     generate: [fake, guard]
     traits: [wrong-fake, minor, specialises]
     summary: A fake kernel turns a symbolic size into a constant.
-    message: "the fake kernel of {op} pins {detail}"
+    message: "the fake kernel of {op} specialises {detail}"
     next_step: Use `x.shape[0]` for `len(x)` and drop `int(...)`, or run `fakegen fix`.
     help: >-
       `len(x)`, `int(size)` and `range(size)` need a number, so they fix a dynamic size at the
@@ -89,12 +89,12 @@ rules:
     generate: [wrap, fake, guard]
     traits: [wrong-fake]
     summary: A kernel that is registered for every backend reads tensor data.
-    message: "{op} is a catch-all op whose kernel cannot be traced: {detail}"
+    message: "{op} is a composite op whose kernel cannot be traced: {detail}"
     next_step: Run `fakegen fix` to make it opaque, or register the kernel for CPU or CUDA only.
     help: >-
       A kernel with no dispatch key is CompositeImplicitAutograd: torch traces through it with fake
       tensors, and never looks for a fake kernel. If it reads data, tracing fails. `fakegen fix`
-      generates a twin, an opaque op that calls the original and takes the fake.
+      generates a wrapper op, an opaque op that calls the original and takes the fake.
     example: |
       TORCH_LIBRARY(lib, m) { m.def("scatter_max", &scatter_max); }    // no dispatch key
 
@@ -141,7 +141,7 @@ rules:
     help: >-
       The compiler takes the op for a pure function. It removes the call if its result is unused, or
       moves it past readers of the buffer, and the program is silently wrong. Declare the write, or
-      let `fakegen fix` generate a twin that does.
+      let `fakegen fix` generate a wrapper op that does.
     example: |
       store(Tensor cache, Tensor rows) -> ()    # should be Tensor(a!) cache
 
@@ -155,7 +155,7 @@ rules:
     help: >-
       The compiler reuses a result's buffer as its own, and so overwrites the argument. It also
       cannot functionalise an op that returns the argument it writes. Return a new tensor, or let
-      `fakegen fix` generate a twin that does.
+      `fakegen fix` generate a wrapper op that does.
     example: |
       def kernel(x): return x.contiguous()    # is `x` itself if that is contiguous
 
@@ -169,7 +169,7 @@ rules:
     next_step: Declare it as `SymInt`, or run `fakegen fix`.
     help: >-
       The dispatcher turns a symbolic size into a number before any fake runs, which fixes the size
-      at the example's value. Declare the argument as `SymInt`, or let `fakegen fix` generate a twin
+      at the example's value. Declare the argument as `SymInt`, or let `fakegen fix` generate a wrapper op
       that does.
     example: |
       torch.ops.lib.bucket_sums(x, index, x.shape[0])    # bucket_sums(..., int buckets)
@@ -184,7 +184,7 @@ rules:
     help: >-
       The op's derivative lives inside its kernel, or calls code that cannot be traced. With a plain
       fake, a compiled model trains with no gradient or fails in backward. `fakegen fix` generates a
-      twin whose backward runs the original again under autograd.
+      wrapper op whose backward runs the original again under autograd.
     example: |
       m.impl("select_rows", torch::kCPU, SelectRows::apply);    // autograd below the CPU key
 
@@ -226,7 +226,7 @@ rules:
     next_step: Return a copy, or run `fakegen fix`.
     help: >-
       Inductor takes a result's alignment from its fake, and its program fails where the real one
-      has another offset. Return a new tensor, or let `fakegen fix` generate a twin that does.
+      has another offset. Return a new tensor, or let `fakegen fix` generate a wrapper op that does.
     example: |
       def kernel(x): return x.cumsum(0)[1:]
 
@@ -253,7 +253,7 @@ rules:
     next_step: Give the op a rule with `torch.library.register_autocast`, or run `fakegen fix`.
     help: >-
       The ATen ops in a kernel obey the autocast region around the call. Tracing does not see them,
-      and a compiled program runs the kernel with autocast off. `fakegen fix` generates a twin that
+      and a compiled program runs the kernel with autocast off. `fakegen fix` generates a wrapper op that
       takes the region's dtype as an argument, and enters the region again.
     example: |
       def kernel(x): return x.prod(-1)    # float32 under autocast, whatever `x` is
@@ -266,7 +266,7 @@ rules:
     message: "the rank or layout of a result of {op} depends on a size that tracing cannot know"
     next_step: Return one rank and layout for all sizes, or run `fakegen fix`.
     help: >-
-      A traced program has one rank and layout for each tensor. `fakegen fix` generates a twin that
+      A traced program has one rank and layout for each tensor. `fakegen fix` generates a wrapper op that
       makes results contiguous, and gives an empty result the rank that the others have.
     example: |
       return x[:, columns] if columns.numel() else x.new_empty(0)    # `columns` is from nonzero()

@@ -26,7 +26,7 @@ RESULT_PARTS = ("shape", "dtype", "strides", "device")
 
 @dataclass(frozen=True)
 class Wrap:
-    """How to make the twin of an op that cannot take a fake, or an op of a Python function."""
+    """How to make the wrapper op of an op that cannot take a fake, or an op of a Python function."""
 
     schema: Schema
     differentiable: tuple[str, ...] = ()

@@ -106,7 +106,7 @@ PRIMITIVES = (
             view=True),
 
     Builtin("len(values: T[]) -> int!", "The length of a list.", len),
-    Builtin("range(stop: int) -> int[]!", "As in Python. It pins a symbolic bound.", _range),
+    Builtin("range(stop: int) -> int[]!", "As in Python. It specialises a symbolic bound.", _range),
     Builtin("range(start: int, stop: int) -> int[]!", "", _range),
     Builtin("range(start: int, stop: int, step: int) -> int[]!", "", _range),
     Builtin("reversed(values: T[]) -> T[]", "As in Python.", lambda a: a[::-1], "{0}[::-1]",

@@ -189,7 +189,7 @@ def _wrap(document: Document, node: Node, original: Schema) -> Wrap | None:
     keys: Mapping[str, Node] = document.mapping(node, "`wrap`", WRAP_KEYS)
     schema = _schema(document, keys.get("schema"), original.op) or original
     if _outline(schema) != _outline(original):
-        detail = "the twin must have the op's name, arguments and results"
+        detail = "the wrapper op must have the op's name, arguments and results"
         hint = "it can only change `int` to `SymInt`, and add or remove `(a!)`"
         document.report("invalid-schema", keys["schema"], detail, hint)
     return Wrap(

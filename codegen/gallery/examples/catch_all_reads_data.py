@@ -21,7 +21,7 @@ library.impl("ranks", ranks, "CompositeImplicitAutograd")
     support_level=SupportLevel.SUPPORTED_AFTER_FIX,
 )
 class CatchAllReadsData(torch.nn.Module):
-    """A kernel with no dispatch key is traced through, whatever fake it has. A twin makes it
+    """A kernel with no dispatch key is traced through, whatever fake it has. A wrapper op makes it
     opaque.
     """
 

@@ -24,7 +24,7 @@ torch.library.register_fake(
     support_level=SupportLevel.SUPPORTED_AFTER_FIX,
 )
 class SizeAsInt(torch.nn.Module):
-    """The schema says `int`, so the dynamic length is fixed before any fake runs. The twin says
+    """The schema says `int`, so the dynamic length is fixed before any fake runs. The wrapper op says
     `SymInt`.
     """
 

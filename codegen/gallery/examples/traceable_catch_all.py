@@ -20,7 +20,7 @@ library.impl("swish", swish, "CompositeImplicitAutograd")
     tags={"custom-op.catch-all"},
 )
 class TraceableCatchAll(torch.nn.Module):
-    """A catch-all kernel that only calls other ops is traced through, and needs no fake."""
+    """A composite kernel that only calls other ops is traced through, and needs no fake."""
 
     def forward(self, x):
         return torch.ops.example.swish(x)

@@ -21,7 +21,7 @@ library.impl("first_row", first_row, "CPU")
     support_level=SupportLevel.NOT_SUPPORTED_YET,
 )
 class WriteThroughView(torch.nn.Module):
-    """The op returns a view, and the model writes through it. A twin returns a copy, so the proof
+    """The op returns a view, and the model writes through it. A wrapper op returns a copy, so the proof
     fails.
     """
 

@@ -78,6 +78,10 @@ def judge(
     try:
         with mode, private.on_pin(pinned.update) if symbolic else contextlib.nullcontext():
             results = call(arguments)
+        # This raises for a real tensor that C++ has made on a fake one's null pointer.
+        for tensor in values.tensors_in(results):
+            if values.is_plain(tensor) and not private.is_traced(tensor):
+                tensor.untyped_storage().data_ptr()
     except Exception as error:
         rule = "missing-fake-kernel" if private.is_missing_kernel(error) else "fake-kernel-raises"
         reads = private.is_data_dependent(error)
