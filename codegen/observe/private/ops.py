@@ -1,0 +1,137 @@
+"""What torch and the generated packages have registered for an op."""
+
+import contextlib
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from codegen.observe.private.lookup import _C, _custom_ops, _find, _has_kernel, _Library, _registry
+from codegen.runtime import _torch
+from codegen.runtime._state import NAME, State, shared
+from codegen.spec.model import Wrap
+from codegen.spec.schema_parser import parse_schema
+
+
+def schema_text(op: Any) -> str:
+    """torch prints the default `[1, 1]` as `1` even where that does not parse back."""
+    text = str(op._schema)
+    for argument in op._schema.arguments:
+        if isinstance(default := argument.default_value, list) and default:
+            short = rf"(\[\]\?? {re.escape(argument.name)}=)-?\d+(?=[,)])"
+            text = re.sub(short, rf"\g<1>{default}", text)
+    return text
+
+
+def name_of(op: Any) -> str:
+    return str(op._name)
+
+
+def is_catch_all(name: str) -> bool:
+    return bool(_has_kernel(name, "CompositeImplicitAutograd"))
+
+
+def has_fake(name: str) -> bool:
+    """Every `custom_op` has a Meta kernel, if only one that raises."""
+    return bool(python_fake(name)) or (name not in _custom_ops and _has_kernel(name, "Meta"))
+
+
+def _state() -> State:
+    return shared() if NAME in sys.modules else State()
+
+
+def has_twin(name: str) -> bool:
+    """Whether a generated package has wrapped this op or function."""
+    return name in _state().originals
+
+
+def twin_op(name: str) -> Any:
+    return _state().twins.get(name)
+
+
+def live_twin(name: str) -> Wrap | None:
+    """The wrapper op that a generated package has registered, with its flags."""
+    if (twin := twin_op(name)) is None:
+        return None
+    registered, kept = getattr(twin, "wrapper", None), (
+        "random",
+        "uniform",
+        "copy",
+        "exact_strides",
+        "backward_writes",
+    )
+    flags: dict[str, Any] = {flag: getattr(registered, flag, False) for flag in kept}
+    return Wrap(parse_schema(schema_text(twin)), **flags)
+
+
+def undecided() -> set[str]:
+    """The ops whose generated fakes have left a branch to a run-time check."""
+    return _state().undecided
+
+
+def has_autocast_rule(name: str) -> bool:
+    return any(_has_kernel(name, f"Autocast{device}") for device in ("CPU", "CUDA"))
+
+
+def may_run_on_meta(name: str) -> bool:
+    """Whether a kernel for all backends could stand in for a fake."""
+    keys = ("ExplicitAutograd", "ExplicitAutogradNonFunctional", "ImplicitAutograd")
+    return any(_has_kernel(name, f"Composite{key}") for key in keys)
+
+
+def has_python_kernel(name: str) -> bool:
+    kernels = r"^(CPU|CUDA|Composite\w+)(\[alias\])?: registered at (.*\.py|/dev/null|<.*>):"
+    return bool(re.search(kernels, _C._dispatch_dump(name), re.MULTILINE))
+
+
+def has_effects(name: str) -> bool:
+    """Whether torch already keeps the op's calls, in order."""
+    twin = twin_op(name)
+    return _torch.has_effects(name_of(twin) if twin else name)
+
+
+@contextlib.contextmanager
+def replaced_fake(name: str, fake: Callable[..., Any]) -> Iterator[None]:
+    library = _Library(name.partition("::")[0], "FRAGMENT")
+    handle = _registry.find(name).fake_impl.register(
+        fake, __package__, library, allow_override=True
+    )
+    try:
+        yield
+    finally:
+        handle.destroy()
+        library._destroy()
+
+
+def definition(name: str) -> tuple[str, int]:
+    """The file and the line that define an op."""
+    if (
+        code := getattr(getattr(_custom_ops.get(name), "_init_fn", None), "__code__", None)
+    ) is not None:
+        return code.co_filename, code.co_firstlineno
+    found = re.search(r"debug: registered at (.*):(\d+)", _C._dispatch_dump(name))
+    return (found[1], int(found[2])) if found else ("", 0)
+
+
+def op_names() -> set[str]:
+    return set(_find("torch._C", "_dispatch_get_all_op_names")._dispatch_get_all_op_names())
+
+
+def devices_of(name: str) -> list[str]:
+    """Of the CPU and CUDA, those on which the op may run."""
+    own = [device for device in ("cpu", "cuda") if _has_kernel(name, device.upper())]
+    # Beside a device's kernel, these only lead to that one.
+    leads = not own and any(
+        _has_kernel(name, k) for k in ("AutogradCPU", "Autograd", "BackendSelect")
+    )
+    return ["cpu", "cuda"] if leads or may_run_on_meta(name) else own
+
+
+def python_fake(name: str) -> Any:
+    kernels = _registry.find(name).fake_impl.kernels
+    if name in _custom_ops and len(kernels) == 1:
+        return _custom_ops[name]._abstract_fn
+    fake: Any = kernels[-1].func if kernels else None
+    is_wrapped = getattr(fake, "__qualname__", "").startswith("_check_pystubs_once")
+    return inspect.getclosurevars(fake).nonlocals["func"] if is_wrapped else fake

@@ -1,0 +1,87 @@
+"""Fake tensor modes and symbolic sizes."""
+
+import contextlib
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+import torch
+
+from codegen.evidence.comparison import ANY
+from codegen.observe.private.lookup import (
+    _BACKED,
+    _NEEDS_DATA,
+    SYMBOLIC,
+    _FakeMode,
+    _NoKernel,
+    _ShapeEnv,
+    _SymNode,
+    _table,
+    patch,
+)
+
+
+def fake_mode() -> Any:
+    env = _ShapeEnv(duck_shape=False)
+    return _FakeMode(shape_env=env, allow_fallback_kernels=False, allow_non_fake_inputs=True)
+
+
+def is_missing_kernel(error: BaseException) -> bool:
+    return isinstance(error, _NoKernel) or "There was no fake impl" in str(error)
+
+
+def is_data_dependent(error: BaseException) -> bool:
+    return isinstance(error, _NEEDS_DATA) or "Could not guard on data-dependent" in str(error)
+
+
+def expression_of(value: Any) -> Any:
+    """The sympy expression of a symbolic number, else None."""
+    is_symbolic = isinstance(value, SYMBOLIC)
+    return value.node.expr if is_symbolic and value.node.expr.free_symbols else None
+
+
+def evaluated(value: Any, unbacked: dict[Any, int]) -> Any:
+    """A symbolic number at the example's sizes, or ANY if it still has an unbacked part."""
+    if not isinstance(value, SYMBOLIC):
+        return value
+    number = value.node.expr.xreplace({**_table(value.node.shape_env, *_BACKED), **unbacked})
+    return ANY if getattr(number, "free_symbols", None) else value.node.pytype(number)
+
+
+def unbacked_ranges(numbers: list[Any]) -> dict[Any, tuple[int, int | None]]:
+    """The least and the most of each unbacked size in `numbers`."""
+    found = {}
+    for number in (n for n in numbers if isinstance(n, torch.SymInt)):
+        env = number.node.shape_env
+        for symbol in sorted(
+            filter(env.is_unbacked_symint, number.node.expr.free_symbols), key=str
+        ):
+            least, most = (
+                max(-(2**62), min(n, 2**62))
+                for n in attrgetter("lower", "upper")(env.var_to_range[symbol])
+            )
+            found[symbol] = (int(least), int(most) if most < 2**62 else None)
+    return found
+
+
+def constants_in(mode: Any, numbers: list[Any]) -> list[int]:
+    """The integers in `numbers`, and in the guards of `mode`."""
+    expressions = [guard.expr for guard in mode.shape_env.guards]
+    expressions += (n.node.expr for n in numbers if isinstance(n, torch.SymInt))
+    atoms = (atom for expression in expressions for atom in expression.atoms())
+    return [abs(int(atom)) for atom in atoms if atom.is_Integer] + [
+        n for n in numbers if type(n) is int
+    ]
+
+
+def on_pin(callback: Callable[[Any], None]) -> contextlib.AbstractContextManager[Any]:
+    """Calls back with the symbols of each size that `int()` or C++ turns into a number."""
+
+    def through(original: Any) -> Any:
+        def guard_int(node: Any, *args: Any) -> Any:
+            callback(node.expr.free_symbols)
+            return original(node, *args)
+
+        return guard_int
+
+    return patch(_SymNode, "guard_int", through)
