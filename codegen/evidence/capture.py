@@ -29,7 +29,7 @@ class Data(NamedTuple):
 
 
 class Site(NamedTuple):
-    """Where a call was made, and the functions and ops that it was made for."""
+    """Where a call was made, and the functions and ops that enclose it."""
 
     stack: Stack
     inside: tuple[str, ...] = ()
@@ -37,7 +37,10 @@ class Site(NamedTuple):
 
 @dataclass(frozen=True)
 class Call:
-    """`saved` is the file with the arguments as they were before the call."""
+    """One observed call of an op.
+
+    `saved` is the file with the arguments as they were before the call.
+    """
 
     saved: str
     arguments: Arguments
@@ -87,6 +90,8 @@ class Recipe(NamedTuple):
 
 @dataclass(frozen=True)
 class Capture:
+    """An op or a function, with its observed calls and all that is needed to repeat them."""
+
     schema: Schema
     #: For a function: its dotted name, the rule that it breaks, and what it calls.
     function: str | None = None
@@ -126,11 +131,12 @@ class Capture:
 
     @property
     def key(self) -> str:
-        """What a site, and a generated package, know it by."""
+        """The name by which sites and generated packages refer to it."""
         return self.function or self.name
 
     @property
     def observed(self) -> list[Trial]:
+        """The observed calls, as trials."""
         return [(Probe(call.arguments, at), call.outcome) for at, call in enumerate(self.calls)]
 
     @property
@@ -140,13 +146,15 @@ class Capture:
         return sorted({t.device for tensors in seen for t in tensors.values()} - {"cpu", "meta"})
 
     def traced_sites(self, opaque: Collection[str]) -> list[tuple[Site, int]]:
-        """Where tracing meets it: not inside any of the `opaque` ops and functions."""
+        """Returns the sites that tracing meets: those outside all `opaque` ops and functions."""
         return [(site, n) for site, n in self.sites if not set(site.inside) & set(opaque)]
 
     def call_text(self, arguments: Arguments) -> str:
+        """Formats arguments as `name=value, ...`."""
         return ", ".join(f"{n}={show(v)}" for n, v in zip(self.schema.rule_names, arguments))
 
     def with_autocast(self) -> Capture:
+        """Returns a copy in which each call has its autocast dtype as one more argument."""
         calls = (replace(c, arguments=(*c.arguments, c.autocast)) for c in self.calls)
         return replace(
             self, schema=with_autocast(self.schema), declared=self.schema, calls=tuple(calls)

@@ -9,9 +9,10 @@ from codegen.evidence.capture import MAX_CALLS, Capture
 
 
 def collect(folder: str, names: Collection[str] | None = None) -> dict[str, Capture]:
-    """Takes the captures of these ops, or of all, out of `folder`.
+    """Returns the captures of these ops, or of all, and deletes their files from `folder`.
 
-    The main process's come first, in the order of their first calls. Its children's add to them.
+    The main process's come first, in the order of their first calls. Those of its children are
+    merged into them.
     """
     found = []
     for path in Path(folder).glob("*.capture"):
@@ -27,6 +28,7 @@ def collect(folder: str, names: Collection[str] | None = None) -> dict[str, Capt
 
 
 def _joined(first: Capture | None, other: Capture) -> Capture:
+    """Merges two processes' captures of one op."""
     if first is None or not first.calls:
         return other
     if first.schema != other.schema or first.hazard != other.hazard:

@@ -13,7 +13,10 @@ from codegen.spec.schema import Schema
 
 
 class Claim(NamedTuple):
-    """`judge` gives a fault for each of the trials that it is wrong on or refuses."""
+    """A rule or a fake, in a form that can be checked against trials.
+
+    `judge` gives a fault for each of the trials that it is wrong on or refuses.
+    """
 
     judge: Callable[[Sequence[Trial]], list[Fault]]
     #: The ints and strings at which it may change its mind.
@@ -21,6 +24,7 @@ class Claim(NamedTuple):
 
 
 def rule_claim(body: Sequence[tree.Statement], schema: Schema, twin: Wrap | None) -> Claim:
+    """Returns the claim that a rule's `body` makes. `twin` is the op's wrapper op, if any."""
     # An assumption is the user's claim about their data, not about the kernel.
     evaluate = evaluator([s for s in body if getattr(s, "key", "") != "assume"])
 
@@ -43,4 +47,5 @@ def rule_claim(body: Sequence[tree.Statement], schema: Schema, twin: Wrap | None
 
 
 def claim_of(op: Op) -> Claim:
+    """Returns the claim that a spec's entry makes."""
     return rule_claim(op.body, op.fake_schema, op.wrap)

@@ -55,13 +55,17 @@ class Fault(NamedTuple):
 
 
 def mismatch(rows: Sequence[Row], probe: Probe | None = None) -> Fault:
+    """Returns a `mismatched-fake-kernel` fault, whose detail describes the first of `rows`."""
     what, real, claimed = rows[0]
     detail = f"{what} {'are' if what.endswith('strides') else 'is'} {real}, but the fake says"
     return Fault("mismatched-fake-kernel", f"{detail} {claimed}", tuple(rows), probe)
 
 
 def compare(predict: Prediction, outcome: Outcome) -> list[Row]:
-    """How the prediction differs from `outcome`, with the data-dependent sizes that suit it best."""
+    """Returns the differences between a prediction and `outcome`; empty if they agree.
+
+    Each data-dependent size is given the value that fits the real results best.
+    """
     bounds: list[tuple[int, int | None]] = []
     real = outcome.results
 
@@ -106,7 +110,11 @@ def _numbers(value: Any) -> Iterator[Any]:
 def _solve(
     numbers: Callable[[list[int]], list[Any]], count: int, real: list[Any]
 ) -> list[int | None]:
-    """Each size is read off a number that it alone is, or else bisected for in one that it moves."""
+    """Finds the `count` data-dependent sizes for which `numbers` gives `real`.
+
+    A size that appears unchanged in a result is read from there. Otherwise it is found by
+    bisection. It is None if no result depends on it.
+    """
     sizes, unused = [2] * count, set[int]()
     for index in range(count):
 

@@ -21,17 +21,18 @@ History = Mapping[str, Sequence[Trial]]
 
 
 def history_path(spec: Path) -> Path:
+    """Returns the path of the file of saved calls that belongs to `spec`."""
     return spec.with_suffix(".calls.json")
 
 
 def read_history(spec: Path) -> History:
-    """The calls that are kept beside a spec, if any are."""
+    """Returns the calls that are kept beside a spec, if any are."""
     path = history_path(spec)
     return read_calls(path) if path.exists() else {}
 
 
 def read_calls(path: Path) -> History:
-    """The calls in a file such as `ops.calls.json`. Raises FakegenError."""
+    """Returns the calls in a file such as `ops.calls.json`. Raises FakegenError."""
     try:
         ops = json.loads(Source.read(path).text)
         # Any other key is a cache, which holds no calls.
@@ -42,6 +43,7 @@ def read_calls(path: Path) -> History:
 
 
 def update_history(spec: Path, new: History) -> None:
+    """Saves `new` beside `spec`, replacing the saved calls of the same schemas."""
     with disk.locked(spec.resolve().parent):
         blocks = []
         for schema, trials in sorted({**read_history(spec), **new}.items()):

@@ -11,7 +11,7 @@ Kernel = Callable[[Sequence[Probe]], Sequence[Outcome]]
 
 
 class ProbeLog:
-    """No trial leaves it. Without a `kernel`, the program's calls are all the evidence.
+    """Runs probes and keeps every trial. Without a `kernel`, it has only the program's calls.
 
     `renew` gives the kernel a process that no probe has damaged. `later` are calls of the program
     that count as evidence, but are never run again.
@@ -32,11 +32,12 @@ class ProbeLog:
 
     @property
     def accepted(self) -> list[Trial]:
-        """In the order in which they ran, so the observed calls come first."""
+        """The accepted trials, in the order in which they ran. Observed calls come first."""
         return [trial for trial in self.outcomes.items() if trial[1].ok]
 
     @property
     def counts(self) -> Counter[Status]:
+        """The number of trials with each status."""
         return Counter(outcome.status for outcome in self.outcomes.values())
 
     @property
@@ -45,7 +46,7 @@ class ProbeLog:
         return max((probes.elements(probe.arguments) for probe, _ in self.accepted), default=0)
 
     def unvaried(self) -> list[str]:
-        """The kinds of thing that the op has, and in which no accepted probe differs from the first."""
+        """Returns which of sizes, ranks, dtypes, layouts and flags no accepted probe has varied."""
         seen: dict[str, set[object]] = {}
         for probe, _ in self.accepted:
             tensors = probes.tensors(probe.arguments).values()
@@ -61,7 +62,7 @@ class ProbeLog:
         return [kind for kind, values in seen.items() if len(values) == 1 and all(values)]
 
     def run(self, batch: Sequence[Probe]) -> list[Trial]:
-        """Runs probes and records them. A probe that goes differently a second time is void."""
+        """Runs probes and records them. One that goes differently a second time becomes unusable."""
         trials = list(
             zip(batch, self._kernel(batch) if self._kernel and self.is_open and batch else ())
         )
@@ -72,7 +73,10 @@ class ProbeLog:
         return trials
 
     def confirm(self, batch: Sequence[Probe]) -> bool:
-        """Whether accepted probes go as before in a new process. One may have damaged the old."""
+        """Repeats probes in a new process, and returns whether all are still accepted.
+
+        An earlier probe may have corrupted the process in which they first ran.
+        """
         pending = [probe for probe in batch if self.is_open and probe not in self._repeated]
         for _ in range(10):
             if pending:

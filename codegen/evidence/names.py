@@ -19,6 +19,9 @@ _QUALIFIER = r"(_list|_tensor|_[a-z]{1,2})?_?\d*"
 
 @functools.cache
 def meaning_of(name: str) -> str:
-    """One of the keys above, or nothing. The last word decides: `row_scale` is a scale."""
+    """Returns the key of `_MEANINGS` that an argument's name suggests, or "".
+
+    The last word decides: `row_scale` is a scale, and not a row index.
+    """
     patterns = ((key, rf"(^|_)({words}){_QUALIFIER}$") for key, words in _MEANINGS.items())
     return next((key for key, pattern in patterns if re.search(pattern, name.lower())), "")

@@ -27,19 +27,23 @@ class Term(NamedTuple):
         return self.operator in ("int", "float", "bool")
 
     def walk(self) -> Iterator[Term]:
+        """Yields this term and every term below it."""
         yield self
         for part in self.parts:
             yield from part.walk()
 
     def has(self, *operators: str) -> bool:
+        """Returns whether any of these operators occurs in the term."""
         return any(term.operator in operators for term in self.walk())
 
 
 def literal(value: float) -> Term:
+    """Returns the term for a constant int, float or bool."""
     return Term(type(value).__name__, label=value)
 
 
 def apply(operator: str, *parts: Term) -> Term:
+    """Returns the term that applies `operator` to `parts`."""
     return Term(operator, parts, None, 1 + sum(part.size for part in parts))
 
 
@@ -55,6 +59,7 @@ class Branch(NamedTuple):
 
     @property
     def condition(self) -> Term:
+        """The condition that holds on the side that was taken."""
         return self.test if self.is_taken else apply("not", self.test)
 
 

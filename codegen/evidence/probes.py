@@ -29,7 +29,10 @@ class Fill(enum.IntEnum):
 
 
 class Probe(NamedTuple):
-    """`origin` is the observed call whose data fills the tensors."""
+    """One call to make, as the metadata of its arguments.
+
+    `origin` is the observed call whose data fills the tensors.
+    """
 
     arguments: Arguments
     origin: int = 0
@@ -37,7 +40,11 @@ class Probe(NamedTuple):
 
 
 class Status(enum.Enum):
-    """The last two are no word of the kernel's. UNUSABLE: it was not built, or its outcome is void."""
+    """How a probe ended.
+
+    The last two say nothing about the kernel. UNUSABLE: the probe could not be built, or its
+    outcome cannot be trusted. UNSIMULATED: it needs something that the simulated device lacks.
+    """
 
     ACCEPTED, REJECTED, CRASHED, HUNG, UNUSABLE, UNSIMULATED = range(6)
 
@@ -52,6 +59,8 @@ class Stale(enum.IntEnum):
 
 
 class Outcome(NamedTuple):
+    """What one call returned, wrote and aliased, or how it failed."""
+
     status: Status
     results: tuple[Any, ...] = ()
     message: str = ""
@@ -61,7 +70,7 @@ class Outcome(NamedTuple):
     random: bool = False
     #: The results that start inside their storage.
     shifted: tuple[int, ...] = ()
-    #: The results of a twin, if it would copy some.
+    #: The results of a wrapper op, if it would copy some.
     copies: tuple[Any, ...] = ()
     #: An empty result stands for an empty one of any other rank.
     is_uniform: bool = False
@@ -80,10 +89,10 @@ class Outcome(NamedTuple):
         return self.status is Status.ACCEPTED
 
     def seen_through(self, twin: Wrap | None) -> Outcome:
-        """As the twin would return it."""
+        """Returns the outcome as the wrapper op `twin` would give it; unchanged for None."""
         copy = self
         if twin and self.copies:
-            # It may hand back an argument itself, but no view of one.
+            # A wrapper op may return an argument itself, but no view of one.
             kept = tuple(alias for alias in self.aliases if alias[2])
             copy = self._replace(results=self.copies, aliases=kept, shifted=())
         if twin and twin.uniform:
@@ -107,11 +116,12 @@ class Slot(NamedTuple):
 
 
 def is_list(value: object) -> bool:
+    """Returns whether `value` is a list argument: a plain tuple, which TensorMeta is not."""
     return type(value) is tuple
 
 
 def leaves(arguments: Arguments) -> Iterator[tuple[int, int, Any]]:
-    """(argument, item, value) of every value, looking one level into lists."""
+    """Yields (argument, item, value) for every value. `item` is -1 outside a list."""
     for position, value in enumerate(arguments):
         if is_list(value):
             yield from ((position, item, each) for item, each in enumerate(value))
@@ -120,10 +130,12 @@ def leaves(arguments: Arguments) -> Iterator[tuple[int, int, Any]]:
 
 
 def tensors(arguments: Arguments) -> dict[tuple[int, int], TensorMeta]:
+    """Returns the tensors among `arguments`, by (argument, item)."""
     return {(a, i): value for a, i, value in leaves(arguments) if type(value) is TensorMeta}
 
 
 def slots(arguments: Arguments) -> dict[Slot, int]:
+    """Returns every tensor size and every int among `arguments`, by its slot."""
     found = {}
     for position, item, value in leaves(arguments):
         if type(value) is TensorMeta:
@@ -135,6 +147,7 @@ def slots(arguments: Arguments) -> dict[Slot, int]:
 
 
 def with_leaves(arguments: Arguments, changes: Mapping[tuple[int, int], Any]) -> Arguments:
+    """Returns `arguments` with the values at these (argument, item) replaced."""
     result = list(arguments)
     for (position, item), value in changes.items():
         old = result[position]
@@ -143,6 +156,7 @@ def with_leaves(arguments: Arguments, changes: Mapping[tuple[int, int], Any]) ->
 
 
 def with_slots(arguments: Arguments, changes: Mapping[Slot, int]) -> Arguments:
+    """Returns `arguments` with these sizes and ints changed. Resized tensors are dense."""
     new: dict[tuple[int, int], Any] = {}
     for (position, item, dim), value in changes.items():
         if dim < 0:
@@ -156,30 +170,34 @@ def with_slots(arguments: Arguments, changes: Mapping[Slot, int]) -> Arguments:
 
 
 def reshaped(tensor: TensorMeta, shape: tuple[int, ...]) -> TensorMeta:
-    """`tensor` at other sizes, in the same order in memory if the rank is the same."""
+    """Returns a dense `tensor` of another shape, in the same dim order if the rank is equal."""
     keeps_order = len(shape) == tensor.ndim and tensor.strides != dense_strides(tensor.shape)
     strides = dense_strides(shape, tensor.dim_order() if keeps_order else None)
     return TensorMeta(shape, strides, tensor.dtype, tensor.device)
 
 
 def traits(arguments: Arguments) -> list[object]:
-    """What a program seldom varies in its tensors: rank, dtype, layout and being empty."""
+    """Returns each tensor's rank, dtype, contiguity and whether it has elements.
+
+    These are what a program seldom varies.
+    """
     found = tensors(arguments).values()
     return [trait for t in found for trait in (t.ndim, t.dtype, t.is_contiguous(), t.numel > 0)]
 
 
 def outline(arguments: Arguments) -> list[Any]:
-    """A call without its sizes and numbers."""
+    """Returns a call without its sizes and numbers."""
     others = (v for _, _, v in leaves(arguments) if type(v) not in (TensorMeta, int, float))
     return [*traits(arguments), *others]
 
 
 def elements(values: tuple[Any, ...]) -> int:
-    """How much memory the tensors among `values` take, in elements."""
+    """Returns the total number of elements of the tensors among `values`."""
     return sum(tensor.numel for tensor in tensors(values).values())
 
 
 def show(value: Any) -> str:
+    """Formats an argument or a result for a message."""
     if is_list(value):
         return f"[{', '.join(map(show, value))}]"
     if isinstance(value, Opaque):

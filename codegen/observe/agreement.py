@@ -11,7 +11,7 @@ _HALVES = (torch.float16, torch.bfloat16)
 
 
 def scale_of(value: Any) -> float:
-    """The largest finite magnitude in a floating tensor, and else 0."""
+    """Returns the largest finite magnitude in a floating tensor, and else 0."""
     if not _is_floating(value) or not value.numel():
         return 0.0
     dense = value.detach() if value.layout is torch.strided else value.detach().to_dense()
@@ -47,7 +47,7 @@ def mismatch(actual: Any, wanted: Any, noise: float = 0) -> str:
 
 
 def _scale(actual: torch.Tensor, wanted: torch.Tensor) -> float:
-    """The size of `wanted`'s values, apart from a mask's fill value, which both have exactly."""
+    """Returns the typical magnitude of `wanted`, ignoring a mask's fill value that both have."""
     if wanted.layout is not torch.strided or wanted.device != actual.device:
         return scale_of(wanted)
     differing = wanted.detach()[actual != wanted]

@@ -28,11 +28,12 @@ class Parts(NamedTuple):
 
 
 def find(name: str) -> Any:
-    """The CustomOpDef of this name, or None."""
+    """Returns the CustomOpDef of this name, or None."""
     return _torch._library.custom_ops.OPDEFS.get(name)
 
 
 def parts_of(op: Any) -> Parts:
+    """Returns the parts of a CustomOpDef."""
     return Parts(
         op._qualname,
         op._schema,
@@ -47,6 +48,7 @@ def parts_of(op: Any) -> Parts:
 
 
 def define(name: str, schema: str, kernel: Callable[..., Any], tags: tuple[str, ...]) -> Any:
+    """Defines a `custom_op`, with the written arguments that its schema declares."""
     arguments = _torch._C.parse_schema(name + schema).arguments
     written = [a.name for a in arguments if a.alias_info and a.alias_info.is_write]
     given = [getattr(torch.Tag, tag) for tag in tags]
@@ -54,7 +56,7 @@ def define(name: str, schema: str, kernel: Callable[..., Any], tags: tuple[str, 
 
 
 def reference_to(value: Any) -> tuple[Any, ...] | None:
-    """How pickle finds an op of `torch.ops` again, or None for any other value."""
+    """Returns a pickle reduction for an op of `torch.ops`, or None for any other value."""
     if isinstance(value, _torch._ops.OpOverload):
         return private.find_op, (value._name,)
     if isinstance(value, _torch._ops.OpOverloadPacket):
@@ -75,7 +77,10 @@ def _packet(namespace: str, name: str | None) -> Any:
 
 @contextlib.contextmanager
 def filling_empty_tensors() -> Iterator[None]:
-    """`torch.empty` then holds NaN. The public switch would import Inductor."""
+    """Makes `torch.empty` fill its result, floats with NaN, in the block.
+
+    The public switch would import Inductor.
+    """
     was = torch.are_deterministic_algorithms_enabled()
     warned = torch.is_deterministic_algorithms_warn_only_enabled()
     _torch._C._set_deterministic_algorithms(True, warn_only=True)
@@ -86,7 +91,7 @@ def filling_empty_tensors() -> Iterator[None]:
 
 
 def inlined(function: Any) -> Callable[..., Any]:
-    """An `autograd.Function` as export traces it: its `forward` alone."""
+    """Returns an `autograd.Function` as export traces it: its `forward` alone."""
     if function.setup_context is not torch.autograd.Function.setup_context:
         return function.forward  # type: ignore[no-any-return]
     context = torch.autograd.function.FunctionCtx()
@@ -99,7 +104,7 @@ def inlined(function: Any) -> Callable[..., Any]:
 
 
 def may_be_held(results: list[Any], index: int) -> bool:
-    """Whether something besides the caller may have the memory of a result that was just returned.
+    """Returns whether something besides the caller may hold a just-returned result's memory.
 
     The caller refers to it twice: from `results`, and from what the op returned.
     """
@@ -118,15 +123,15 @@ def may_be_held(results: list[Any], index: int) -> bool:
 
 
 def is_custom(op: Any) -> bool:
-    """Whether what a dispatch mode is given is an op, and not one of torch's own."""
+    """Returns whether what a dispatch mode is given is an op, and not one of torch's own."""
     return isinstance(op, _torch._ops.OpOverload) and op.namespace not in private.BUILT_IN
 
 
 def run_kernel(op: Any, args: Any, kwargs: Any) -> Any:
-    """From inside a dispatch mode, runs an op's backend kernel as it runs without the mode.
+    """Runs an op's backend kernel from inside a dispatch mode, as it runs without the mode.
 
-    A mode turns autograd's dispatch keys off for all that is below it. An op that the kernel
-    calls, and that has only an autograd kernel, would then not be found.
+    A mode turns autograd's dispatch keys off for all that is below it. An op that the kernel calls,
+    and that has only an autograd kernel, would then not be found.
     """
     leaves = private.pytree.tree_leaves((args, kwargs))
     tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]

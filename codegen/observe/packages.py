@@ -11,14 +11,14 @@ from codegen.files.errors import FakegenError
 
 
 class Package(NamedTuple):
-    """Generated code on disk. An import cannot be taken back, so a trial one is made in a job."""
+    """A generated package on disk. An import cannot be undone, so try one only in a job."""
 
     install_dir: Path
     name: str
     standalone: bool = False
 
     def load(self) -> ModuleType:
-        """Imports it from its folder, and afresh, whatever had the name before."""
+        """Imports the package from its folder, replacing any module that has its name."""
         return _import(*self)
 
 
@@ -55,9 +55,10 @@ class _Hidden(ModuleType):
 
 
 def hide_package(name: str) -> None:
-    """Lets a model that already imports the package be examined as it is without it."""
+    """Makes importing the package do nothing, so that a model is examined without it."""
     sys.modules[name] = _Hidden(name)
 
 
 def hidden() -> list[str]:
+    """Returns the names of the packages that `hide_package` has hidden."""
     return [name for name, module in list(sys.modules.items()) if type(module) is _Hidden]

@@ -27,7 +27,7 @@ Snapshot = dict[str, object]
 
 
 def generators() -> tuple[int, int]:
-    """Changes when Python's or NumPy's global generator is drawn from."""
+    """Returns hashes of the states of Python's and NumPy's global generators."""
     return hash(random.getstate()), zlib.crc32(pickle.dumps(np.random.get_state(legacy=False)))
 
 
@@ -38,7 +38,7 @@ def drawn_since(before: tuple[int, int]) -> str:
 
 
 class Reach:
-    """The variables that the user's code has named while this was following it."""
+    """Tracks the variables that the user's code can reach, to see whether a call changes them."""
 
     def __init__(self) -> None:
         #: By code: its globals, and the values of its closure and of `self`.
@@ -46,6 +46,8 @@ class Reach:
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
+        """Notes the scope of each of the user's functions that runs in the block."""
+
         def on_event(frame: types.FrameType, event: str, _: object) -> None:
             code = frame.f_code
             is_new = event == "call" and code not in self._scopes and code.co_name != "<module>"
@@ -61,6 +63,7 @@ class Reach:
             sys.setprofile(before)
 
     def snapshot(self) -> Snapshot:
+        """Returns a summary of each reachable value, by the expression that names it."""
         found: Snapshot = {}
         for code, (names, held) in self._scopes.items():
             for name, value in (held | {n: names[n] for n in code.co_names if n in names}).items():
@@ -74,7 +77,7 @@ class Reach:
 
 
 def changes(before: Snapshot, after: Snapshot) -> list[str]:
-    """The variables that differ, shortest name first."""
+    """Returns the variables that differ, shortest name first."""
     return sorted(
         (name for name in before if after.get(name, before[name]) != before[name]), key=len
     )
@@ -96,7 +99,7 @@ def _note(found: Snapshot, name: str, value: Any, depth: int) -> None:
 
 
 def _summary(value: Any) -> object:
-    """What tells two states of one value apart, without the values that it holds."""
+    """Returns what tells two states of one value apart, without the values that it holds."""
     if type(value) in (bool, int, float, str, itertools.count):
         return repr(value)
     if isinstance(value, (list, dict, set, collections.deque)):

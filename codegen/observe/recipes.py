@@ -30,7 +30,7 @@ _PLAIN = (bool, int, float, str, types.NoneType)
 
 
 def recipe_for(homes: Mapping[str, str]) -> Recipe:
-    """This process's settings, and the modules in `homes` to import from their folders."""
+    """Returns a recipe with this process's settings, which imports the modules in `homes`."""
     path = [*map(os.path.abspath, sys.path), *filter(None, homes.values())]
     return Recipe(
         tuple(name for name in homes if name != _MAIN),
@@ -46,7 +46,7 @@ def recipe_for(homes: Mapping[str, str]) -> Recipe:
 
 
 def _settings(libraries: set[str]) -> dict[str, dict[str, object]]:
-    """The variables of these packages' modules. The program may have changed one, such as a block size."""
+    """Returns the public variables of these packages, which the program may have changed."""
 
     def carried(value: object) -> object:
         is_address = type(value) is int and abs(value) >= 2**32
@@ -66,7 +66,7 @@ def _settings(libraries: set[str]) -> dict[str, dict[str, object]]:
 def _apply(settings: Mapping[str, Mapping[str, object]]) -> None:
     for name, wanted in settings.items():
         own = getattr(sys.modules.get(name), "__dict__", {})
-        # There a flag may say that something was set up, which in this process it was not.
+        # If the program has set up an object that is still None here, its flags would be untrue.
         is_lazy = any(value is ... and own.get(key, ...) is None for key, value in wanted.items())
         for key, value in wanted.items():
             is_setting = value is not ... and key in own and type(own[key]) in _PLAIN
@@ -75,7 +75,10 @@ def _apply(settings: Mapping[str, Mapping[str, object]]) -> None:
 
 
 def with_definitions(capture: Capture, _: object) -> Recipe:
-    """A job in the watched process: `capture`'s recipe, with what the script itself defines of it."""
+    """Returns `capture`'s recipe, with the code that the script defines for it pickled in.
+
+    It runs as a job in the watched process.
+    """
     function = capture.function and find_function(capture.function)
     owner = capture.function and find_function(capture.function.rpartition(".")[0])
     held = (function, owner if isinstance(owner, type) else None)
@@ -86,12 +89,12 @@ def with_definitions(capture: Capture, _: object) -> Recipe:
 
 
 def pickled(value: Any, ops: Iterable[str]) -> bytes:
-    """`value`, with the code of `__main__` that it needs, and with the ops' `custom_op`s and fakes."""
+    """Pickles `value` with the code of `__main__` that it needs, and the ops' definitions."""
     names = list(ops)
     definitions = [op for op in map(custom_ops.find, names) if op and _is_mains(op)]
     defined = {custom_ops.parts_of(op).name for op in definitions}
     fakes = {name: private.python_fake(name) for name in names if name not in defined}
-    # One op's fake is needed wherever it is from. Of many, imports bring all but the script's.
+    # A single op's fake is always pickled. With many ops, only the script's: imports bring the rest.
     own = {
         n: f
         for n, f in fakes.items()
@@ -127,7 +130,10 @@ def follow(recipe: Recipe) -> Any:
 
 
 def _import(recipe: Recipe) -> None:
-    """Mostly a module loads its libraries, in an order that matters. But the program may have."""
+    """Imports the recipe's modules and loads its shared libraries.
+
+    The modules go first, because one usually loads its libraries in an order that matters.
+    """
     with contextlib.suppress(Exception):
         for name in recipe.modules:
             importlib.import_module(name)
@@ -150,7 +156,7 @@ def _unpickled(content: bytes) -> Any:
 
 
 def fake_source(fake: Any) -> str:
-    """Tells one fake from another, in any process."""
+    """Returns a fake's file and line, or else its name, which identify it in any process."""
     code = getattr(inspect.unwrap(getattr(fake, "func", fake)), "__code__", None)
     return f"{code.co_filename}:{code.co_firstlineno}" if code else getattr(fake, "__name__", "")
 
@@ -194,7 +200,10 @@ def _defined_op(name: str, schema: str, kernel: Any, tags: Any) -> Any:
 
 
 def _complete_op(op: Any, parts: Any) -> None:
-    """Apart from the definition, because a fake or a backward may refer to the op."""
+    """Registers an unpickled op's fake, backward and autocast rules.
+
+    This follows the definition, because a fake or a backward may refer to the op.
+    """
     if parts.fake:
         op.register_fake(parts.fake)
     if parts.backward:

@@ -13,7 +13,7 @@ _COLLECTION_THRESHOLDS = (20_000, 20, 50)
 
 
 def prepare() -> None:
-    """Does once, and before the user's code, what each job would otherwise have to."""
+    """Sets up threads, output and torch once, before the user's code, so that no job has to."""
     output.print_to_stderr()
     # OpenMP's threads do not survive a fork, so torch must not start or wait for any.
     torch.set_num_threads(1)

@@ -1,4 +1,4 @@
-"""Between torch's values and their metadata."""
+"""Converts between torch's values and their metadata, and finds writes and aliases."""
 
 import ctypes
 import operator
@@ -22,17 +22,19 @@ _DTYPE_CODES = {dtype.code: name for name, dtype in DTYPES.items()}
 
 
 def tensors_in(values: Any) -> list[torch.Tensor]:
+    """Returns the tensors in a value, looking into lists and tuples."""
     if isinstance(values, (list, tuple)):
         return [tensor for value in values for tensor in tensors_in(value)]
     return [values] if isinstance(values, torch.Tensor) else []
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
+    """Returns whether TensorMeta can describe it: strided, not nested, and of a known dtype."""
     return tensor.layout is torch.strided and tensor.dtype in _DTYPE_NAMES and not tensor.is_nested
 
 
 def describe(value: Any, number: Callable[[Any], Any] | None = None) -> Any:
-    """`number` gives each symbolic number a value."""
+    """Returns a value's metadata. `number`, if given, converts each size and symbolic number."""
     if isinstance(value, Data):
         return value.meta
     if isinstance(value, torch.Tensor):
@@ -55,7 +57,7 @@ def describe(value: Any, number: Callable[[Any], Any] | None = None) -> Any:
 
 
 def bind(schema: Schema, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
-    """One value per argument, defaults included, each of the type that a kernel would get."""
+    """Returns one value per argument, defaults included, of the types that a kernel gets."""
     given = (
         args[at] if at < len(args) else kwargs.get(argument.name, argument.default)
         for at, argument in enumerate(schema.arguments)
@@ -94,21 +96,21 @@ def _code_of(dtype: torch.dtype) -> int:
 
 
 def split(schema: Schema, values: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-    """The reverse of `bind`."""
+    """Splits one value per argument into args and kwargs. It is the reverse of `bind`."""
     pairs = list(zip(schema.arguments, values))
     named = {argument.name: value for argument, value in pairs if argument.keyword_only}
     return [value for argument, value in pairs if not argument.keyword_only], named
 
 
 def results_of(schema: Schema, returned: Any) -> list[Any]:
-    """One value per result. Anything of another shape is kept, for a comparison to find."""
+    """Returns one value per result. A wrong number of them is kept, for a comparison to find."""
     if len(schema.returns) != 1 and isinstance(returned, (tuple, list)):
         return list(returned)
     return [returned] if schema.returns or returned is not None else []
 
 
 def constant(value: Any, argument: Argument, observed: Any) -> Any:
-    """The torch value for metadata that is not a tensor."""
+    """Returns the torch value for metadata that is not a tensor."""
     if isinstance(value, Opaque):
         is_default = observed is None and argument.type.base == "Layout"
         return torch.strided if is_default else thawed(observed)
@@ -118,7 +120,7 @@ def constant(value: Any, argument: Argument, observed: Any) -> Any:
 
 
 def _memory(tensor: torch.Tensor) -> Any:
-    """The bytes that a tensor spans, not copied if they are the CPU's."""
+    """Returns the bytes that a tensor spans, not copied if they are the CPU's."""
     size, steps = tensor.element_size(), zip(tensor.shape, tensor.stride())
     span = 1 + sum((n - 1) * step for n, step in steps) if tensor.numel() else 0
     storage = tensor.untyped_storage().cpu()  # type: ignore[no-untyped-call]
@@ -130,7 +132,10 @@ def _memory(tensor: torch.Tensor) -> Any:
 
 
 def frozen(value: Any) -> Any:
-    """`value` with Data for each tensor. Many operations fail on fp8 and int4; none on bytes."""
+    """Returns a copy of `value` with Data for each plain tensor.
+
+    Data holds bytes, because many operations fail on fp8 and int4.
+    """
     if isinstance(value, (list, tuple)):
         return [frozen(item) for item in value]
     if not isinstance(value, torch.Tensor):
@@ -141,7 +146,7 @@ def frozen(value: Any) -> Any:
 
 
 def checksums(arguments: Sequence[Any]) -> list[list[tuple[TensorMeta, int]]]:
-    """Of each argument's tensors, frozen or not. They show a write, and take no memory."""
+    """Returns the metadata and a CRC of each argument's tensors, frozen or not, to show writes."""
 
     def of(value: Any) -> list[tuple[TensorMeta, int]]:
         if isinstance(value, Data):
@@ -155,13 +160,13 @@ def checksums(arguments: Sequence[Any]) -> list[list[tuple[TensorMeta, int]]]:
 
 
 def are_equal(first: torch.Tensor, second: torch.Tensor) -> bool:
-    """Whether two tensors have the same bits. False if that cannot be seen."""
+    """Returns whether two tensors have the same bits. False if that cannot be seen."""
     is_readable = all(is_plain(t) and private.has_data(t) for t in (first, second))
     return is_readable and checksums([first]) == checksums([second])
 
 
 def thawed(value: Any, device: str = "") -> Any:
-    """The reverse of `frozen`, with tensors that share nothing with it."""
+    """Rebuilds the tensors of a `frozen` value, in new memory."""
     if not isinstance(value, Data):
         is_tensor = isinstance(value, torch.Tensor)
         return (
@@ -177,16 +182,19 @@ def thawed(value: Any, device: str = "") -> Any:
 
 
 def copy_of(value: Any) -> Any:
+    """Returns a copy of `value` whose tensors have the same strides and new memory."""
     return thawed(frozen(value))
 
 
 def autocast(device: str, dtype: torch.dtype | None) -> Any:
+    """Returns an autocast context for `device`, which is disabled if `dtype` is None."""
     if dtype not in (None, torch.float16, torch.bfloat16):
         raise ValueError("autocast takes only a half-precision dtype")
     return torch.autocast(torch.device(device).type, dtype, enabled=dtype is not None)
 
 
 def gradients(results: Any, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor | None]:
+    """Returns the gradient of `results` for each input; empty if no result needs one."""
     outputs = [tensor for tensor in tensors_in(results) if tensor.requires_grad]
     seeds = [cotangent(output) for output in outputs]
     return (
@@ -195,7 +203,10 @@ def gradients(results: Any, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Te
 
 
 def cotangent(output: torch.Tensor) -> torch.Tensor:
-    """A fixed, uneven gradient for a result. With ones, all that precedes a softmax would get zeros."""
+    """Returns a fixed, uneven gradient for a result.
+
+    With ones, all that precedes a softmax would get zeros.
+    """
     if not (is_plain(output) and private.has_data(output)):
         return torch.ones_like(output)
     wave = torch.arange(output.numel(), dtype=torch.float32, device="cpu").mul(1.7).cos().add(0.25)
@@ -208,6 +219,7 @@ def _lenders(arguments: Sequence[Any], results: Sequence[Any]) -> list[torch.Ten
 
 
 def aliases(arguments: Sequence[Any], results: Sequence[Any]) -> tuple[tuple[int, int, bool], ...]:
+    """Returns the results that share memory, in the form of `Outcome.aliases`."""
     owners: dict[int, tuple[int, torch.Tensor]] = {}
     for position, value in enumerate(arguments):
         owners |= {private.storage_of(t): (position, t) for t in tensors_in(value) if is_plain(t)}
@@ -224,21 +236,24 @@ def aliases(arguments: Sequence[Any], results: Sequence[Any]) -> tuple[tuple[int
 
 
 def shifted(results: Sequence[Any]) -> tuple[int, ...]:
-    """The results that start inside their storage."""
+    """Returns the results that start inside their storage."""
     tensors = ((index, t) for index, value in enumerate(results) for t in tensors_in(value))
     starts = ((i, private.evaluated(t.storage_offset(), {})) for i, t in tensors if is_plain(t))
     return tuple(dict.fromkeys(index for index, start in starts if start))
 
 
 def writes(before: Sequence[Any], after: Sequence[Any]) -> tuple[int, ...]:
-    """The arguments whose checksums are no longer `before`."""
+    """Returns the positions of the arguments whose checksums differ from `before`."""
     return tuple(at for at, (old, new) in enumerate(zip(before, checksums(after))) if old != new)
 
 
 def outcome_of(
     written: tuple[int, ...], after: Sequence[Any], results: list[Any], writable: Collection[int]
 ) -> Outcome:
-    """`after` are the arguments after the call. `writable` are known to be written."""
+    """Returns the outcome of a call that has returned `results`.
+
+    `after` are the arguments after the call. `writable` are known to be written.
+    """
     # A rule would hold an address as a constant.
     for index in hazards.addresses(describe(results)):
         results = [*results[:index], ctypes.c_void_p(), *results[index + 1 :]]
@@ -257,7 +272,7 @@ def outcome_of(
             seen.add(storage)
         return tensor
 
-    # A twin hands back an argument that it writes, and copies any other.
+    # A wrapper op returns an argument that it writes, and copies any other.
     same = (a for a in outcome.aliases if a[2] and a[1] in (*writable, *written))
     kept = {i for i, at, _ in same if torch.is_tensor(results[i]) and torch.is_tensor(after[at])}
     copies = [

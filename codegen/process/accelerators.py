@@ -22,7 +22,10 @@ GENTLE_CHECK = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 
 
 def is_in_use() -> bool:
-    """Whether this process has started a driver. With a GPU present, any `backward` does that."""
+    """Returns whether this process has started a driver.
+
+    With a GPU present, any `backward` does that.
+    """
     if simulation.device():
         return False
     if torch.cuda.is_initialized() or torch.xpu.is_initialized():  # type: ignore[no-untyped-call]
@@ -38,7 +41,7 @@ def is_in_use() -> bool:
 
 
 def explained(error: BaseException) -> str:
-    """An error of the user's code, with its cause if that is the device."""
+    """Returns an error's first line, with its cause if that is a missing or simulated GPU."""
     if simulation.device():
         return "; ".join(filter(None, (first_line(error), simulation.obstacle())))
     if _NEEDS_GPU.search(str(error)) and not torch.cuda.device_count():
@@ -47,17 +50,18 @@ def explained(error: BaseException) -> str:
 
 
 def cuda_devices_in_use() -> range:
+    """Returns the indices of the CUDA devices; none if CUDA is not initialised."""
     return range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)  # type: ignore[no-untyped-call]
 
 
 def synchronize(devices: Iterable[str]) -> None:
-    """Raises if a kernel has failed since it was launched. The device then stays unusable."""
+    """Waits for the devices. Raises if a kernel has failed, which leaves its device unusable."""
     for device in devices:
         torch.get_device_module(device).synchronize(device)
 
 
 def seed(devices: Sequence[str], value: int) -> list[torch.Tensor]:
-    """Returns the states that it has set."""
+    """Seeds the generators of the CPU and of `devices`, and returns their states."""
     torch.default_generator.manual_seed(value)
     for device in devices:
         torch.get_device_module(device).manual_seed(value)
@@ -65,4 +69,5 @@ def seed(devices: Sequence[str], value: int) -> list[torch.Tensor]:
 
 
 def generator_states(devices: Iterable[str]) -> list[torch.Tensor]:
+    """Returns the generator state of the CPU, and then of each device."""
     return [torch.get_rng_state(), *(torch.get_device_module(d).get_rng_state(d) for d in devices)]

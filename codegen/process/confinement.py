@@ -45,7 +45,10 @@ class Confinement:
         self._buffers: list[io.IOBase] = []
 
     def watch_open_files(self) -> None:
-        """Call after importing the user's code, which may keep a file open and write to it later."""
+        """Starts to watch for writes to the files that are open now.
+
+        Call it after importing the user's code, which may keep a file open and write to it later.
+        """
         for descriptor in _descriptors():
             name = os.readlink(f"/proc/self/fd/{descriptor}")
             if name.startswith(os.path.realpath(self._scratch)) and name.endswith("(deleted)"):
@@ -113,7 +116,7 @@ def _descriptor_of(file: io.IOBase) -> int | None:
 
 
 def _replace_open_files(scratch: str, kept: Collection[int]) -> dict[int, str]:
-    """Returns the descriptors that were writable, each with the name of what it was."""
+    """Replaces open files by private copies. Returns the names of the writable, by descriptor."""
     replaced = {}
     for descriptor in (each for each in _descriptors() if each not in kept):
         link, mode = f"/proc/self/fd/{descriptor}", os.fstat(descriptor).st_mode

@@ -101,6 +101,7 @@ class Job:
         self._control.close()
 
     def send(self, item: object) -> None:
+        """Sends `item` to the job, unless that has ended."""
         with contextlib.suppress(ConnectionError):  # `receive` then says how the job ended
             self.connection.send(item)
 
@@ -156,7 +157,7 @@ def ending(code: int) -> str:
 
 
 def _cpu_seconds(pid: int) -> float:
-    """The CPU time of a process and its descendants, such as a compiler that it waits for."""
+    """Returns the CPU time of a process and its descendants, such as a compiler."""
     total = 0.0
     with contextlib.suppress(psutil.Error):
         process = psutil.Process(pid)
@@ -230,7 +231,7 @@ _connection: Connection | None = None
 
 
 def connection() -> Connection:
-    """In a job, the connection to whoever started it."""
+    """Returns this job's connection to whoever started it."""
     assert _connection is not None
     return _connection
 
@@ -261,6 +262,7 @@ def result_of(work: Callable[[], Any]) -> Any:
 
 
 def unwrapped(result: Any) -> Any:
+    """Returns what `result_of` gave, or raises the error in it."""
     if isinstance(result, _Raised):
         raise result.error
     return result

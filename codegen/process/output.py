@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 
 def flush() -> None:
+    """Flushes stdout and stderr, even if the user's code has closed or replaced them."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError, AttributeError):
             stream.flush()

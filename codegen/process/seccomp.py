@@ -131,12 +131,12 @@ def install() -> int | None:
 
 
 def _step(operation: int, operand: int, if_true: int = 0, if_false: int = 0) -> bytes:
-    """One BPF instruction. A test skips `if_true` or `if_false` of those that follow."""
+    """Packs one BPF instruction. A test skips `if_true` or `if_false` of those that follow."""
     return struct.pack("HBBI", operation, if_true, if_false, operand)
 
 
 def private_copy(path: str, flags: int, scratch: str) -> BinaryIO:
-    """A nameless file in `scratch` that stands for `path`, as opened with `flags`."""
+    """Returns a nameless file in `scratch` that stands for `path`, as opened with `flags`."""
     copy = tempfile.TemporaryFile(dir=scratch, buffering=0)
     if flags & os.O_ACCMODE != os.O_WRONLY and not flags & os.O_TRUNC and os.path.isfile(path):
         if os.path.getsize(path) > _LARGEST_COPY:
@@ -156,6 +156,7 @@ class Supervisor:
         self._descriptor, self._scratch = descriptor, os.path.join(os.path.realpath(scratch), "")
 
     def fileno(self) -> int:
+        """Returns the descriptor that is readable when a call waits for an answer."""
         return self._descriptor
 
     def close(self) -> None:
@@ -183,7 +184,10 @@ class Supervisor:
         return True
 
     def _result(self, ticket: int, pid: int, name: str, arguments: list[int]) -> int | None:
-        """What the call returns, or None to let it happen. Raises OSError to make it fail."""
+        """Returns what the call returns, or None to let it happen.
+
+        Raises OSError to make it fail.
+        """
         if name in ("socket", "connect"):
             self._refuse_connection(pid, name, arguments)
             return None
@@ -219,7 +223,7 @@ class Supervisor:
         raise PermissionError(errno.EACCES, "confined")
 
     def _signal(self, pid: int, target: int, number: int) -> int | None:
-        """A job may signal only the processes of its own group."""
+        """Lets a job signal its own process group. Any other signal is noted and feigned."""
         if not number or not target or (target > 0 and os.getpgid(target) == os.getpgid(pid)):
             return None
         self._note("", "it sends a signal to another process")
@@ -237,7 +241,7 @@ class Supervisor:
 def _path(
     pid: int, arguments: list[int], folder_at: int | None, text_at: int | None, follows: bool
 ) -> str:
-    """The real path that a call of process `pid` names."""
+    """Returns the real path that a call of process `pid` names."""
     text = b""
     if text_at is not None and arguments[text_at]:
         with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:

@@ -1,4 +1,4 @@
-"""Builds the stand-in for CUDA, starts the tool again behind it, and reads what it has seen."""
+"""Builds the CUDA stub, restarts the tool with it preloaded, and reads what it has seen."""
 
 import ctypes
 import functools
@@ -17,7 +17,7 @@ from codegen.files.hashing import digest
 from codegen.process import cuda_api
 
 FLAG, DEFAULT_DEVICE = "--simulate-cuda", "sm_90"
-#: The stand-in reads the device from this, each time that it is asked.
+#: The CUDA stub reads the device from this, each time that it is asked.
 VARIABLE = "FAKEGEN_SIMULATED_CUDA"
 
 _SOURCE, _LIBRARY = Path(__file__).with_name("stand_in.c"), "libfakegen_cuda.so"
@@ -38,29 +38,31 @@ class State(ctypes.Structure):
         ("rehearsing", ctypes.c_int),
         ("interrupted", ctypes.c_int),
         ("ignores_forks", ctypes.c_int),
-        # A part of CUDA that is not stood in for, and a library that has started its own runtime.
+        # A part of CUDA that is not simulated, and a library that has started its own runtime.
         ("refused", ctypes.c_char_p),
         ("foreign", ctypes.c_char * 256),
     ]
 
 
 def device() -> str:
-    """The one that is simulated, if any is."""
+    """Returns the simulated device, such as `sm_90`; empty if there is none."""
     return os.environ.get(VARIABLE, "")
 
 
 @functools.cache
 def library() -> ctypes.CDLL:
+    """Returns the loaded CUDA stub."""
     return ctypes.CDLL(_LIBRARY)
 
 
 @functools.cache
 def state() -> State:
+    """Returns the CUDA stub's state, which can be read and written in place."""
     return State.in_dll(library(), "fakegen_state")
 
 
 def obstacle() -> str:
-    """What this process has used that the stand-in cannot do."""
+    """Returns what this process has used that the CUDA stub cannot do; empty if nothing."""
     if not device():
         return ""
     name = os.fsdecode(state().foreign)
@@ -72,12 +74,15 @@ def obstacle() -> str:
 
 
 def has_true_values() -> bool:
-    """Whether every kernel that this process has launched has run. None does in a probe."""
+    """Returns whether every kernel that this process has launched has run. None does in a probe."""
     return not (device() and (state().inside or state().launches))
 
 
 def restart_with(wanted: str) -> None:
-    """Only a library that is loaded first can hide CUDA's, so this replaces the process."""
+    """Restarts this process on the simulated device `wanted`, unless it is already on it.
+
+    Only a library that is loaded first can hide CUDA's.
+    """
     if device() == wanted:
         return
     folder = _built()
@@ -94,6 +99,7 @@ def restart_with(wanted: str) -> None:
 
 
 def _built() -> Path:
+    """Returns the cache folder that has the CUDA stub, which is compiled if it is missing."""
     _check_torch()
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "torch-fakegen")
     headers = cuda_api.headers()

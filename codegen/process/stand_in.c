@@ -1,4 +1,4 @@
-/* A stand-in for CUDA 13, in which device memory is host memory and no kernel runs.
+/* A stub of CUDA 13, in which device memory is host memory and no kernel runs.
  *
  * It is preloaded, so its functions hide those of libcudart and cuBLAS. It is also the process's
  * libcuda.so.1 and NVML, so nothing reaches a real driver. It includes no header of NVIDIA's, and a
@@ -69,7 +69,7 @@ int __register_atfork(void (*before)(), void (*parent)(), void (*child)(), void 
   return state.ignores_forks ? 0 : original(before, parent, child, owner);
 }
 
-/* ---- What is not stood in for ---- */
+/* ---- What is not simulated ---- */
 
 /* A copy of the real runtime, inside some library, asks for the whole driver, and only once.
  * NVIDIA's compilers do so too, and go on without it. */

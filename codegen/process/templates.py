@@ -37,7 +37,7 @@ _TRIAL_SECONDS = 30.0
 
 @contextlib.contextmanager
 def run_folder() -> Iterator[str]:
-    """A private folder for one command's sockets, saved inputs and scratch files."""
+    """Makes a private folder for one command's sockets and files, and removes it afterwards."""
     parent = None if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_FOLDER else "/tmp"
     folder = tempfile.mkdtemp(prefix="fakegen-", dir=parent)
     try:
@@ -50,7 +50,7 @@ def run_folder() -> Iterator[str]:
 def forked(
     folder: str, setup: Callable[[], Any], timeout: float = jobs.START_SECONDS
 ) -> Iterator[Origin]:
-    """A template that is a fork of this process. Its jobs are given the result of `setup()`.
+    """Forks this process as a template, whose jobs are given the result of `setup()`.
 
     Raises what `setup` raises, or Died.
     """
@@ -97,9 +97,10 @@ def forked(
 
 @contextlib.contextmanager
 def blank(folder: str, prepare: str) -> Iterator[Origin]:
-    """A template in a new interpreter, with none of the user's code. It also removes `folder`.
+    """Starts a template in a new interpreter, which removes `folder` when it ends.
 
-    It calls the function named `prepare` when its first job is asked for, so an unused one is cheap.
+    It calls the function named `prepare` when its first job is asked for, so an unused one is
+    cheap.
     """
     address, listener = _listening(folder)
     lifeline, theirs = Pipe()
@@ -126,6 +127,7 @@ def blank(folder: str, prepare: str) -> Iterator[Origin]:
 
 
 def serve_blank(listening: int, owner: int, folder: str, prepare: str) -> None:
+    """Runs a blank template until its owner ends. The first two arguments are descriptors."""
     import pkgutil
 
     listener, lifeline = socket.socket(fileno=listening), Connection(owner)
@@ -257,7 +259,7 @@ def _listening(folder: str) -> tuple[str, socket.socket]:
 
 
 def _cut(lifeline: Connection) -> None:
-    """Closing would not do: later forks of this process hold the connection too."""
+    """Tells a template to end. Closing would not do: later forks hold the connection too."""
     with lifeline, contextlib.suppress(OSError):
         lifeline.send_bytes(pickle.dumps(None))
 
@@ -297,7 +299,10 @@ def _fork(main: Callable[[], None]) -> int:
 
 
 def _has_threads() -> bool:
-    """Ask after a fork: a library that knows of forks, as OpenBLAS does, has then stopped its own."""
+    """Returns whether this process has other threads.
+
+    Ask after a fork: a library that knows of forks, as OpenBLAS does, has then stopped its own.
+    """
     return psutil.Process().num_threads() > 1
 
 

@@ -15,6 +15,7 @@ OLDEST, NEWEST = (2, 9), (2, 16)
 
 
 def mismatch(what: str) -> FakegenError:
+    """Returns the error for an unsupported torch. `what` completes "torch VERSION ..."."""
     return FakegenError(
         f"torch {torch.__version__} {what}. torch-fakegen uses private APIs of torch "
         f"{OLDEST[0]}.{OLDEST[1]} to {NEWEST[0]}.{NEWEST[1]}: install one of those, or upgrade torch-fakegen"
@@ -23,7 +24,7 @@ def mismatch(what: str) -> FakegenError:
 
 @contextlib.contextmanager
 def blaming_the_version() -> Iterator[None]:
-    """On an untested torch, an error of this tool most likely means that something has changed."""
+    """Reports an internal error in the block as a version mismatch, if torch is untested."""
     try:
         yield
     except (FakegenError, OSError):

@@ -19,7 +19,7 @@ _ATTRIBUTE_STEPS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def attributes_of(instance: Any, method: str) -> dict[str, str]:
-    """Each attribute's path and kind, for `wrap.attributes`. Raises Unrepresentable.
+    """Returns each attribute's path and kind, for `wrap.attributes`. Raises Unrepresentable.
 
     A method that reads only tensors, numbers and arrays gets just those, so that a saved program
     needs no instance. Any other gets the live instance too.
@@ -40,7 +40,7 @@ def attributes_of(instance: Any, method: str) -> dict[str, str]:
 
 
 def _kind(value: Any) -> str:
-    """How an instance can be built with this value again. Empty if it cannot."""
+    """Returns how a spec rebuilds an attribute with this value; empty if it cannot."""
     if isinstance(value, np.ndarray) and is_array(value):
         return "array"
     if value is None or (type(value) in (list, tuple) and not value):
@@ -54,7 +54,7 @@ def _kind(value: Any) -> str:
 
 
 def _trained(attributes: dict[str, Any]) -> Iterator[str]:
-    """The paths of the parameters below these attributes that need a gradient."""
+    """Yields the paths of the parameters below these attributes that need a gradient."""
     for name, value in attributes.items() if torch.is_grad_enabled() else ():
         found = value.named_parameters(name) if isinstance(value, torch.nn.Module) else ()
         for path, tensor in (*found, (name, value)):
@@ -63,13 +63,16 @@ def _trained(attributes: dict[str, Any]) -> Iterator[str]:
 
 
 def dotted(named: Any) -> str:
-    """The dotted name of a class or a function."""
+    """Returns the dotted name of a class or a function."""
     name = named.__name__ if inspect.isbuiltin(named) else named.__qualname__
     return f"{named.__module__}.{name}"
 
 
 def _names(cls: type, method: str) -> tuple[set[str], bool]:
-    """The names that a method and those that it mentions use, and whether one passes `self` on."""
+    """Returns the names that a method uses, and whether it passes `self` on.
+
+    The other methods that it mentions count too.
+    """
     names, pending, passes_self = {method}, [method], False
     while pending:
         name = pending.pop()
@@ -90,7 +93,7 @@ def _names(cls: type, method: str) -> tuple[set[str], bool]:
 
 
 def _passes_on(variable: str, steps: list[dis.Instruction], cls: type) -> bool:
-    """Whether the code does more with an instance than read attributes that it names."""
+    """Returns whether the code does more with an instance than read attributes that it names."""
     inherited = vars(torch.nn.Module) if issubclass(cls, torch.nn.Module) else {}
     for step, following in zip(steps, steps[1:]):
         # One instruction may load two variables, of which the last is on top.

@@ -13,7 +13,7 @@ from codegen.observe.cases.loading import Subject
 def run_eagerly(
     subject: Subject, watcher: Watcher, on_cond: Callable[..., Any]
 ) -> tuple[BaseException | None, str]:
-    """What the model raised, if it did; and why its backward did not run, if it did not.
+    """Runs the model and its backward. Returns the model's error, and the backward's as text.
 
     `on_cond` is called in the place of `torch.cond`.
     """
@@ -34,7 +34,7 @@ def run_eagerly(
 
 
 def _leaves(outputs: Sequence[Any]) -> list[Any]:
-    """The tensors that `backward` would write a gradient to."""
+    """Returns the tensors that `backward` would write a gradient to."""
     pending, seen = [output.grad_fn for output in outputs], {}
     while pending:
         if (node := pending.pop()) is not None and node not in seen:
@@ -46,7 +46,10 @@ def _leaves(outputs: Sequence[Any]) -> list[Any]:
 def both_branches(
     predicate: Any, then: Callable[..., Any], otherwise: Callable[..., Any], operands: Sequence[Any]
 ) -> Any:
-    """Export traces the branch that the example does not take, so its ops need fakes too."""
+    """Runs both branches of a `torch.cond`, and returns the result of the one taken.
+
+    Export traces the other branch too, so its ops also need fakes.
+    """
     result = taken_branch(predicate, then, otherwise, operands)
     with contextlib.suppress(Exception):
         taken_branch(predicate, otherwise, then, values.copy_of(operands))
@@ -56,4 +59,5 @@ def both_branches(
 def taken_branch(
     predicate: Any, then: Callable[..., Any], otherwise: Callable[..., Any], operands: Sequence[Any]
 ) -> Any:
+    """Runs a `torch.cond` as a plain `if`."""
     return (then if predicate else otherwise)(*operands)

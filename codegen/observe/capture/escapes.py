@@ -60,9 +60,11 @@ class Escapes:
 
     @property
     def enclosing(self) -> tuple[str, ...]:
+        """The names of the followed functions that are running, outermost first."""
         return tuple(visit.name for visit in self._visits)
 
     def note_op(self, name: str) -> None:
+        """Notes a call of the op `name` on the running functions that may have to be wrapped."""
         reader = next((v for v in reversed(self._visits) if v.has_read), None)
         if reader is not None and self._is_active():
             reader.op = reader.op or name
@@ -78,6 +80,7 @@ class Escapes:
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
+        """Installs the profiling hook and the patches that follow calls, for the block."""
         with contextlib.ExitStack() as stack:
             for method, where in (_LEAVES | dict.fromkeys(_READS, "")).items():
                 hook = functools.partial(self._hook, where)
@@ -115,7 +118,10 @@ class Escapes:
         return method
 
     def _shimming(self, modules: list[ModuleType]) -> contextlib.AbstractContextManager[None]:
-        """The profiling hook is not told a pybind function's arguments."""
+        """Wraps the tensor functions of these extension modules, to see their arguments.
+
+        The profiling hook is not told a pybind function's arguments.
+        """
         found = {id(f): (name, f) for module in modules for name, f in _tensor_functions(module)}
         return replaced([(f, self._shim(name, f)) for name, f in found.values()])
 
@@ -139,7 +145,10 @@ class Escapes:
         return call
 
     def _leave(self, where: str) -> None:
-        """An autograd.Function is made opaque whole, because it holds the backward."""
+        """Notes on the innermost function that a tensor leaves torch by way of `where`.
+
+        An enclosing autograd.Function is chosen instead, because it holds the backward.
+        """
         whole = [visit for visit in self._visits if isinstance(visit.function, type)]
         owner = next(reversed(whole or self._visits), None)
         with self._working():
@@ -175,6 +184,7 @@ class Escapes:
                 self._finish(visit, argument)
 
     def _enter(self, frame: FrameType) -> None:
+        """Starts a visit for the function in `frame`, if it takes a tensor or a tracked array."""
         code = frame.f_code
         if not code.co_argcount + code.co_kwonlyargcount and not code.co_flags & inspect.CO_VARARGS:
             return
@@ -218,6 +228,7 @@ class Escapes:
                 self._leave(_LEAVES["numpy"] if takes_array else _BRANCH)
 
     def _finish(self, visit: Visit, result: Any) -> None:
+        """Reports a function that must become an op. If it cannot, its caller is tried next."""
         outer = self._visits[-1] if self._visits else None
         if outer is not None and visit.has_read and not visit.op:
             outer.has_read = True
@@ -247,7 +258,7 @@ class Escapes:
                 outer.refusals += visit.refusals
 
     def _pass_on_arrays(self, visit: Visit, result: Any, outer: Visit | None) -> None:
-        """A caller that gets an array may do anything with it, so that becomes an op if it can.
+        """Marks the caller of a function that returns NumPy arrays as leaving torch too.
 
         A `forward` with parameters is the model's own work, and stays in the trace.
         """
@@ -266,7 +277,7 @@ _RETURNS = {code for name, code in dis.opmap.items() if name.startswith("RETURN_
 
 
 def _tensor_functions(module: ModuleType) -> Iterator[tuple[str, Any]]:
-    """The native functions whose docstrings say that they take a tensor, by dotted name."""
+    """Yields the native functions whose docstrings say that they take a tensor, by dotted name."""
     if module.__name__.partition(".")[0] in ("torch", "functorch", "numpy", "triton"):
         return
     for name, value in list(vars(module).items()):
@@ -279,6 +290,9 @@ def _tensor_functions(module: ModuleType) -> Iterator[tuple[str, Any]]:
 
 
 def _comes_from_user_code() -> bool:
-    """Not from torch's own Python, such as printing. NumPy converts through `__array__`."""
+    """Returns whether the user's code, or NumPy's conversion, called the patched method.
+
+    Torch's own Python calls these methods too, as when it prints a tensor.
+    """
     code = sys._getframe(2).f_code
     return code.co_name in ("__array__", "from_dlpack") or not stacks.is_machinery(code.co_filename)

@@ -31,7 +31,10 @@ class Form(NamedTuple):
 
 
 class OpCall(NamedTuple):
-    """`given` and `before` have one value per parameter: as it is now, and as it was."""
+    """A call of a function, as a call of its op.
+
+    `given` and `before` have one value per parameter: as it is now, and as it was.
+    """
 
     parameters: list[Parameter]
     given: list[Any]
@@ -41,7 +44,10 @@ class OpCall(NamedTuple):
 
 
 def as_op_call(visit: Visit, returned: Any, held: Held) -> OpCall:
-    """Arrays become tensors, and objects that the model holds become Live. Raises Unrepresentable."""
+    """Converts a finished visit into a call of the op that its function could become.
+
+    Arrays become tensors, and objects that the model holds become Live. Raises Unrepresentable.
+    """
     count, skipped = len(visit.args), int(inspect.ismethod(visit.function))
     copies = visit.before or values.copy_of([*visit.args, *visit.kwargs.values()])
     kinds, read = _attributes(visit) if skipped else (None, {})
@@ -69,7 +75,7 @@ def as_op_call(visit: Visit, returned: Any, held: Held) -> OpCall:
 
 
 def _attributes(visit: Visit) -> tuple[tuple[tuple[str, str], ...], dict[str, Any]]:
-    """The kinds of a method's attributes, and the values of those that are arguments."""
+    """Returns the kinds of a method's attributes, and the values of those that are arguments."""
     instance, now = visit.args[0], private.attributes(visit.args[0])
     if changed := [n for n, value in now.items() if visit.attributes.get(n, visit) is not value]:
         raise Unrepresentable(f"it sets `self.{changed[0]}`, which a trace would not see")
@@ -82,7 +88,7 @@ def _attributes(visit: Visit) -> tuple[tuple[tuple[str, str], ...], dict[str, An
 
 
 def _is_foreign(value: Any) -> bool:
-    """Whether no schema can hold it. A container of tensors could be, and must not hide them."""
+    """Returns whether `value` has no schema type and holds no tensor."""
     leaves: Sequence[Any] = ()
     with contextlib.suppress(RecursionError):
         leaves = private.pytree.tree_leaves(value)
@@ -90,27 +96,30 @@ def _is_foreign(value: Any) -> bool:
 
 
 def _trains(value: Any) -> bool:
-    """Whether it has a parameter, whose gradient would not reach a trace."""
+    """Returns whether it has a parameter, whose gradient would not reach a trace."""
     parameters = value.parameters() if isinstance(value, torch.nn.Module) else ()
     return torch.is_grad_enabled() and any(each.requires_grad for each in parameters)
 
 
 def boundary(capture: Capture) -> Boundary:
-    """How the calls of a captured function become those of its op, as in a generated package."""
+    """Returns the Boundary that turns calls of a captured function into calls of its op."""
     names = [argument.name for argument in capture.schema.arguments]
     kinds = None if capture.attributes is None else dict(capture.attributes)
     return boundary_of(capture.key, names, kinds, capture.live, capture.arrays)
 
 
 def importable(name: str) -> str:
-    """A dotted name as an import gives it: a script's functions go by the script's name."""
+    """Returns a dotted name with `__main__` replaced by the script's module name."""
     script = getattr(sys.modules["__main__"], "__file__", None)
     stem = os.path.splitext(os.path.basename(script))[0] if script else "__main__"
     return re.sub(r"^__main__\b", stem if stem.isidentifier() else "__main__", name)
 
 
 def op_name(function: str) -> str:
-    """`package.module.f` becomes `package::f.module`, which no real op's overload is called."""
+    """Returns the name of the op for a function: `package.module.f` gives `package::f.module`.
+
+    No real op has such an overload.
+    """
     package, *modules, name = (part.strip("_") or "x" for part in importable(function).split("."))
     overload = "_".join(modules)
     name = f"{name}_" if name == "lambda" else name

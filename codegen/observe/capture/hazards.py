@@ -20,7 +20,7 @@ _COLLECTIVE = re.compile(
 
 
 def addresses(arguments: Arguments) -> tuple[int, ...]:
-    """The positions of int arguments that point into this process's memory."""
+    """Returns the positions of int arguments that point into this process's memory."""
     large = [(at, v) for at, _, v in probes.leaves(arguments) if type(v) is int and v >= 2**22]
     if not large:
         return ()
@@ -44,7 +44,10 @@ def _tensor_addresses() -> set[int]:
 
 
 def hazard(schema: Schema, arguments: Arguments, found: tuple[int, ...]) -> str:
-    """`found` are the `addresses` among `arguments`."""
+    """Returns why a call must not be repeated or varied; empty if it may be.
+
+    `found` are the `addresses` among `arguments`.
+    """
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", schema.name).lower()
     # A barrier that has a result is a function of optimisation.
     is_barrier = "barrier" in words and not schema.returns

@@ -26,14 +26,17 @@ class Live:
 
 
 class Held(NamedTuple):
-    """`objects` are by id. `closures` has one nested function of each code."""
+    """The objects that a model holds.
+
+    `objects` are by id. `closures` has one nested function of each code.
+    """
 
     objects: dict[int, Any]
     closures: dict[types.CodeType, types.FunctionType]
 
 
 def held_by(model: Any) -> Held:
-    """All that the model reaches, through its attributes or the variables of its own modules."""
+    """Collects all that the model reaches through its attributes and its modules' globals."""
     held, pending = Held({}, {}), deque([] if model is None else [model])
     homes = {type(part).__module__ for part in getattr(model, "modules", tuple)()}
     for home in sorted(name for name in homes if name.partition(".")[0] != "torch"):

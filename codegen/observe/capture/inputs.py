@@ -65,7 +65,7 @@ def _write(content: bytes, folder: str) -> str:
 
 
 def load(paths: Sequence[str]) -> list[list[Any]]:
-    """The arguments of several calls. Raises LookupError if one exists only in another process."""
+    """Reads the arguments of saved calls. Raises LookupError if only another process has one."""
     contents: dict[str, bytes] = {}
 
     def read(path: str) -> bytes:

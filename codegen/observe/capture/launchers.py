@@ -82,13 +82,14 @@ class _Source:
         self.ops.update(*(self.resolved(module, names) for module, names in registered))
 
     def resolved(self, module: str, names: Iterable[str]) -> Iterator[_Definition]:
+        """Yields the definitions that these names may refer to in `module`."""
         for name in names:
             found, origin = self._named.get(name, []), self._origins.get((module, name))
             own = [each for each in found if each.module == module]
             yield from own or [d for d in found if f".{origin}." in f".{d.module}."] or found
 
     def reached(self, roots: Iterable[_Definition]) -> set[_Definition]:
-        """`roots`, and all that they use."""
+        """Returns `roots`, and all the definitions that they use."""
         seen, pending = set[_Definition](), list(roots)
         while pending:
             if (each := pending.pop()) not in seen:
@@ -97,7 +98,7 @@ class _Source:
         return seen
 
     def kernels_of(self, function: _Definition) -> set[str]:
-        """The names of the kernels that the function itself launches."""
+        """Returns the names of the kernels that the function itself launches."""
         if function.is_kernel or not function.has_launch:
             return set()
         used = self.resolved(function.module, function.mentions)
@@ -105,7 +106,7 @@ class _Source:
 
 
 def findings(modules: Sequence[str]) -> list[Finding]:
-    """A note on each launcher of these modules that no op reaches.
+    """Returns a note for each launcher of these modules that no op reaches.
 
     An `autograd.Function` stands for the launchers that it uses, because it would be the op.
     """
@@ -135,7 +136,10 @@ def _is_among(module: str, modules: Sequence[str]) -> bool:
 
 
 def _files(modules: Sequence[str]) -> Iterator[tuple[str, Path, str]]:
-    """Of the modules' top-level packages, because a kernel or an op may be anywhere in those."""
+    """Yields (module, path, text) from the modules' whole top-level packages.
+
+    A kernel or an op may be defined anywhere in those.
+    """
     for package in dict.fromkeys(module.partition(".")[0] for module in modules):
         texts = [(module, path, path.read_bytes()) for module, path in _paths(package)]
         if not any(b"triton" in text for _, _, text in texts):
@@ -173,7 +177,7 @@ def _definitions(body: Iterable[ast.AST]) -> Iterator[tuple[str, ast.FunctionDef
 
 
 def _callee(node: ast.AST) -> str:
-    """The last name of `a.b`, `a.b(...)` or `a.b(...)(...)`."""
+    """Returns the last name of `a.b`, `a.b(...)` or `a.b(...)(...)`."""
     while isinstance(node, ast.Call):
         node = node.func
     return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")

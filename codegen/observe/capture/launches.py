@@ -18,7 +18,7 @@ _NAMES = {name for _, name in _LAUNCHES}
 
 
 def is_launch(frame: FrameType) -> bool:
-    """Whether the frame launches a kernel for the user's code. What torch launches, it can trace."""
+    """Returns whether the frame launches a kernel for the user's code, and not for torch."""
     name = frame.f_code.co_name
     if name not in _NAMES or (_module(frame), name) not in _LAUNCHES:
         return False
@@ -28,7 +28,7 @@ def is_launch(frame: FrameType) -> bool:
 
 
 def is_kernel(value: object) -> bool:
-    """Whether it is a kernel or an autotuner. A library's subclass of those is no launcher."""
+    """Returns whether `value` is a Triton kernel or autotuner, or a subclass of one."""
     return isinstance(value, getattr(sys.modules.get("triton"), "KernelInterface", ()))
 
 

@@ -16,7 +16,10 @@ _real = functools.cache(os.path.realpath)
 
 
 def defining(capture: Capture) -> list[str]:
-    """The module that a spec imports. None if it is the script or a test, which that would run."""
+    """Returns the module that a spec must import to define the op, as a list of at most one.
+
+    It is empty for a script or a test, because importing that would run it.
+    """
     if capture.function:
         return []
     files = {
@@ -34,7 +37,7 @@ def defining(capture: Capture) -> list[str]:
 
 
 def homes(capture: Capture, also: str = "") -> dict[str, str]:
-    """The modules that define `capture`, and `also`, each with the folder to import it from.
+    """Returns the modules that define `capture`, and `also`, each with its import folder.
 
     Unlike a spec's `imports` these may be tests, or `__main__`.
     """
@@ -64,14 +67,14 @@ def _root(name: str) -> str:
 
 
 def library(capture: Capture) -> str:
-    """The installed package that has the op, and its version, if it states one."""
+    """Returns the installed package that has the op, and its version, if it states one."""
     module = next(iter(defining(capture)), capture.function or "").partition(".")[0]
     version = getattr(sys.modules.get(module), "__version__", None)
     return f"{module} {version}" if re.fullmatch(r"[\w.+-]+", str(version or "")) else ""
 
 
 def _native(capture: Capture, files: dict[str, str]) -> str:
-    """The package around the shared library that holds the op's name."""
+    """Returns the package around the shared library that holds the op's name."""
     packages = {
         os.path.dirname(path) + os.sep: name
         for path, name in files.items()

@@ -32,6 +32,7 @@ class Outbox:
         self._order: dict[str, int] = {}
 
     def put(self, capture: Capture) -> None:
+        """Writes a capture's file, replacing this process's earlier one for the op."""
         is_main = os.getpid() == self._main
         rank = self._order.setdefault(capture.name, len(self._order)) if is_main else None
         path = Path(self._folder, f"{digest(capture.name)[:16]}-{os.getpid()}.capture")
@@ -39,13 +40,14 @@ class Outbox:
             disk.write_atomically(path, pickle.dumps((rank, registered.described(capture))))
 
     def put_all(self, captures: Iterable[Capture]) -> None:
+        """Writes each capture's file."""
         for capture in captures:
             self.put(capture)
 
 
 @contextlib.contextmanager
 def snapshot(folder: str) -> Iterator[Origin]:
-    """A template with all that this process has defined and set so far."""
+    """Forks a template that has all that this process has defined and set so far."""
     with templates.forked(folder, _leave_the_program) as origin:
         yield origin
 
@@ -73,7 +75,7 @@ def watch() -> None:
     atexit.register(stack.close)
 
     def hand_over(names: set[str] | None = None) -> None:
-        """Waits while the command examines these ops, or all."""
+        """Gives the command the captures of these ops, or of all, and waits while it works."""
         with lock, watcher.paused():
             if not programs.command():
                 return

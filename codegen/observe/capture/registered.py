@@ -54,7 +54,7 @@ def ops_of(names: Sequence[str], globs: Sequence[str]) -> Iterator[Capture]:
 
 
 def _added_by(names: Sequence[str]) -> tuple[dict[str, Location], Location]:
-    """The ops that importing these modules defines, each with its place; and the last one's file."""
+    """Imports these modules. Returns where each new op is defined, and the last module's file."""
     sys.path[:0] = [] if "" in sys.path or os.getcwd() in sys.path else [os.getcwd()]
     seen, added = private.op_names(), dict[str, Location]()
     #: By op, the line that defined it from Python. None if torch did, in an import of its own.
@@ -83,7 +83,7 @@ def _added_by(names: Sequence[str]) -> tuple[dict[str, Location], Location]:
 
 
 def _defining_line(audited: Sequence[str]) -> Location | None:
-    """The innermost line of a library on the stack, unless a module of torch's is being imported."""
+    """Returns the innermost line of a library on the stack; None inside an import of torch's."""
     for frame, line in traceback.walk_stack(sys._getframe()):
         code, module = frame.f_code, frame.f_globals.get("__name__", "")
         is_import = code.co_name == "<module>"
@@ -95,7 +95,11 @@ def _defining_line(audited: Sequence[str]) -> Location | None:
 
 
 def capture_of(op: Any) -> Capture | None:
-    """With no call yet. None for an op of TorchScript's own, which is outside the dispatcher."""
+    """Returns a capture of `op` with no calls.
+
+    It is None if the schema cannot be parsed, or the op is TorchScript's own and so is outside the
+    dispatcher.
+    """
     name = private.name_of(op)
     try:
         schema, is_catch_all = parse_schema(private.schema_text(op)), private.is_catch_all(name)
@@ -105,7 +109,7 @@ def capture_of(op: Any) -> Capture | None:
 
 
 def registration_of(capture: Capture) -> Registration:
-    """As it is now, which may be after a generated package was imported."""
+    """Returns what is registered for the op now, including by a generated package."""
     name, is_wrapped = capture.name, private.has_twin(capture.key)
     wrapped = Registration(is_wrapped, "", is_wrapped, private.live_twin(name))
     if capture.function:
@@ -123,7 +127,7 @@ def registration_of(capture: Capture) -> Registration:
 
 
 def described(capture: Capture) -> Capture:
-    """`capture` with all that only this process can tell of its op."""
+    """Returns `capture` with the facts that only this process has, such as its imports."""
     return replace(
         capture,
         registration=registration_of(capture),
@@ -155,7 +159,7 @@ def static_faults(capture: Capture) -> Iterator[Fault]:
 
 
 def obstacle(capture: Capture) -> str:
-    """Why no call of it is made up, if none is."""
+    """Returns why no call of the op can be made up; empty if one can."""
     schema = capture.schema
     if hazard := capture.hazard or hazards.hazard(schema, (None,) * len(schema.arguments), ()):
         return hazard
@@ -176,7 +180,7 @@ def obstacle(capture: Capture) -> str:
 
 
 def device_for(capture: Capture) -> str:
-    """Where its calls are made up, if anywhere."""
+    """Returns the device for the op's made-up calls; empty if there is none."""
     devices = private.devices_of(capture.name)
     if "cuda" in devices and simulation.device():
         return "cuda:0"

@@ -25,13 +25,19 @@ _ANNOTATED |= {"Float": "float", "int": "SymInt", "Int": "SymInt", "str": "str"}
 
 
 class Unrepresentable(Exception):
-    """The message names the argument or result that no schema can hold."""
+    """A function cannot be an op.
+
+    The message names the argument or result that no schema can hold.
+    """
 
 
 def parameters_of(
     function: Callable[..., Any], count: int, attributes: Iterable[str] = ()
 ) -> list[Parameter]:
-    """With `count` positional arguments in place of any `*args`, after a method's `attributes`."""
+    """Returns the parameters of the op for a function.
+
+    A method's `attributes` come first. Any `*args` is expanded to make `count` positional ones.
+    """
     if isinstance(function, type):
         forward = list(inspect.signature(function.forward).parameters.values())  # type: ignore[attr-defined]
         has_context = function.setup_context is torch.autograd.Function.setup_context  # type: ignore[attr-defined]
@@ -52,7 +58,7 @@ def parameters_of(
 
 
 def _from_docstring(text: str) -> list[Parameter]:
-    """pybind writes `name(x: torch.Tensor, k: int = 2) -> torch.Tensor`."""
+    """Parses pybind's signature, as in `name(x: torch.Tensor, k: int = 2) -> torch.Tensor`."""
     if "Overloaded function." in text:
         return [Parameter("args", Parameter.VAR_POSITIONAL)]
     line = text.partition("\n")[0].rpartition(") ->")[0].partition("(")[2]
@@ -78,6 +84,7 @@ def _literal(text: str) -> Any:
 def bound(
     parameters: Sequence[Parameter], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Any]:
+    """Returns one value per parameter, defaults included. Raises Unrepresentable."""
     unknown = kwargs.keys() - {parameter.name for parameter in parameters}
     if unknown:
         raise Unrepresentable(f"it takes `{min(unknown)}` through `**`")
@@ -87,7 +94,10 @@ def bound(
 def derive(
     name: str, parameters: Sequence[Parameter], calls: Sequence[tuple[Sequence[Any], Any]]
 ) -> Schema:
-    """`name` is `namespace::op`. Each call is its arguments, one per parameter, and its result."""
+    """Returns a schema that fits all of `calls`. Raises Unrepresentable.
+
+    `name` is `namespace::op`. Each call is its arguments, one per parameter, and its result.
+    """
     arguments = []
     for position, parameter in enumerate(parameters):
         has_default = parameter.default is not Parameter.empty
@@ -113,24 +123,25 @@ def derive(
 
 
 def is_array(value: Any) -> bool:
-    """Whether it is a NumPy array that a tensor can hold, or a list of such."""
+    """Returns whether it is a NumPy array that a tensor can hold, or a list of such."""
     items = value if isinstance(value, list) and value else [value]
     return all(type(item) is np.ndarray and item.dtype.name in DTYPES for item in items)
 
 
 def is_representable(value: Any) -> bool:
-    """Whether a schema has a type for it."""
+    """Returns whether a schema has a type for it."""
     items = value if isinstance(value, (list, tuple)) else [value]
     return any(all(isinstance(item, kind) for item in items) for kind in _KINDS)
 
 
 def _class_name(value: Any) -> str:
-    """With its package, because another library may have a class called Tensor too."""
+    """Describes a value's class with its package: another library may have a Tensor too."""
     package = type(value).__module__.partition(".")[0]
     return f"of the class {package}.{type(value).__name__}".replace("builtins.", "")
 
 
 def _type_of(seen: Sequence[Any], what: str, annotation: str) -> SchemaType:
+    """Returns the schema type that holds all `seen` values. `what` names them in an error."""
     present = [value for value in seen if value is not None]
     if len(present) < len(seen):
         return SchemaType("optional", (_type_of(present, what, annotation),))

@@ -44,7 +44,10 @@ class Visit:
 
 
 def named(frame: FrameType, has_methods: bool) -> tuple[Any, str]:
-    """The module-level function, autograd.Function or method that runs in `frame`, and its dotted name."""
+    """Returns the function, autograd.Function or method running in `frame`, and its name.
+
+    The function is None if no spec could name it.
+    """
     code, module = frame.f_code, frame.f_globals.get("__name__", "")
 
     def runs_here(function: Any) -> bool:
@@ -70,7 +73,7 @@ def named(frame: FrameType, has_methods: bool) -> tuple[Any, str]:
 
 
 def named_closure(closure: types.FunctionType) -> tuple[Any, str]:
-    """As `named`, for a function that a factory made. It counts as a method of its Variables."""
+    """Does what `named` does for a closure, which counts as a method of its Variables."""
     code = closure.__code__
     factory = getattr(code, "co_qualname", closure.__qualname__).rpartition(".<locals>.")[0]
     own = code.co_name.replace("<lambda>", "lambda_")
@@ -80,7 +83,7 @@ def named_closure(closure: types.FunctionType) -> tuple[Any, str]:
         return None, closure.__qualname__
 
     def method(*args: Any) -> None:
-        """Only its signature is used. Each closure has its own defaults, so that has none."""
+        """Carries the closure's signature, without defaults: each closure has its own."""
 
     bare = types.FunctionType(code, {}, closure=closure.__closure__)
     first = inspect.Parameter("__variables", inspect.Parameter.POSITIONAL_ONLY)

@@ -30,7 +30,7 @@ _MAX_SITES = 50
 
 
 class Watcher:
-    """Saves the arguments of the calls that it keeps in `folder`, if that is given.
+    """Captures the calls of custom ops, and saves their arguments in `folder` if it is given.
 
     `on_call` hears of each capture that gains a call, and `on_enter` of each op about to run.
     `branching` names the functions that must become ops because they branch on data.
@@ -60,7 +60,7 @@ class Watcher:
         self._awaits_backward = False
 
     def take(self, names: Iterable[str] | None = None) -> dict[str, Capture]:
-        """The captures of these ops, or of all, which the watcher then forgets."""
+        """Returns the captures of these ops, or of all, and forgets them."""
         if names is None:
             self._stop_following_views()
         names = [n for n in self._captures if names is None or n in names]
@@ -80,6 +80,8 @@ class Watcher:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
+        """Captures calls for the length of the block."""
+
         def scripted(original: Any) -> Any:
             def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
                 # Tracing runs a scripted function's Python source, so this does too.
@@ -128,6 +130,10 @@ class Watcher:
 
     @contextlib.contextmanager
     def paused(self, inside: str | None = None) -> Iterator[None]:
+        """Stops following Python calls in the block.
+
+        Calls of ops are still captured if `inside` names the op that is running.
+        """
         self._ops.append(inside)
         profile = sys.getprofile()
         sys.setprofile(None)
@@ -140,6 +146,7 @@ class Watcher:
     def _intercept(
         self, op: Any, call: Any, args: Any, kwargs: Any, is_below_mode: bool = False
     ) -> Any:
+        """Makes one call of a custom op, and keeps it if it is unlike those that are kept."""
         name, tensors = private.name_of(op), values.tensors_in([args, [*kwargs.values()]])
         if None in self._ops or name in self._ops or any(map(private.is_traced, tensors)):
             return call(*args, **kwargs)
@@ -202,7 +209,7 @@ class Watcher:
         if os.path.isdir(self._folder):
             call = replace(call, saved=inputs.save(before, self._folder))
         self._seen[name].add(call.arguments)
-        # An address is always a hazard, so the first one settles both.
+        # An address is always a hazard, so neither is looked for again once one is found.
         addresses = capture.addresses or hazards.addresses(call.arguments)
         hazard = capture.hazard or hazards.hazard(capture.schema, call.arguments, addresses)
         self._captures[name] = replace(
@@ -230,7 +237,10 @@ class Watcher:
                 self._captures[name] = replace(self._captures[name], is_written_through=True)
 
     def _add_later(self, name: str, arguments: Arguments, given: Any, returned: Any) -> None:
-        """Such a call is not repeated, so it counts only where it shows all that a replay would."""
+        """Keeps only the metadata of a call.
+
+        Such a call is never replayed, so it is dropped where only a replay could show its outcome.
+        """
         capture = self._captures.get(name)
         if capture is None or capture.has_more or not capture.calls:
             return
@@ -257,6 +267,7 @@ class Watcher:
             self.refusals.append((name, reason, stack))
 
     def _note_function(self, visit: Visit, fault: str, returned: Any) -> str:
+        """Captures a finished visit. Returns why its function cannot be an op, if it cannot."""
         if visit.function is None:
             return (
                 "it is a nested function, or a method with no smaller part of the model around it"
@@ -314,13 +325,16 @@ class Watcher:
 
 
 def _state_of(tensor: torch.Tensor) -> tuple[torch.Tensor, object, int]:
-    """An alias that does not keep `tensor` alive, and what a write to its memory changes."""
+    """Returns an alias that does not keep `tensor` alive, with its checksum and its version."""
     alias = tensor.detach()
     return alias, values.checksums([alias]), 0 if alias.is_inference() else alias._version
 
 
 def _is_new(capture: Capture, arguments: Arguments, given: Sequence[Any]) -> bool:
-    """A few calls that differ only in their sizes, and more that differ in anything else."""
+    """Returns whether to keep a call with its data.
+
+    Only a few calls are kept that differ in nothing but their sizes.
+    """
     needs_grad, outline = set(_needs_grad(given)), probes.outline(arguments)
     kept = (call for call in capture.calls if needs_grad <= set(call.needs_grad))
     alike = [call.arguments for call in kept if probes.outline(call.arguments) == outline]
@@ -330,7 +344,7 @@ def _is_new(capture: Capture, arguments: Arguments, given: Sequence[Any]) -> boo
 
 
 def _bound(schema: Schema, args: Any, kwargs: Any) -> tuple[Any, ...] | None:
-    """None for a call that the op is about to reject."""
+    """Returns one value per argument, or None for a call that the op is about to reject."""
     with contextlib.suppress(TypeError, ValueError, RuntimeError, KeyError):
         return values.bind(schema, args, kwargs)
     return None
@@ -344,7 +358,11 @@ def _call(
     held: Iterable[int],
     generators: tuple[int, int],
 ) -> Call:
-    """`held` are the results that may not be the caller's alone. `generators` are from before."""
+    """Describes a finished call.
+
+    `held` are the results that something besides the caller may refer to. `generators` is the state
+    of the global generators before the call.
+    """
     written = values.writes(values.checksums(before), after)
     outcome = values.outcome_of(
         written, after, values.results_of(schema, returned), _declared(schema)
@@ -367,7 +385,7 @@ def _declared(schema: Schema) -> list[int]:
 
 
 def _region(given: Sequence[Any]) -> str | None:
-    """The dtype of the autocast region that a call is in."""
+    """Returns the dtype of the autocast region that a call is in."""
     kinds = {tensor.device.type for tensor in values.tensors_in(given)}
     enabled = filter(torch.is_autocast_enabled, filter(torch.amp.is_autocast_available, kinds))
     dtype: str | None = values.describe(next(map(torch.get_autocast_dtype, enabled), None))

@@ -55,7 +55,7 @@ class ExportCase:
 
 
 def own_docstring(thing: object) -> str:
-    """Not an inherited one: every model would otherwise have nn.Module's."""
+    """Returns the docstring of a model or function, but never one from `torch.nn`."""
     owner = thing if isinstance(thing, type) or inspect.isfunction(thing) else type(thing)
     is_torchs = owner.__module__.startswith("torch.nn")
     return "" if is_torchs else inspect.cleandoc(owner.__doc__ or "")
@@ -68,7 +68,7 @@ class _Function(torch.nn.Module):
 
 
 def as_module(thing: Any) -> Any:
-    """A module for a module's class or a plain function."""
+    """Instantiates a module class, or wraps a plain function. Returns anything else as it is."""
     if isinstance(thing, type) and issubclass(thing, torch.nn.Module):
         return thing()
     return _Function(thing) if callable(thing) and not isinstance(thing, torch.nn.Module) else thing

@@ -42,7 +42,10 @@ class Subject:
     module: str = ""
 
     def inputs(self, args: tuple[Any, ...] | None = None) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Copies, because a model may write to its inputs. A tensor given twice stays one."""
+        """Returns copies of the args and kwargs, because a model may write to its inputs.
+
+        A tensor that is given twice is copied once.
+        """
         copies: dict[int, torch.Tensor] = {}
 
         def copy(tensor: torch.Tensor) -> torch.Tensor:
@@ -55,6 +58,7 @@ class Subject:
         return copied[0], copied[1]
 
     def export(self, dynamic: bool = True) -> torch.export.ExportedProgram:
+        """Exports the model. Without `dynamic`, `dynamic_shapes` is ignored."""
         program: torch.export.ExportedProgram = stacks.run_users_code(
             torch.export.export,
             self.model,
@@ -73,11 +77,13 @@ class Subject:
 
 
 def subject_of(case: ExportCase, module: str = "") -> Subject:
+    """Returns the Subject of a case that was loaded from `module`."""
     inputs = (case.example_args, case.example_kwargs, case.dynamic_shapes)
     return Subject(case.model, *inputs, extra_args=case.extra_args, module=module)
 
 
 def find_case(name: str) -> Path:
+    """Returns the file that a path, a module or a bundled example names. Raises FakegenError."""
     path, example = Path(name), EXAMPLES / f"{name}.py"
     if path.is_file():
         return path
@@ -107,7 +113,7 @@ def find_case(name: str) -> Path:
 
 
 def load_subject(name: str, case_name: str | None = None, seed: int | None = None) -> Subject:
-    """The file's own case, or the one of its cases that has `case_name`."""
+    """Loads the file's main case, or the one that is called `case_name`."""
     if seed is not None:
         torch.manual_seed(seed)
     module, cases = load_cases(find_case(name), is_exhibit=False)
@@ -115,7 +121,7 @@ def load_subject(name: str, case_name: str | None = None, seed: int | None = Non
 
 
 def load_cases(path: Path, is_exhibit: bool = True) -> tuple[str, list[ExportCase]]:
-    """The module's name, and its case followed by any rewrites.
+    """Imports a case file. Returns its module's name, and its case followed by any rewrites.
 
     Only a case that is to be exhibited needs a description and registered tags.
     """
@@ -130,7 +136,7 @@ def load_cases(path: Path, is_exhibit: bool = True) -> tuple[str, list[ExportCas
 
 
 def _from_variables(path: Path, names: Mapping[str, Any], is_exhibit: bool) -> ExportCase:
-    """The form of PyTorch's ExportDB."""
+    """Builds a case from a module's variables, as PyTorch's ExportDB writes them."""
     if "model" not in names or not {"example_args", "example_kwargs"} & names.keys():
         missing = "example_args" if "model" in names else "model"
         raise FakegenError(f"it defines no `{missing}`, and does not use `@export_case`")
@@ -153,7 +159,7 @@ def _from_variables(path: Path, names: Mapping[str, Any], is_exhibit: bool) -> E
 
 
 def _import(path: Path) -> ModuleType:
-    """As `import` would from the folder above the file's package, however the file was saved."""
+    """Imports a file from the folder above its package, whatever its encoding."""
     file = Path(os.path.abspath(path))
     root, parts = file.parent, [file.stem.replace(".", "_")]
     while (root / "__init__.py").exists() and root.name.isidentifier() and root != EXAMPLES:

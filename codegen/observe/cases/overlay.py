@@ -12,7 +12,7 @@ _COPIES: dict[str, bytes] = {}
 
 
 def install(copies: Mapping[str, bytes]) -> None:
-    """`copies` are by absolute path. They last as long as the process."""
+    """Makes imports read `copies`, which are by absolute path, for the rest of the process."""
     if not copies:
         return
     _COPIES.update(copies)
@@ -30,5 +30,5 @@ def install(copies: Mapping[str, bytes]) -> None:
 
 
 def read(path: Path) -> bytes:
-    """The file's copy if it has one, and else the file."""
+    """Returns the file's edited copy if it has one, and else its content."""
     return _COPIES.get(str(path)) or path.read_bytes()

@@ -37,6 +37,8 @@ Refusal = tuple[str, str, Stack]
 
 
 class Program(NamedTuple):
+    """The script or module that `record` runs, with its arguments."""
+
     script: str | None
     module: str | None
     args: tuple[str, ...]
@@ -60,7 +62,7 @@ class Waiting(NamedTuple):
 def started(
     program: Program, folder: str
 ) -> Iterator[tuple["subprocess.Popen[bytes]", Connection]]:
-    """The program's process, and the connection on which its messages come."""
+    """Starts the program. Yields its process, and the connection on which its messages come."""
     ours, theirs = Pipe()
     hook = str(PACKAGE / "observe" / "capture" / "startup")
     path = os.pathsep.join(filter(None, [hook, os.environ.get("PYTHONPATH")]))
@@ -90,11 +92,12 @@ _at_end: list[tuple[Callable[[], Sequence[Refusal]], Callable[[], None]]] = []
 
 
 def command() -> Connection | None:
-    """The connection to `record`, in the program's own process and not in its forks."""
+    """Returns the connection to `record`, in the program's own process and not in its forks."""
     return _command.get(os.getpid())
 
 
 def ask(message: Waiting) -> None:
+    """Sends `message` to `record` and waits for the answer, with Ctrl-C held back."""
     connection = _command[os.getpid()]
     interrupts = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
@@ -105,11 +108,16 @@ def ask(message: Waiting) -> None:
 
 
 def at_end(stop_watching: Callable[[], Sequence[Refusal]], hand_over: Callable[[], None]) -> None:
+    """Registers two steps for when the program's threads have ended."""
     _at_end.append((stop_watching, hand_over))
 
 
 def main(descriptor: int, parent: int) -> None:
-    """Returns for Python to exit as usual. Exit handlers run last: kernels may need their files."""
+    """Runs the program that `record` sends, and reports how it ended.
+
+    It then returns, so that Python exits as usual. Exit handlers run last, because kernels may need
+    the files that those remove.
+    """
     templates.die_with(parent)
     sys.path.pop()
     os.set_inheritable(descriptor, False)
@@ -127,7 +135,7 @@ def main(descriptor: int, parent: int) -> None:
 
 
 def _run(program: Program) -> str:
-    """Returns how the program failed, if it did. It becomes `__main__`, and stays alive."""
+    """Runs the program as `__main__`, and keeps its globals. Returns how it failed, if it did."""
     if program.module:
         sys.path.insert(0, os.getcwd())
         if importlib.util.find_spec(program.module.partition(".")[0]) is None:

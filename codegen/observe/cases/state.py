@@ -21,7 +21,11 @@ _NOT_STATE = (type, types.ModuleType, types.FunctionType, logging.Logger, torch.
 
 
 class ModelState:
-    """A model's attributes as they are now. If `is_deep`, also its objects' and its tensors' values."""
+    """A snapshot of a model's attributes.
+
+    If `is_deep`, it also has the attributes of the objects that the model holds, and the values of
+    its tensors.
+    """
 
     def __init__(self, model: torch.nn.Module, is_deep: bool = True) -> None:
         self._containers: dict[int, tuple[Any, list[Any]]] = {}
@@ -44,6 +48,7 @@ class ModelState:
                 self._note(object.__getattribute__(value, "__dict__"), depth - 1)
 
     def restore(self) -> None:
+        """Puts back the attributes, the items of containers and the values of tensors."""
         for container, before in self._containers.values():
             now = _items(container)
             if len(now) != len(before) or any(map(operator.is_not, now, before)):
@@ -51,6 +56,7 @@ class ModelState:
         self.restore_values()
 
     def restore_values(self) -> None:
+        """Puts back only the values of tensors."""
         for tensor, saved in self._tensors.values():
             # A needless write would invalidate what autograd has saved.
             with contextlib.suppress(RuntimeError, TypeError, NotImplementedError), torch.no_grad():
@@ -59,7 +65,7 @@ class ModelState:
 
 
 def _items(container: Any) -> list[Any]:
-    """Of a dict, its keys and values in turn."""
+    """Returns a container's items. For a dict, keys and values alternate."""
     if isinstance(container, dict):
         return [each for pair in dict.items(container) for each in pair]
     return list(container)
@@ -86,7 +92,10 @@ def make_lazy_modules(subject: Subject) -> None:
 
 @contextlib.contextmanager
 def attributes_kept(model: torch.nn.Module) -> Iterator[None]:
-    """For a trace, which sets attributes as the model does, but writes to no real tensor."""
+    """Restores the model's attributes after the block, but not the values of its tensors.
+
+    A trace sets attributes as the model does, but writes to no real tensor.
+    """
     state = ModelState(model, is_deep=False)
     try:
         yield

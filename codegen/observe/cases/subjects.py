@@ -20,18 +20,19 @@ from codegen.observe.trace import dynamic_shapes
 
 
 def is_program(model: object) -> bool:
+    """Returns whether `model` is an ExportedProgram."""
     return type(model).__name__ == "ExportedProgram"
 
 
 def subject_from(program: Any) -> Subject:
-    """A drafted program is the only form of its model that is left."""
+    """Rebuilds a Subject from an exported program and its example inputs."""
     args, kwargs = program.example_inputs
     module = program.module(check_guards=False)
     return Subject(module, tuple(args), kwargs, dynamic_shapes.of_program(program, module))
 
 
 def set_training(is_wanted: bool) -> None:
-    """Without it, this process and its children load, run and trace with gradients off."""
+    """Turns gradients on or off, for this process and its forks."""
     torch.set_grad_enabled(is_wanted)
 
 
@@ -52,7 +53,7 @@ class CaseFile:
 
 
 def setup_anew(load: Callable[[], Subject], hidden: str) -> Callable[[], Subject]:
-    """What a new process calls to get the subject: it loads a file, or unpickles this model."""
+    """Returns a function that gets the subject in a new process, from its file or a pickle."""
     if isinstance(load, CaseFile):
         recipe = recipes.recipe_for({})._replace(hidden=(hidden,) if hidden else ())
         return functools.partial(_loaded, recipe, load)
@@ -81,7 +82,10 @@ def loader(
     strict: bool = False,
     preserve: tuple[str, ...] = (),
 ) -> Callable[[], Subject]:
-    """A case file is not run until the result is called, which can be in a child process."""
+    """Returns a function that gives the Subject for a model, a case or a case file.
+
+    A case file is not run until that is called, which can be in a child process.
+    """
     if isinstance(model, (str, os.PathLike)):
         return CaseFile(os.fspath(model), strict)
     if isinstance(model, ExportCase):

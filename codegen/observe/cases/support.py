@@ -44,6 +44,7 @@ class SupportLevel(enum.Enum):
 
 
 def check_tag(tag: object, prefix: str = "") -> None:
+    """Raises FakegenError, whose message starts with `prefix`, unless `tag` is in TAGS."""
     if not isinstance(tag, str) or tag not in TAGS:
         close = difflib.get_close_matches(str(tag), TAGS, n=1)
         hint = f"did you mean `{close[0]}`?" if close else f"the tags are {', '.join(TAGS)}"

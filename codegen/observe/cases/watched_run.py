@@ -46,9 +46,10 @@ class Ran(NamedTuple):
 def watch(
     folder: str, package: Package | None, branching: Collection[str], subject: Subject
 ) -> None:
-    """Leaves the captures in `folder`, as they are once `package` is imported, and then waits.
+    """Runs the case eagerly, writes its captures to `folder`, and waits for the command.
 
-    The functions in `branching` are captured as ops too.
+    The captures describe the ops as they are once `package` is imported. The functions in
+    `branching` are captured as ops too.
     """
     connection, outbox = jobs.connection(), recording.Outbox(folder)
     connection.send(Case(subject.module, subject.location, subject.strict))
@@ -81,7 +82,7 @@ def watch(
 
 
 def watch_both_branches(folder: str, package: Package | None, subject: Subject) -> None:
-    """As `watch`, but runs each branch of a `torch.cond`, and ends."""
+    """Does what `watch` does, but runs both branches of each `torch.cond` and does not wait."""
     outbox = recording.Outbox(folder)
     watcher = Watcher(folder, outbox.put, model=subject.model)
     run_eagerly(subject, watcher, both_branches)

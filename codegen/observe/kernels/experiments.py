@@ -36,6 +36,8 @@ class Repeats(NamedTuple):
 
 
 class Repetition(NamedTuple):
+    """A request to `repeat` a probe."""
+
     probe: Probe
     #: Whether the call is sure to be valid. One that is not may return whatever was in memory.
     is_valid: bool
@@ -44,7 +46,7 @@ class Repetition(NamedTuple):
 
 
 def repeat(runner: Runner, request: Repetition) -> Repeats:
-    """Makes one call several times, from the same state of torch's generators."""
+    """Makes one call several times from one seed, to find hidden state and kept results."""
     probe, is_valid, may_vary = request
     calls, reached = [], python_state.Reach()
     with _no_garbage(), Probing(probe):
@@ -80,7 +82,7 @@ def _state_after_other_values(runner: Runner, probe: Probe, reached: python_stat
 
 
 def depends_on_layout(runner: Runner, request: tuple[Probe, Probe]) -> bool:
-    """Whether a call gives other values, or raises, with the strides of a second probe."""
+    """Returns whether a call gives other values, or raises, with the strides of a second probe."""
     probe, other = request
     given = runner.arguments_for(probe)
     moved = runner.arguments_for(other)
@@ -95,7 +97,10 @@ def depends_on_layout(runner: Runner, request: tuple[Probe, Probe]) -> bool:
 
 
 def inlining_loses_gradient(runner: Runner, request: tuple[Probe, Sequence[int]]) -> bool:
-    """Whether an `autograd.Function` has other gradients than its `forward`, which export keeps."""
+    """Returns whether an `autograd.Function`'s gradients differ from those of its `forward`.
+
+    Export keeps only the `forward`.
+    """
     probe, positions = request
 
     def gradients(function: Any) -> list[Any]:
@@ -123,7 +128,7 @@ class Backward(NamedTuple):
 
 
 def backward_writes(runner: Runner, request: Backward) -> tuple[int, ...] | None:
-    """The arguments that a backward pass writes to, or None if it raises.
+    """Returns the arguments that a backward pass writes to, or None if it raises.
 
     The position after the last argument stands for the gradients of the results.
     """
@@ -173,7 +178,7 @@ def _has_values(runner: Runner) -> bool:
 
 
 def _own_results(call: _Made) -> Iterator[tuple[int, torch.Tensor]]:
-    """The tensors among the results that are no view of an argument, each with its index."""
+    """Yields the tensors among the results that are no view of an argument, each with its index."""
     views = {
         index
         for index, position, _ in values.aliases(call.arguments, call.results)
@@ -185,7 +190,7 @@ def _own_results(call: _Made) -> Iterator[tuple[int, torch.Tensor]]:
 
 
 def _overlapping(calls: Sequence[list[Any]]) -> set[int]:
-    """The results that share memory with a result of an earlier call, which is still alive."""
+    """Returns the results that share memory with a live result of an earlier call."""
     spans: list[range] = []
     found = set()
     for results in calls:
@@ -203,7 +208,7 @@ def _overlapping(calls: Sequence[list[Any]]) -> set[int]:
 
 @contextlib.contextmanager
 def _no_garbage() -> Iterator[None]:
-    """Makes memory that a kernel leaves unwritten the same in each call."""
+    """Makes memory that a kernel leaves unwritten hold the same bytes in each call."""
     mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
     if mallopt:
         mallopt(_PERTURB, _FILLING)

@@ -1,4 +1,4 @@
-"""Runs an op on fake tensors, and holds what comes back to a real outcome."""
+"""Runs an op on fake tensors, and compares its results with a real outcome."""
 
 import contextlib
 import functools
@@ -26,7 +26,7 @@ _READS_MEMORY = re.compile(r"\.numpy\(\)|data pointer|data is not allocated")
 
 
 def allocated(value: Any) -> Any:
-    """`value` with an empty tensor for each TensorMeta."""
+    """Returns `value` with an empty tensor for each TensorMeta."""
     if isinstance(value, TensorMeta):
         dtype = getattr(torch, value.dtype)
         return torch.empty_strided(value.shape, value.strides, dtype=dtype, device=value.device)
@@ -34,7 +34,7 @@ def allocated(value: Any) -> Any:
 
 
 def as_observed(capture: Capture, *args: Any, **kwargs: Any) -> Any:
-    """Empty results like those of the observed call that is most like this one."""
+    """Returns empty results like those of the observed call that is most like this one."""
     given = values.tensors_in([args, [*kwargs.values()]])
     shapes = [tuple(private.evaluated(n, {}) for n in tensor.shape) for tensor in given]
 
@@ -47,7 +47,10 @@ def as_observed(capture: Capture, *args: Any, **kwargs: Any) -> Any:
 
 @contextlib.contextmanager
 def standing_in(captures: Sequence[Capture]) -> Iterator[None]:
-    """Gives these ops fakes that are right for their observed calls: each has its own report."""
+    """Gives these ops placeholder fakes in the block, which copy their observed results.
+
+    A fault in one of their own fakes then shows only in that op's report.
+    """
     with contextlib.ExitStack() as stack:
         for each in (c for c in captures if c.calls and not (c.function or c.is_catch_all)):
             stack.enter_context(
@@ -68,7 +71,12 @@ def _fake_arguments(blank: list[Any], symbolic: bool) -> tuple[Any, list[Any]]:
 def judge(
     schema: Schema, call: Caller, blank: list[Any], real: Outcome, symbolic: bool
 ) -> Fault | None:
-    (mode, arguments), pinned = _fake_arguments(blank, symbolic), set[Any]()
+    """Runs `call` on fake tensors. Returns the first way in which it differs from `real`.
+
+    `blank` has a TensorMeta for each tensor. With `symbolic`, the sizes are symbolic, and to
+    specialise one is a fault.
+    """
+    (mode, arguments), specialised = _fake_arguments(blank, symbolic), set[Any]()
     sizes = [
         (private.expression_of(size), f"`{name}.shape[{dim}]`")
         for name, value in zip(schema.rule_names, arguments)
@@ -76,7 +84,7 @@ def judge(
         for dim, size in enumerate(tensor.shape)
     ]
     try:
-        with mode, private.on_pin(pinned.update) if symbolic else contextlib.nullcontext():
+        with mode, private.on_pin(specialised.update) if symbolic else contextlib.nullcontext():
             results = call(arguments)
     except Exception as error:
         rule = "missing-fake-kernel" if private.is_missing_kernel(error) else "fake-kernel-raises"
@@ -98,12 +106,12 @@ def judge(
         return mismatch(rows)
     for index in sorted(set(real.shifted) - set(values.shifted(results))):
         return Fault("unaligned-result", f"result {index}")
-    names = dict.fromkeys(name for symbol, name in sizes if symbol in pinned)
+    names = dict.fromkeys(name for symbol, name in sizes if symbol in specialised)
     return Fault("fake-pins-size", ", ".join(names)) if names else None
 
 
 def own_refusal(call: Caller, blank: list[Any]) -> str:
-    """The message of the check with which a fake refuses a call. Empty if it returns or crashes."""
+    """Returns the message of the fake's check that refuses a call; empty if none does."""
     mode, arguments = _fake_arguments(blank, symbolic=False)
     try:
         with mode:
@@ -122,7 +130,7 @@ def _numbers(results: list[Any]) -> list[Any]:
 
 
 def constants(call: Caller, blank: list[Any]) -> list[int]:
-    """The numbers in a fake's sizes and in the branches that it takes."""
+    """Returns the numbers in a fake's sizes and in the branches that it takes."""
     mode, arguments = _fake_arguments(blank, symbolic=True)
     with contextlib.suppress(Exception), mode:
         return private.constants_in(mode, _numbers(call(arguments)))
@@ -134,7 +142,7 @@ class _Reached(BaseException):
 
 
 def stops_before_its_op(call: Caller, blank: list[Any]) -> bool:
-    """Whether a function needs its tensors' data on the way to the first custom op."""
+    """Returns whether a function needs its tensors' data on the way to the first custom op."""
 
     def reach(op: Any, *_: Any) -> Any:
         raise _Reached

@@ -45,7 +45,7 @@ class Fenced:
         self.tensor = self._raw.view(dtype).as_strided(meta.shape, meta.strides)
 
     def fill(self, source: torch.Tensor) -> None:
-        """`source` has this tensor's layout."""
+        """Copies in the values of `source`, which must have this tensor's layout."""
         ctypes.memmove(self._raw.data_ptr(), source.data_ptr(), len(self._raw))
         self.is_blank = False
 
@@ -56,6 +56,7 @@ class Fenced:
 
     @property
     def is_overrun(self) -> bool:
+        """Whether a guard page was touched, or a byte beside the tensor was written."""
         if any(self._memory[margin].strip(bytes([POISON])) for margin in self._margins):
             return True
         guards = (0, GUARD + self._inside)
@@ -72,7 +73,7 @@ class Fenced:
 
 @functools.cache
 def _sees_touches() -> bool:
-    """Some sandboxes say of every page that it is in memory."""
+    """Returns whether `mincore` works. Some sandboxes say that every page is in memory."""
     return not Fenced(TensorMeta((1,), (1,), "uint8"))._touched(0, GUARD)
 
 

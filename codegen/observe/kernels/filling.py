@@ -50,7 +50,10 @@ class Role:
 
 
 class Filler:
-    """`inputs` are the frozen arguments of each of the observed `calls`."""
+    """Makes tensors for probes, from the values of the observed calls.
+
+    `inputs` are the frozen arguments of each of the observed `calls`.
+    """
 
     def __init__(
         self, calls: Sequence[Call], inputs: Sequence[Sequence[Any]], names: Sequence[str]
@@ -73,6 +76,10 @@ class Filler:
     def tensor(
         self, probe: Probe, position: int, item: int, meta: TensorMeta, padded: bool
     ) -> torch.Tensor:
+        """Returns the tensor with `meta` for one argument of a probe, or one item of a list.
+
+        With `padded`, CANARY bytes follow it in its storage.
+        """
         compact = tuple(n if step else min(n, 1) for n, step in zip(meta.shape, meta.strides))
         dtype = getattr(torch, meta.dtype)
         if meta.numel > _TILED and meta.is_contiguous() and dtype.is_floating_point and not padded:
@@ -103,6 +110,7 @@ class Filler:
     def _values(
         self, probe: Probe, position: int, item: int, shape: tuple[int, ...], dtype: str
     ) -> Array:
+        """Returns a tensor's values: the observed ones, resized and changed as the fill says."""
         keys = (
             (o, position, i) for o in (probe.origin, *range(len(self._calls))) for i in (item, 0)
         )
@@ -138,7 +146,7 @@ class Filler:
         dtype: str,
         rng: np.random.Generator,
     ) -> Array:
-        """Integers that nobody has shown, as the argument's name suggests."""
+        """Makes up integers for an argument that was never observed, as its name suggests."""
         meaning, sizes = self._meanings[position], probes.slots(probe.arguments)
         others = [s for s in sizes if s.dim >= 0 and s.argument != position]
         data = [s for s in others if not s.dim and self._meanings[s.argument] in ("", "indices")]
@@ -172,6 +180,7 @@ class Filler:
         rng: np.random.Generator | None,
         at: tuple[int, int],
     ) -> Array:
+        """Returns integers of `array`'s shape that keep their role: offsets, lengths or indices."""
         now, fill = probes.slots(probe.arguments), probe.fill
         totals, inner = role.ends_at | role.adds_to, Slot(at[0], at[1] + 1, 0)
         if not totals and self._meanings[at[0]] == "lengths" and self._calls[0].arguments:
@@ -209,7 +218,8 @@ class Filler:
         elif bound:
             array = np.where(array >= bound, array % bound, array)
         peak = min((now[slot] - gap for slot, gap in role.peaks_at if slot in now), default=-1)
-        # Some fills must miss it, or a size that is the largest value would pass for that slot.
+        # Some fills must miss the peak. Otherwise a result size that is the largest value could not
+        # be told from the slot that it equals.
         if 0 <= peak < (bound or np.inf) and fill not in (Fill.RANDOM, Fill.CONSTANT, Fill.SHORT):
             array = np.array(np.minimum(array, peak))
             array.flat[array.argmax()] = peak
@@ -222,7 +232,10 @@ class Filler:
         return array
 
     def _bound(self, role: Role, probe: Probe, now: dict[Slot, int]) -> int:
-        """What the values may index. If a dim or a rank has changed, that may be any size."""
+        """Returns the size that the values must stay below, or 0 if they index nothing.
+
+        If a dim or a rank has changed, they may index any size of the same tensor.
+        """
         before = probes.slots(self._calls[probe.origin].arguments)
         moved = now.keys() != before.keys() or any(
             s.dim < 0 and now[s] != before[s] and before[s] < 4 for s in now
@@ -254,6 +267,7 @@ def _array_of(tensor: torch.Tensor) -> Array:
 
 
 def _cropped(array: Array) -> Array:
+    """Halves the longest axis until the array is small enough to keep."""
     while array.size > _SOURCE_ELEMENTS:
         axis = int(np.argmax(array.shape))
         array = array.take(range(array.shape[axis] // 2), axis=axis)
@@ -261,6 +275,7 @@ def _cropped(array: Array) -> Array:
 
 
 def _role(array: Array, position: int, item: int, arguments: Arguments) -> Role:
+    """Returns what one observed tensor's values suggest, given the call's other sizes."""
     is_integer = array.dtype == np.int64
     long_enough = array.ndim > 0 and array.shape[-1] >= (2 if is_integer else 4)
     is_sorted = long_enough and array.dtype.kind in "if" and bool((np.diff(array) >= 0).all())
@@ -288,7 +303,7 @@ def _role(array: Array, position: int, item: int, arguments: Arguments) -> Role:
 
 
 def _tiled(source: Array, shape: tuple[int, ...]) -> Array:
-    """Axis by axis, so that a column keeps its meaning."""
+    """Repeats or cuts `source` to `shape`, axis by axis, so that a column keeps its meaning."""
     if source.ndim != len(shape):
         return np.resize(source, shape)
     for axis, size in enumerate(shape):
@@ -298,6 +313,7 @@ def _tiled(source: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _refilled(array: Array, fill: Fill, rng: np.random.Generator) -> Array:
+    """Returns new values of `array`'s shape, of the kind that `fill` asks for."""
     if array.dtype.kind in "iu":
         return array * 0 if fill is Fill.CONSTANT else np.asarray(rng.integers(0, 100, array.shape))
     low, high = float(np.nanmin(array.real)), float(np.nanmax(array.real))

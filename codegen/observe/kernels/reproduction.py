@@ -15,6 +15,7 @@ _LISTED = 200
 
 
 def import_lines(capture: Capture, also: str = "") -> list[str]:
+    """Returns the lines of Python that import the op's module, and the module `also`."""
     lines, installed = [], (os.path.realpath(sys.prefix), os.path.realpath(sys.base_prefix))
     for name, folder in modules.homes(capture, also).items():
         if name == "__main__":
@@ -34,6 +35,7 @@ def program(
     imports: Sequence[str],
     symbolic: bool,
 ) -> str:
+    """Returns a script that calls the op on `arguments`, real and then fake, and prints both."""
     schema = capture.schema
     callee = (
         capture.function

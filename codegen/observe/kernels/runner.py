@@ -39,7 +39,7 @@ _OVERRUN = Outcome(Status.UNUSABLE, message="it went outside an argument")
 
 
 class Question(NamedTuple):
-    """What the op's fake, or the fake that `function` names, says of a probe."""
+    """A request to compare the op's fake, or the one that `function` names, with an outcome."""
 
     probe: Probe
     outcome: Outcome
@@ -48,7 +48,7 @@ class Question(NamedTuple):
 
 
 def resolve(capture: Capture) -> Any:
-    """What to call with the op's arguments. None if this process does not have it."""
+    """Returns the callable for a capture's op, or None if this process does not have it."""
     if not capture.function:
         return private.find_op(capture.name)
     if (found := find_function(capture.function)) is None:
@@ -58,17 +58,17 @@ def resolve(capture: Capture) -> Any:
 
 
 class Runner:
-    """Each public method answers one kind of request."""
+    """Calls one op inside a worker. Each public method answers one kind of request."""
 
     def __init__(
         self, capture: Capture, frozen: Collection[int], inner: Sequence[Capture], for_fakes: bool
     ) -> None:
-        """Raises Failed unless this process has the op, and `for_fakes` the program's fake too."""
+        """Raises Failed if this process lacks the op or, with `for_fakes`, the program's fake."""
         self._capture, self._schema = capture, capture.schema
         self._calls = capture.calls or (Call("", (), Outcome(Status.UNUSABLE)),)
         self._frozen, self._inner = frozen, inner
         #: For an observed call, the arguments that the kernel reads past even there.
-        self._habits: dict[int, set[int]] = {}
+        self._observed_overruns: dict[int, set[int]] = {}
         self._function, self._devices = resolve(capture), capture.devices
         if self._function is None:
             raise Failed("is defined by the program itself; move it to a module")
@@ -88,9 +88,10 @@ class Runner:
     def _values(
         self, probe: Probe, blank: bool = False, fences: list[tuple[int, Fenced]] | None = None
     ) -> list[Any]:
-        """With `blank`, tensors stay metadata: a fake needs no data.
+        """Builds a probe's arguments.
 
-        With `fences`, made-up tensors get guard pages, and are added to it with their positions.
+        With `blank`, tensors stay metadata: a fake needs no data. With `fences`, made-up tensors
+        get guard pages, and are added to it with their positions.
         """
         call = self._calls[probe.origin]
         is_replay = probe.fill is Fill.OBSERVED and probe.arguments == call.arguments
@@ -135,11 +136,11 @@ class Runner:
         return self._devices
 
     def arguments_for(self, probe: Probe) -> list[Any]:
-        """New tensors, with the probe's values."""
+        """Returns a probe's arguments, with new tensors that hold its values."""
         return self._values(probe)
 
     def metadata_for(self, probe: Probe) -> list[Any]:
-        """The arguments, with each tensor as a TensorMeta."""
+        """Returns a probe's arguments, with each tensor as a TensorMeta."""
         return self._values(probe, blank=True)
 
     @property
@@ -147,10 +148,11 @@ class Runner:
         return self._capture
 
     def call_with(self, arguments: Sequence[Any], function: Any = None) -> list[Any]:
-        """The results of the kernel, or of `function` in its place."""
+        """Calls the kernel, or `function` in its place, and returns one value per result."""
         return self._call(arguments, function)
 
     def run(self, probe: Probe) -> Outcome:
+        """Runs the real kernel on a probe, and returns the outcome with any side effect."""
         probing, started = Probing(probe), time.process_time()
         _effect()  # an earlier request's is not this probe's
         generators = python_state.generators()
@@ -202,9 +204,9 @@ class Runner:
         return values.outcome_of(written, arguments, results, self._written)._replace(random=random)
 
     def _overruns(self, probe: Probe, fences: Sequence[tuple[int, Fenced]]) -> bool:
-        """Whether the kernel went outside an argument that it stays inside in the observed call."""
+        """Returns whether the kernel overran an argument that the observed call does not."""
         overrun = {at for at, fenced in fences if fenced.is_overrun}
-        if overrun and probe.origin not in self._habits:
+        if overrun and probe.origin not in self._observed_overruns:
             call, own = self._calls[probe.origin], list[tuple[int, Fenced]]()
             arguments = self._values(Probe(call.arguments, probe.origin))
             for at, value in enumerate(call.arguments):
@@ -215,14 +217,15 @@ class Runner:
             # It has returned on these values before, and any error now changes nothing here.
             with contextlib.suppress(Exception):
                 self._call(arguments) if call.saved else None
-            self._habits[probe.origin] = {at for at, fenced in own if fenced.is_overrun}
-        return bool(overrun and overrun - self._habits[probe.origin])
+            self._observed_overruns[probe.origin] = {at for at, fenced in own if fenced.is_overrun}
+        return bool(overrun and overrun - self._observed_overruns[probe.origin])
 
     def call(self, probe: Probe) -> tuple[Outcome, list[Any]]:
-        """A probe's outcome and its frozen arguments, as if a program had made it."""
+        """Runs a probe. Returns its outcome and its frozen arguments, as for an observed call."""
         return self.run(probe), values.frozen(self._values(probe))
 
     def judge(self, question: Question) -> Fault | None:
+        """Returns the fault that a fake shows on one probe, or None."""
         call = functools.partial(
             self._call, function=question.function and pkgutil.resolve_name(question.function)
         )
@@ -232,24 +235,30 @@ class Runner:
         return fault and fault._replace(probe=question.probe)
 
     def refusal(self, probe: Probe) -> str:
-        """The message of the fake's own check that refuses the probe, if one does."""
+        """Returns the message of the fake's own check that refuses the probe, if one does."""
         return fakes.own_refusal(self._call, self._values(probe, blank=True))
 
     def constants(self, probe: Probe) -> list[int]:
+        """Returns the integers in the fake's result sizes and shape guards."""
         return fakes.constants(self._call, self._values(probe, blank=True))
 
     def program(self, request: tuple[Probe, str, Sequence[str], bool]) -> str:
-        """Python that makes a probe, given the calling module and lines that follow the imports."""
+        """Returns a script that reproduces a probe.
+
+        The request also has the calling module, lines to put after the imports, and whether the
+        fake call has symbolic sizes.
+        """
         probe, module, setup, symbolic = request
         is_class = isinstance(getattr(self._function, "__self__", None), type)
         lines = [*reproduction.import_lines(self._capture, module), *setup]
         return reproduction.program(self._capture, is_class, self._values(probe), lines, symbolic)
 
     def reads_data(self, probe: Probe) -> bool:
+        """Returns whether the function needs its tensors' data before it calls a custom op."""
         return fakes.stops_before_its_op(self._call, self._values(probe, blank=True))
 
     def differentiable(self, probe: Probe) -> tuple[int, ...]:
-        """The arguments that the real kernel gives a gradient."""
+        """Returns the positions of the arguments that the real kernel gives a gradient."""
         # Some kernels refuse to differentiate one argument, but do the others.
         for among in (range(len(probe.arguments)), self._calls[probe.origin].needs_grad):
             with contextlib.suppress(Exception):
@@ -257,7 +266,7 @@ class Runner:
         return ()
 
     def gradient_loss(self, request: tuple[Probe, Sequence[int]]) -> str:
-        """Why tracing would not give these gradients, even if every op had a right fake."""
+        """Returns why a trace would lose these gradients even with right fakes; else empty."""
         probe, wanted = request
         try:
             with fakes.standing_in([self._capture, *self._inner]), private.fake_mode():
@@ -270,9 +279,10 @@ class Runner:
     def require_gradients(
         self, arguments: list[Any], among: Sequence[int]
     ) -> list[tuple[int, torch.Tensor]]:
-        """Returns the leaves, with their positions. A written argument becomes a copy of its leaf.
+        """Makes the float tensors at `among` require gradients. Returns them with their positions.
 
-        A written one that no observed call trained is a buffer for a result, and is left out.
+        A written argument is replaced by a copy of its leaf. If no observed call needed its
+        gradient, it is an output buffer and is left out.
         """
         trained = self._written & {at for call in self._calls for at in call.needs_grad}
         leaves = [
@@ -293,12 +303,15 @@ class Runner:
 
 
 def _digests(states: Sequence[torch.Tensor]) -> object:
-    """A state itself lies in the heap, where a kernel that overruns its result may change it."""
+    """Returns checksums of generator states.
+
+    A state itself lies in the heap, where a kernel that overruns its result may change it.
+    """
     return values.checksums(states)
 
 
 def _stays_zero(probe: Probe, call: Call, tensor: TensorMeta) -> bool:
-    """Indices and offsets must be valid at any size. Other data need not be made up."""
+    """Returns whether a large resized tensor can be left as zeros. Indices never can."""
     is_resized = probe.fill is Fill.OBSERVED and probe.arguments != call.arguments
     return is_resized and tensor.numel > _LARGE and tensor.dtype not in ("int32", "int64")
 
@@ -308,7 +321,7 @@ def _effect() -> str:
 
 
 def _failure(error: BaseException) -> Outcome:
-    """An error is the kernel's rejection, unless it comes from a limit that this tool has set."""
+    """Returns the outcome for an error: a rejection, unless one of this tool's limits caused it."""
     message = first_line(error)
     if isinstance(error, PermissionError):
         return Outcome(
@@ -321,6 +334,7 @@ def _failure(error: BaseException) -> Outcome:
 
 
 def _is_intact(value: Any, meta: Any) -> bool:
+    """Returns whether a written argument still has its metadata and its canary bytes."""
     ends = (
         torch.empty(0, dtype=torch.uint8, device=t.device).set_(t.untyped_storage())[-CANARY:]
         for t in values.tensors_in(value)

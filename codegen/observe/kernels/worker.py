@@ -71,7 +71,7 @@ class Worker:
     # Choosing a process
 
     def _origins(self, needs_autograd: bool = False) -> Iterator[Origin]:
-        """Where the op may be found, best first. The last resort is a fork that has a defect."""
+        """Yields the places that may have the op, best first. A fork with a defect comes last."""
         hosts, capture = self._hosts, self.capture
         # A library asks only once which device it has, or whether its own CUDA runtime works.
         needs_new = bool(self._device or capture.obstacle)
@@ -113,7 +113,7 @@ class Worker:
     def _started(
         self, origins: Iterator[Origin], for_fakes: bool = False
     ) -> Iterator[Server[Runner]]:
-        """A server for each of the origins that has the op."""
+        """Yields a started server for each of the origins that has the op."""
         for origin in origins:
             if (server := self._server(origin, for_fakes)).start():
                 yield server
@@ -126,7 +126,7 @@ class Worker:
 
     @functools.cached_property
     def _fakes(self) -> Server[Runner] | None:
-        """A job of its own, so that no fake gets the blame for what a probe has corrupted."""
+        """The server for fakes. It is separate, so that no fake is blamed for a probe's damage."""
         # Unless a replay has shown otherwise, a fake may read what only the program has set.
         best = self._kernel.origin if self._replays and self._kernel else self._hosts.watched
         first = [best] if best and not (best.defect and self._devices) else []
@@ -140,15 +140,16 @@ class Worker:
 
     @functools.cached_property
     def _reader(self) -> Server[Runner] | None:
-        """A job of its own, because a kernel's caches may keep the fake tensors that it is given."""
+        """The server for reading. It is separate, because a kernel may cache fake tensors."""
         return next(self._started(iter([self._kernel.origin] if self._kernel else [])), None)
 
     def has_op(self) -> bool:
-        """Whether any process that is still there, or a new one, has the op."""
+        """Returns whether any process that is still there, or a new one, has the op."""
         return self._kernel is not None
 
     @property
     def is_confined(self) -> bool:
+        """Whether the system confines the process in which the kernel runs."""
         return bool(self._kernel and self._kernel.is_confined)
 
     @property
@@ -191,7 +192,10 @@ class Worker:
         return False
 
     def _prefer_the_programs_state(self) -> None:
-        """A setting that the program has changed, such as a block size, may show only at other sizes."""
+        """Moves to a fork of the program if resized calls give other results there.
+
+        A setting that the program has changed, such as a block size, may show only at other sizes.
+        """
         watched, clean = self._hosts.watched, self._kernel
         tried = [server.origin for server in self._servers]
         if not (watched and clean) or watched in tried:
@@ -219,7 +223,7 @@ class Worker:
     # Running
 
     def renew(self) -> None:
-        """The next probe gets a fresh process."""
+        """Ends the kernel's process, so that the next probe gets a fresh one."""
         if self._kernel:
             self._kernel.renew()
 
@@ -234,7 +238,7 @@ class Worker:
         return outcomes
 
     def replay(self, probe: Probe) -> Outcome:
-        """Runs a call that a program made. A probe that takes much longer than these has hung."""
+        """Runs an observed call, and raises the time limit for probes if it is slow."""
         if self._kernel:
             self._kernel.start()
         started = time.monotonic()
@@ -272,19 +276,19 @@ class Worker:
     def ask_fakes(
         self, method: Callable[[Runner, Request], Answer], requests: Sequence[Request]
     ) -> list[Answer | Died]:
-        """As `ask_kernel`, in a job that has the program's fakes and runs no real kernel."""
+        """Like `ask_kernel`, in a job that has the program's fakes and runs no real kernel."""
         return self._ask(self._fakes, method, requests)
 
     def ask_reader(
         self, method: Callable[[Runner, Request], Answer], requests: Sequence[Request]
     ) -> list[Answer | Died]:
-        """As `ask_kernel`, in a job that runs the kernel only on symbolic tensors."""
+        """Like `ask_kernel`, in a job that runs the kernel only on symbolic tensors."""
         return self._ask(self._reader, method, requests, READING_SECONDS + self._seconds)
 
     def ask_autograd(
         self, method: Callable[[Runner, Request], Answer], requests: Sequence[Request]
     ) -> list[Answer | Died]:
-        """As `ask_kernel`, in a job that can run a backward pass."""
+        """Like `ask_kernel`, in a job that can run a backward pass."""
         return self._ask(self._autograd, method, requests)
 
 

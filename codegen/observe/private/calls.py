@@ -29,8 +29,8 @@ Handler = Callable[[Any, Callable[..., Any], tuple[Any, ...], dict[str, Any]], A
 def intercepting(handler: Handler) -> Iterator[None]:
     """Sends each Python call of a custom op to `handler(op, call, args, kwargs)`.
 
-    Unlike a torch mode this sees catch-all ops, every thread, and the arguments before the
-    dispatcher has pinned them; and it leaves ATen's ops alone.
+    Unlike a torch mode this sees composite ops, every thread, and the arguments before the
+    dispatcher has specialised them. It leaves ATen's ops alone.
     """
 
     def overload_of(packet: Any, args: Any, kwargs: Any) -> Any:
@@ -57,7 +57,7 @@ def intercepting(handler: Handler) -> Iterator[None]:
         return call
 
     with contextlib.ExitStack() as stack:
-        # An op that has a twin has a class of its own.
+        # An op that has a wrapper op has a class of its own.
         kinds = (_Packet, _OpOverload, _ScriptOverload)
         for owner in {
             *kinds,
@@ -75,7 +75,7 @@ class _Surfacing(_modes.TorchDispatchMode):  # type: ignore[name-defined, misc]
         self.handler = handler
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # Without autograd, as in inference mode, a catch-all op gets here whole.
+        # Without autograd, as in inference mode, a composite op gets here undecomposed.
         if isinstance(op, _OpOverload) and op.namespace not in BUILT_IN and is_catch_all(op._name):
             with self:
                 return op._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **(kwargs or {}))
@@ -87,21 +87,23 @@ surfacing = _Surfacing
 
 
 def around_backward(make: Callable[[Any], Any]) -> contextlib.AbstractContextManager[Any]:
+    """Returns a context in which autograd's entry point is replaced by `make(the original)`."""
     return patch(_autograd, "_engine_run_backward", make)
 
 
 def running_node() -> Any:
-    """The node of the autograd graph whose backward this thread is in, if any."""
+    """Returns the node of the autograd graph whose backward this thread is in, if any."""
     return _C._current_autograd_node()
 
 
 def note_makers(results: list[torch.Tensor], names: tuple[str, ...]) -> None:
+    """Records on the results' autograd nodes which ops and functions made them, for `makers`."""
     for node in filter(None, (result.grad_fn for result in results)):
         node.metadata.setdefault("fakegen", names)  # type: ignore[attr-defined]
 
 
 def makers() -> tuple[str, ...]:
-    """The ops and functions whose backward this thread is in."""
+    """Returns the ops and functions whose backward this thread is in."""
     node = running_node()
     owner = getattr(node, "_forward_cls", None)
     names = [f"{owner.__module__}.{owner.__name__}"] if owner else []
@@ -110,7 +112,7 @@ def makers() -> tuple[str, ...]:
 
 @contextlib.contextmanager
 def before_undefining(callback: Callable[[set[str]], None]) -> Iterator[None]:
-    """Tells `callback` which ops a Library is about to take with it."""
+    """Calls `callback` with a Library's ops just before it is destroyed, within the block."""
 
     def on_destroy(original: Any) -> Any:
         def destroy(library: Any) -> Any:
@@ -132,7 +134,10 @@ def before_undefining(callback: Callable[[set[str]], None]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def eager_control_flow(on_cond: Callable[..., Any]) -> Iterator[None]:
-    """Eager `torch.cond` and `torch.compile` trace, and would stop at an op with no fake."""
+    """Turns `torch.compile` off in the block, and calls `on_cond` in place of `torch.cond`.
+
+    Both would otherwise trace, and stop at an op with no fake.
+    """
 
     def through(original: Any) -> Any:
         return lambda self, *args: on_cond(*args)

@@ -12,7 +12,7 @@ from codegen.process.versions import mismatch
 
 
 def _find(name: str, *attributes: str) -> Any:
-    """`module` or `module:object`, which must have `attributes`."""
+    """Returns `module` or `module:object`. Raises FakegenError if it or an attribute is missing."""
     try:
         found = pkgutil.resolve_name(name if ":" in name else f"{name}:")
     except (ImportError, AttributeError):
@@ -80,7 +80,7 @@ BUILT_IN = {
 
 
 def _table(env: Any, *names: str) -> Any:
-    """The first of these attributes that a ShapeEnv has."""
+    """Returns the first of these attributes that a ShapeEnv has."""
     for name in names:
         if hasattr(env, name):
             return getattr(env, name)
@@ -90,5 +90,5 @@ def _table(env: Any, *names: str) -> Any:
 def patch(
     owner: Any, name: str, make: Callable[[Any], Any]
 ) -> contextlib.AbstractContextManager[Any]:
-    """Replaces `owner.name` by `make(the original)`."""
+    """Returns a context in which `owner.name` is replaced by `make(the original)`."""
     return mock.patch.object(owner, name, make(getattr(owner, name)))

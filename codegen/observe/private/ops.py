@@ -15,7 +15,10 @@ from codegen.spec.schema_parser import parse_schema
 
 
 def schema_text(op: Any) -> str:
-    """torch prints the default `[1, 1]` as `1` even where that does not parse back."""
+    """Returns an op's schema as text that parses.
+
+    torch prints the default `[1, 1]` as `1` even where that does not parse back.
+    """
     text = str(op._schema)
     for argument in op._schema.arguments:
         if isinstance(default := argument.default_value, list) and default:
@@ -25,15 +28,20 @@ def schema_text(op: Any) -> str:
 
 
 def name_of(op: Any) -> str:
+    """Returns an op's qualified name, with its overload."""
     return str(op._name)
 
 
 def is_catch_all(name: str) -> bool:
+    """Returns whether the op is a composite op (`CompositeImplicitAutograd`)."""
     return bool(_has_kernel(name, "CompositeImplicitAutograd"))
 
 
 def has_fake(name: str) -> bool:
-    """Every `custom_op` has a Meta kernel, if only one that raises."""
+    """Returns whether the op has a Python fake or a Meta kernel.
+
+    A `custom_op`'s Meta kernel does not count: each has one, if only one that raises.
+    """
     return bool(python_fake(name)) or (name not in _custom_ops and _has_kernel(name, "Meta"))
 
 
@@ -42,16 +50,17 @@ def _state() -> State:
 
 
 def has_twin(name: str) -> bool:
-    """Whether a generated package has wrapped this op or function."""
+    """Returns whether a generated package has wrapped this op or function."""
     return name in _state().originals
 
 
 def twin_op(name: str) -> Any:
+    """Returns the wrapper op that a generated package has registered for `name`, or None."""
     return _state().twins.get(name)
 
 
 def live_twin(name: str) -> Wrap | None:
-    """The wrapper op that a generated package has registered, with its flags."""
+    """Returns the schema and flags of the wrapper op that is registered for `name`, or None."""
     if (twin := twin_op(name)) is None:
         return None
     registered, kept = getattr(twin, "wrapper", None), (
@@ -66,33 +75,36 @@ def live_twin(name: str) -> Wrap | None:
 
 
 def undecided() -> set[str]:
-    """The ops whose generated fakes have left a branch to a run-time check."""
+    """Returns the ops whose generated fakes have left a branch to a guard."""
     return _state().undecided
 
 
 def has_autocast_rule(name: str) -> bool:
+    """Returns whether the op has an autocast kernel for the CPU or CUDA."""
     return any(_has_kernel(name, f"Autocast{device}") for device in ("CPU", "CUDA"))
 
 
 def may_run_on_meta(name: str) -> bool:
-    """Whether a kernel for all backends could stand in for a fake."""
+    """Returns whether the op has a kernel for all backends, which could serve as its fake."""
     keys = ("ExplicitAutograd", "ExplicitAutogradNonFunctional", "ImplicitAutograd")
     return any(_has_kernel(name, f"Composite{key}") for key in keys)
 
 
 def has_python_kernel(name: str) -> bool:
+    """Returns whether a CPU, CUDA or composite kernel of the op was registered from Python."""
     kernels = r"^(CPU|CUDA|Composite\w+)(\[alias\])?: registered at (.*\.py|/dev/null|<.*>):"
     return bool(re.search(kernels, _C._dispatch_dump(name), re.MULTILINE))
 
 
 def has_effects(name: str) -> bool:
-    """Whether torch already keeps the op's calls, in order."""
+    """Returns whether torch already keeps the op's calls, in order."""
     twin = twin_op(name)
     return _torch.has_effects(name_of(twin) if twin else name)
 
 
 @contextlib.contextmanager
 def replaced_fake(name: str, fake: Callable[..., Any]) -> Iterator[None]:
+    """Makes `fake` the op's fake for the length of the block."""
     library = _Library(name.partition("::")[0], "FRAGMENT")
     handle = _registry.find(name).fake_impl.register(
         fake, __package__, library, allow_override=True
@@ -105,7 +117,7 @@ def replaced_fake(name: str, fake: Callable[..., Any]) -> Iterator[None]:
 
 
 def definition(name: str) -> tuple[str, int]:
-    """The file and the line that define an op."""
+    """Returns the file and the line that define an op."""
     if (
         code := getattr(getattr(_custom_ops.get(name), "_init_fn", None), "__code__", None)
     ) is not None:
@@ -115,13 +127,14 @@ def definition(name: str) -> tuple[str, int]:
 
 
 def op_names() -> set[str]:
+    """Returns the qualified name of every op in the dispatcher."""
     return set(_find("torch._C", "_dispatch_get_all_op_names")._dispatch_get_all_op_names())
 
 
 def devices_of(name: str) -> list[str]:
-    """Of the CPU and CUDA, those on which the op may run."""
+    """Returns those of "cpu" and "cuda" on which the op may run."""
     own = [device for device in ("cpu", "cuda") if _has_kernel(name, device.upper())]
-    # Beside a device's kernel, these only lead to that one.
+    # A kernel at one of these keys serves any device, unless the op has a device's own kernel.
     leads = not own and any(
         _has_kernel(name, k) for k in ("AutogradCPU", "Autograd", "BackendSelect")
     )
@@ -129,6 +142,7 @@ def devices_of(name: str) -> list[str]:
 
 
 def python_fake(name: str) -> Any:
+    """Returns the Python function that is the op's fake, or None."""
     kernels = _registry.find(name).fake_impl.kernels
     if name in _custom_ops and len(kernels) == 1:
         return _custom_ops[name]._abstract_fn

@@ -14,7 +14,7 @@ from codegen.process.versions import blaming_the_version
 
 @functools.cache
 def preload() -> None:
-    """Does once what each child would spend a second on, and checks what only instances have."""
+    """Warms up fake tensors, which saves each fork a second, and checks instances' attributes."""
     with mock.patch.dict(os.environ, accelerators.GENTLE_CHECK), blaming_the_version():
         mode = fake_mode()
         tensor = mode.from_tensor(torch.empty(3, 4, device="cpu"), static_shapes=False)

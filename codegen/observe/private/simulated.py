@@ -13,7 +13,7 @@ from codegen.runtime._torch import hidden_from_dynamo, replacing
 
 
 def cuda_ops_with_cpu_kernels() -> list[str]:
-    """ATen's, without their namespace."""
+    """Returns the ATen ops that run on both CUDA and the CPU, without their namespace."""
     names = (name for name in op_names() if name.startswith("aten::") and _has_kernel(name, "CUDA"))
     return [name.removeprefix("aten::") for name in names if "cpu" in devices_of(name)]
 
@@ -24,7 +24,7 @@ def _aten() -> Any:
 
 
 def replace_cuda_kernel(name: str, kernel: Callable[..., Any]) -> None:
-    """`kernel` gets the original, and then the arguments."""
+    """Replaces an ATen op's CUDA kernel by `kernel(original, *args, **kwargs)`."""
     original: Any = torch.library.get_kernel(f"aten::{name}", "CUDA")
 
     def call(keys: Any, *args: Any, **kwargs: Any) -> Any:
@@ -36,13 +36,13 @@ def replace_cuda_kernel(name: str, kernel: Callable[..., Any]) -> None:
 
 @functools.cache
 def tensor_positions(op: Any) -> list[int]:
-    """The arguments that must be given by position, and be a tensor."""
+    """Returns the positions of the op's positional arguments of type `Tensor`."""
     arguments = enumerate(op._schema.arguments)
     return [at for at, a in arguments if str(a.type) == "Tensor" and not a.kwarg_only]
 
 
 def on_cpu(tensor: torch.Tensor) -> torch.Tensor:
-    """The same memory, as the CPU's."""
+    """Returns a CPU tensor on the same memory as a tensor of the simulated device."""
     alias, storage = torch.empty(0, dtype=tensor.dtype, device="cpu"), tensor.untyped_storage()
     memory = _C._construct_storage_from_data_pointer(
         storage.data_ptr(), alias.device, storage.nbytes()
@@ -54,11 +54,12 @@ def on_cpu(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def free_pinned_cache() -> None:
+    """Empties torch's cache of pinned host memory."""
     _C._host_emptyCache()
 
 
 def cuda_properties_address() -> int:
-    """Of torch's own `cudaDeviceProp`."""
+    """Returns the address of torch's cached `cudaDeviceProp` for device 0."""
     find = ctypes.CDLL("libtorch_cuda.so")._ZN2at4cuda19getDevicePropertiesEa
     find.restype = ctypes.c_void_p
     return int(find(0))

@@ -22,26 +22,29 @@ from codegen.observe.private.lookup import (
 
 
 def fake_mode() -> Any:
+    """Returns a new FakeTensorMode, in which equal sizes get different symbols."""
     env = _ShapeEnv(duck_shape=False)
     return _FakeMode(shape_env=env, allow_fallback_kernels=False, allow_non_fake_inputs=True)
 
 
 def is_missing_kernel(error: BaseException) -> bool:
+    """Returns whether `error` says that an op has no fake."""
     return isinstance(error, _NoKernel) or "There was no fake impl" in str(error)
 
 
 def is_data_dependent(error: BaseException) -> bool:
+    """Returns whether `error` says that tracing needed a tensor's values."""
     return isinstance(error, _NEEDS_DATA) or "Could not guard on data-dependent" in str(error)
 
 
 def expression_of(value: Any) -> Any:
-    """The sympy expression of a symbolic number, else None."""
+    """Returns the sympy expression of a symbolic number, else None."""
     is_symbolic = isinstance(value, SYMBOLIC)
     return value.node.expr if is_symbolic and value.node.expr.free_symbols else None
 
 
 def evaluated(value: Any, unbacked: dict[Any, int]) -> Any:
-    """A symbolic number at the example's sizes, or ANY if it still has an unbacked part."""
+    """Returns a symbolic number at the example's sizes, or ANY if it still has an unbacked part."""
     if not isinstance(value, SYMBOLIC):
         return value
     number = value.node.expr.xreplace({**_table(value.node.shape_env, *_BACKED), **unbacked})
@@ -49,7 +52,7 @@ def evaluated(value: Any, unbacked: dict[Any, int]) -> Any:
 
 
 def unbacked_ranges(numbers: list[Any]) -> dict[Any, tuple[int, int | None]]:
-    """The least and the most of each unbacked size in `numbers`."""
+    """Returns the bounds of each unbacked symbol in `numbers`. None is no upper bound."""
     found = {}
     for number in (n for n in numbers if isinstance(n, torch.SymInt)):
         env = number.node.shape_env
@@ -65,7 +68,7 @@ def unbacked_ranges(numbers: list[Any]) -> dict[Any, tuple[int, int | None]]:
 
 
 def constants_in(mode: Any, numbers: list[Any]) -> list[int]:
-    """The integers in `numbers`, and in the guards of `mode`."""
+    """Returns the integers in `numbers`, and in the shape guards of `mode`."""
     expressions = [guard.expr for guard in mode.shape_env.guards]
     expressions += (n.node.expr for n in numbers if isinstance(n, torch.SymInt))
     atoms = (atom for expression in expressions for atom in expression.atoms())
@@ -75,7 +78,7 @@ def constants_in(mode: Any, numbers: list[Any]) -> list[int]:
 
 
 def on_pin(callback: Callable[[Any], None]) -> contextlib.AbstractContextManager[Any]:
-    """Calls back with the symbols of each size that `int()` or C++ turns into a number."""
+    """Returns a context that calls back with the symbols of each size that is specialised."""
 
     def through(original: Any) -> Any:
         def guard_int(node: Any, *args: Any) -> Any:

@@ -19,12 +19,16 @@ from codegen.observe.private.sizes import evaluated
 
 
 def is_traced(tensor: torch.Tensor) -> bool:
+    """Returns whether it is a fake, meta or functional tensor."""
     is_functional = isinstance(tensor, _FunctionalTensor) or torch._is_functional_tensor(tensor)
     return isinstance(tensor, _FakeTensor) or tensor.is_meta or bool(is_functional)
 
 
 def has_data(tensor: torch.Tensor) -> bool:
-    """Whether a kernel gets this very tensor, and not one that a subclass or a transform unwraps."""
+    """Returns whether a kernel gets this very tensor, with its real data.
+
+    It does not if the tensor is traced, or a subclass or a transform unwraps it.
+    """
     is_wrapper = _C._dispatch_keys(tensor).has(_C.DispatchKey.Python)
     return not (
         is_wrapper or _C._functorch.is_functorch_wrapped_tensor(tensor) or is_traced(tensor)
@@ -32,7 +36,7 @@ def has_data(tensor: torch.Tensor) -> bool:
 
 
 def real_value(value: Any) -> Any:
-    """What a traced value is for the example, or None if tracing has lost track of it."""
+    """Returns a traced value's value in the example, or None if tracing has lost track of it."""
     if isinstance(value, SYMBOLIC):
         number = evaluated(value, _table(value.node.shape_env, *_UNBACKED))
         return None if number is ANY else number
@@ -43,6 +47,7 @@ outside_functions = _C.DisableTorchFunction
 
 
 def outside_modes() -> Any:
+    """Turns off dispatch modes and `__torch_function__` until the returned context exits."""
     stack = contextlib.ExitStack()
     stack.enter_context(_modes._disable_current_modes())
     stack.enter_context(outside_functions())

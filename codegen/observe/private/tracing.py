@@ -20,7 +20,7 @@ from codegen.observe.private.ops import has_fake
 
 
 def _name(source: Any) -> str:
-    """A method in older releases, and a property in newer ones."""
+    """Returns a source's name, which is a method in older releases and a property in newer."""
     return str(source.name() if callable(source.name) else source.name)
 
 
@@ -30,7 +30,7 @@ def listening(
     on_assumption: Callable[[Any, Any], None],
     on_guard: Callable[[Any, dict[Any, str]], None],
 ) -> Iterator[None]:
-    """Hears of unbacked symbols, assumed values and guards from ShapeEnv itself.
+    """Reports unbacked symbols, assumed values and shape guards from ShapeEnv, in the block.
 
     Draft export reads them from a logger, which any logging configuration can turn off.
     """
@@ -56,7 +56,7 @@ def listening(
 
 @contextlib.contextmanager
 def drafting() -> Iterator[None]:
-    """Draft export's way of tracing: real tensors run beside the fakes, and settle each branch.
+    """Traces as draft export does: real tensors run beside the fakes, and decide each branch.
 
     Its checks of kernels are left out, because they crash on what they find.
     """
@@ -72,20 +72,21 @@ def drafting() -> Iterator[None]:
 
 
 def written_by(node: Any) -> list[Any]:
-    """The arguments of a graph's node that its op declares to write."""
+    """Returns the arguments of a graph's node that its op declares to write."""
     declared = node.target._schema.arguments if isinstance(node.target, _OpOverload) else ()
     given = dict(zip((argument.name for argument in declared), node.args)) | node.kwargs
     return [given.get(a.name) for a in declared if a.alias_info and a.alias_info.is_write]
 
 
 def is_drafting() -> bool:
+    """Returns whether real tensors run beside the fakes, as inside `drafting`."""
     return bool(_config.fake_tensor_propagate_real_tensors)
 
 
 def map_dims(
     model: Any, args: Any, kwargs: Any, shapes: Any, change: Callable[[str, Any], Any]
 ) -> Any:
-    """`shapes` by argument name, with `change(input's path and dim, spec)` for each dim's spec."""
+    """Returns `shapes` by argument name, with each dim's spec as `change(its path, spec)`."""
     inputs = _dims._combine_args(model, args, kwargs)
     if isinstance(shapes, (tuple, list)):
         shapes = dict(zip(inputs, shapes))
@@ -100,7 +101,7 @@ def map_dims(
 
 
 def dims_of(model: Any, args: Any, kwargs: Any, shapes: Any) -> list[tuple[Any, int, Any]]:
-    """Each input tensor and dim that `shapes` has a spec for, with that spec."""
+    """Returns (tensor, dim, spec) for each input dim that `shapes` has a spec for."""
     inputs, found = _dims._combine_args(model, args, kwargs), list[tuple[Any, int, Any]]()
     if hasattr(shapes, "dynamic_shapes"):  # a ShapesCollection
         shapes = shapes.dynamic_shapes(model, args, kwargs)
@@ -117,10 +118,14 @@ def dims_of(model: Any, args: Any, kwargs: Any, shapes: Any) -> list[tuple[Any, 
 
 
 def draft_failures(program: Any) -> list[tuple[str, dict[str, Any]]] | None:
+    """Returns the kind and data of each failure that draft export saw; None with no report."""
     report = getattr(program, "_report", None)
     return report and [(failure.failure_type.name, failure.data) for failure in report.failures]
 
 
 def interned_files() -> dict[int, str]:
-    """A report's own table of file names is empty on the second run in a process."""
+    """Returns the file names that draft export's stack frames refer to, by number.
+
+    A report's own table of file names is empty on the second run in a process.
+    """
     return {number: name for name, number in _interned.items()}

@@ -20,7 +20,7 @@ class _Entered(BaseException):
 def python_kernel(
     dispatch: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Callable[..., Any] | None:
-    """The first Python function that `dispatch` passes these arguments to. Its body is not run.
+    """Returns the first Python function that `dispatch` calls, without running its body.
 
     Torch keeps no table of Python kernels, and its dispatcher specialises each `int`. So the
     function is rebuilt from its frame, to be called directly.
@@ -66,7 +66,7 @@ def _rebuilt(
 
 
 def constants_in(frame: types.FrameType) -> Iterator[object]:
-    """The ints and words in a frame's code, and in the enums and small tables that it names."""
+    """Yields the ints and words in a frame's code, and in the enums and tables that it names."""
     code = frame.f_code
     pending: list[Any] = [*code.co_consts, *(frame.f_globals.get(name) for name in code.co_names)]
     for value in pending:

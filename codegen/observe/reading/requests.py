@@ -22,7 +22,7 @@ def read(runner: Runner, route: Route) -> Path:
 
 
 def _reader(runner: Runner, probe: Probe) -> Callable[..., Path]:
-    """`probe` is any call that the dispatcher passes on to the kernel."""
+    """Finds the Python kernel with `probe`, and returns a function that reads its paths."""
     # A torch that lacks one of the private APIs behind these loses only the reading.
     from codegen.observe.reading.runs import Tracer
     from codegen.observe.reading.symbols import backend_call

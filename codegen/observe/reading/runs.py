@@ -36,7 +36,7 @@ _CONVERSIONS = {"__bool__": bool, "__int__": int, "__index__": int, "__float__":
 
 
 class _TooLong(BaseException):
-    """A kernel must not catch it."""
+    """Ends a run that has passed a limit. It is no Exception, so that no kernel catches it."""
 
 
 class _Run(TorchFunctionMode):
@@ -119,7 +119,7 @@ class _Run(TorchFunctionMode):
             self.has_new_shadows |= shadow(frame.f_globals)
 
     def note_constants(self, frame: types.FrameType, event: str, _: Any) -> None:
-        """A profile function."""
+        """Collects the constants of each kernel function that is called. It is a profile hook."""
         if event == "call" and not self._is_in_torch and _is_kernels(frame):
             is_torchs = frame.f_globals.get("__name__", "").startswith(("torch._", "torch.utils"))
             self.constants |= {} if is_torchs else dict.fromkeys(constants_in(frame))
@@ -131,14 +131,17 @@ def _is_bound(test: Term) -> bool:
 
 
 def _is_kernels(frame: types.FrameType) -> bool:
-    """Whether the code is neither this tool's, nor what torch puts around a symbolic number."""
+    """Returns whether a frame is the kernel's: not this tool's, nor torch's around a SymInt."""
     file = frame.f_code.co_filename
     is_own = file.startswith(_OWN_FOLDER) and f"{os.sep}examples{os.sep}" not in file
     return not (is_own or file in (*symbols.TORCH_FILES, functools.__file__))
 
 
 class Tracer:
-    """It changes the process for good, and a kernel's caches may keep fake tensors."""
+    """Runs a kernel on symbolic tensors.
+
+    It patches the process for good, and a kernel's caches may keep its fake tensors.
+    """
 
     def __init__(self) -> None:
         self._environment = symbols.Environment()
@@ -148,7 +151,10 @@ class Tracer:
         torch.compiler.set_stance("force_eager")
 
     def path(self, call: Caller, blank: Sequence[Any], sides: Sequence[bool]) -> Path:
-        """`blank` are the arguments, with metadata in place of tensors."""
+        """Runs `call` with its first branches forced to `sides`, and returns the path.
+
+        `blank` are the arguments, with metadata in place of tensors.
+        """
         for _ in range(_RETRIES):
             path = self._attempt(call, blank, sides)
             if not self._run.has_new_shadows:
@@ -199,7 +205,10 @@ class Tracer:
 
     @contextlib.contextmanager
     def _noting_constants(self, blank: Sequence[Any]) -> Iterator[None]:
-        """A profile function is slow, so only the first run has one, unless a string may lead on."""
+        """Collects the kernel's constants in the block.
+
+        That is slow, so it is done only once, unless a string argument may lead to other code.
+        """
         if self._has_constants and not any(isinstance(value, str) for value in blank):
             yield
             return
@@ -255,7 +264,7 @@ def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 
 def _is_raised_by_kernel(error: BaseException) -> bool:
-    """Whether a `raise`, an `assert` or a `torch._check` in the kernel's own code made it."""
+    """Returns whether the kernel's own `raise`, `assert` or `torch._check` made the error."""
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     is_torchs = any(frame.f_code is _Run.__torch_function__.__code__ for frame in frames)
     return isinstance(error, Exception) and not is_torchs and is_raised_on_purpose(error)

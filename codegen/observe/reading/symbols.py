@@ -29,13 +29,17 @@ TORCH_FILES = (torch.__file__, _torch._tensor.__file__, sym_node.__file__, symbo
 class Listener(Protocol):
     """Answers the questions that code asks about symbolic numbers."""
 
-    def decide(self, test: Term, value: bool) -> bool: ...
+    def decide(self, test: Term, value: bool) -> bool:
+        """Returns the side that a branch on `test` takes. `value` is its value in this call."""
 
-    def demand(self, test: Term, value: bool) -> bool: ...
+    def demand(self, test: Term, value: bool) -> bool:
+        """Notes that `test` must hold, as for `torch._check`, and returns whether it does."""
 
-    def specialise(self, term: Term) -> None: ...
+    def specialise(self, term: Term) -> None:
+        """Notes that `term` was turned into a plain number."""
 
-    def read_data(self) -> Term: ...
+    def read_data(self) -> Term:
+        """Returns a new term for a number that is read from a tensor."""
 
 
 #: By the name of SymNode's method: the operator, and its value on plain numbers.
@@ -76,7 +80,7 @@ _OPERATORS: dict[str, tuple[str, Callable[..., Any]]] = {
 
 
 def _term(symbol: str, parts: Sequence[Term], value: Any) -> Term:
-    """`symbol` applied to `parts`, without the steps that change nothing."""
+    """Returns `symbol` applied to `parts`, without the steps that change nothing."""
     if all(part.is_literal for part in parts):
         return literal(value)
     if not symbol or UNKNOWN in parts or sum(part.size for part in parts) > _MAX_TERM:
@@ -98,7 +102,10 @@ def _term(symbol: str, parts: Sequence[Term], value: Any) -> Term:
 
 
 class Symbol(sym_node.SymNode):
-    """What stands behind a SymInt, a SymFloat or a SymBool: a term, and its value in this call."""
+    """The node behind a SymInt, SymFloat or SymBool: a term, and its value in this call.
+
+    Its public methods override SymNode's, and mean what they mean there.
+    """
 
     def __init__(self, environment: Environment, term: Term, value: Any) -> None:
         self.shape_env: Any = environment
@@ -118,7 +125,7 @@ class Symbol(sym_node.SymNode):
 
     @property
     def expr(self) -> Any:
-        """Torch asks only whether this is a number, and whether two are the same."""
+        """A sympy placeholder. Torch asks only whether it is a number, and whether two are equal."""
         return sympy.sympify(self.value) if self.term.is_literal else _sympy_symbol(self.term)
 
     _expr = expr
@@ -145,6 +152,7 @@ class Symbol(sym_node.SymNode):
     maybe_as_float = maybe_as_bool = maybe_as_int
 
     def guard_int(self, *_: Any, **__: Any) -> Any:
+        """Returns the value, and tells the listener that the term is specialised."""
         if not self.term.is_literal:
             self.shape_env.listener.specialise(self.term)
         return self.value
@@ -152,6 +160,7 @@ class Symbol(sym_node.SymNode):
     guard_float = guard_int
 
     def guard_bool(self, *_: Any, **__: Any) -> bool:
+        """Returns the side of this condition that the listener chooses."""
         if self.pytype is not bool:
             return self.ne(self._plain(0)).guard_bool("", 0)
         decide = self.shape_env.listener.decide
@@ -160,6 +169,7 @@ class Symbol(sym_node.SymNode):
     guard_size_oblivious = guard_or_false = guard_or_true = guard_bool
 
     def expect_true(self, *_: Any, **__: Any) -> bool:
+        """Tells the listener that this condition must hold."""
         demand = self.shape_env.listener.demand
         return bool(self.value if self.term.is_literal else demand(self.term, self.value))
 
@@ -182,11 +192,12 @@ def _sympy_symbol(term: Term) -> Any:
 
 
 class Environment(symbolic_shapes.ShapeEnv):
-    """Hands to `listener` what torch would ask sympy."""
+    """A ShapeEnv that asks `listener` where torch's own would ask sympy."""
 
     listener: Listener
 
     def number(self, term: Term, value: Any) -> Any:
+        """Returns the SymInt, SymFloat or SymBool for a term with this value."""
         return sym_node.wrap_node(Symbol(self, term, value))
 
     def evaluate_sym_node(self, sym_node: Any, *_: Any, **__: Any) -> Any:
@@ -196,7 +207,7 @@ class Environment(symbolic_shapes.ShapeEnv):
         return None if expr.free_symbols else expr
 
     def _constrain_range(self, *_: Any, **__: Any) -> None:
-        """A size that the data decides needs no bounds here."""
+        """Does nothing: a data-dependent size needs no bounds here."""
 
     _constrain_range_for_size = _constrain_range
 
@@ -225,6 +236,7 @@ class Mode(FakeTensorMode):  # type: ignore[no-untyped-call]
         self.cache_enabled = False
 
     def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Runs an op on fake tensors, with `_sliced` in place of ATen's slice."""
         if func is torch.ops.aten.slice.Tensor and self.is_our_fake(args[0]):
             with self:
                 return _sliced(*args, **(kwargs or {}))
@@ -232,7 +244,7 @@ class Mode(FakeTensorMode):  # type: ignore[no-untyped-call]
 
 
 def _sliced(x: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Any:
-    """A slice whose length is a formula. Torch's own takes a branch for each bound."""
+    """Slices `x` so that the length is one formula. Torch's own branches on each bound."""
     sizes, strides, length = [*x.shape], [*x.stride()], x.shape[dim]
 
     def clamped(bound: Any, default: Any) -> Any:
@@ -250,14 +262,17 @@ def _sliced(x: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any 
 
 
 def is_symbolic(value: Any) -> bool:
+    """Returns whether `value` is a SymInt, a SymFloat or a SymBool."""
     return isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool))
 
 
 def term_of(number: Any) -> Term:
+    """Returns the term of a symbolic or plain number."""
     return number.node.term if is_symbolic(number) else literal(number)
 
 
 def value_of(number: Any) -> Any:
+    """Returns the value in this call of a symbolic or plain number."""
     return number.node.value if is_symbolic(number) else number
 
 
@@ -273,10 +288,11 @@ def complete_sym_int() -> None:
 
 
 def backend_call(op: Any, device: str) -> Callable[..., Any]:
-    """Calls the op's kernel for this type of device, with no Python frame before the kernel's."""
+    """Returns a function that calls the op's kernel for `device`, with no Python frame between."""
     key = getattr(_torch._C.DispatchKey, _torch._C._dispatch_key_for_device(device))
     return functools.partial(op._handle.redispatch_boxed, _torch._C.DispatchKeySet(key))
 
 
 def returns_nothing(op: Any) -> bool:
+    """Returns whether the op's schema has no results."""
     return not op._schema.returns

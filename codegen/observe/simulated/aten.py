@@ -21,6 +21,7 @@ _ALSO = ("copy_", "convolution", "convolution_backward")
 
 
 def install() -> None:
+    """Replaces ATen's CUDA kernels by ones that compute their values on the CPU."""
     for name in (*private.cuda_ops_with_cpu_kernels(), *_ALSO):
         op = private.find_op(f"aten::{name}")
         if op is not None and not op.is_view and not name.startswith(_LEFT_ALONE):
@@ -53,7 +54,10 @@ def _kernel(op: Any, original: Callable[..., Any], *args: Any, **kwargs: Any) ->
 
 
 def _with_tensors(op: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A number that C++ has wrapped in a tensor reaches Python bare, and must promote as it did."""
+    """Wraps each bare number that is given for a Tensor, keeping its type promotion.
+
+    A number that C++ has wrapped in a tensor reaches Python bare.
+    """
     wrapped = [
         at for at in private.tensor_positions(op) if isinstance(args[at], (int, float, complex))
     ]
@@ -68,7 +72,7 @@ def _with_tensors(op: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _on_host(op: Any, args: Any, kwargs: Any, targets: list[torch.Tensor] | None = None) -> Any:
-    """The op's results, in `targets` if those are given, and else in new tensors on the device."""
+    """Runs the op on the CPU. Its results go into `targets`, or else into new device tensors."""
     given: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
     def moved(value: Any) -> Any:

@@ -19,7 +19,7 @@ _FOR_LIFE = contextlib.ExitStack()
 
 @functools.cache
 def prepare() -> None:
-    """Once in each interpreter, before the user's code."""
+    """Sets torch up for the simulated device, if there is one. Call it before the user's code."""
     if not simulation.device():
         return
     # A fork lacks the threads that autograd starts for a device, so it must never use them.
@@ -43,7 +43,11 @@ def _in_this_thread(backward: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _use_fused_kernels(is_wanted: bool) -> None:
-    """The CPU has no twin of these, so a program does without. A probe must show that it needs one."""
+    """Turns cuDNN and fused attention on or off.
+
+    The CPU cannot compute these, so a program runs without. A probe has them, to show that it needs
+    one.
+    """
     backends: Any = torch.backends
     backends.cudnn.enabled = is_wanted
     for kind in ("flash", "mem_efficient", "cudnn"):
@@ -51,13 +55,13 @@ def _use_fused_kernels(is_wanted: bool) -> None:
 
 
 def become(device: str) -> None:
-    """torch asks for the device's properties once, so its copy is rewritten too."""
+    """Switches to another simulated device, and rewrites torch's cached properties of it."""
     os.environ[simulation.VARIABLE] = device
     simulation.library().cudaGetDeviceProperties(ctypes.c_void_p(private.cuda_properties_address()))
 
 
 class Probing:
-    """Around a kernel's call. Only here are launches counted, and values invented for their reads."""
+    """A context for a probe's call, in which launches are counted and their results invented."""
 
     def __init__(self, probe: Probe) -> None:
         self._seed, self.stale, self.obstacle = probe.fill, Stale.NO, ""
@@ -79,7 +83,10 @@ class Probing:
             _use_fused_kernels(False)
 
     def qualified(self, outcome: Outcome) -> Outcome:
-        """To reject an invented value is no word on the call."""
+        """Returns `outcome`, corrected for what the simulation could not do.
+
+        A rejection that may be of an invented value is unusable.
+        """
         if self.obstacle:
             return Outcome(Status.UNSIMULATED, message=self.obstacle)
         if self.stale and outcome.status is Status.REJECTED:

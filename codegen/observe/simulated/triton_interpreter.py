@@ -30,7 +30,7 @@ class Interpreter:
         self._seconds_left = _SECONDS
 
     def run(self, kernel: Any, grid: Sequence[int], arguments: Mapping[str, Any]) -> bool:
-        """Returns whether the kernel has run to its end."""
+        """Interprets a launch if it is small enough. Returns whether the kernel ran to its end."""
         tensors = values.tensors_in([*arguments.values()])
         if (
             self._seconds_left <= 0
@@ -55,7 +55,7 @@ def _on_host(value: Any) -> Any:
 
 
 def _interpret(kernel: Any, grid: tuple[int, ...], arguments: Mapping[str, Any]) -> None:
-    """Triton chooses its interpreter when a function is decorated, so this makes up for that."""
+    """Runs a kernel in Triton's interpreter, although it was decorated for the compiler."""
     interpreter = importlib.import_module("triton.runtime.interpreter")
     scalar, functions = interpreter.interpreter_semantic.to_tensor, dict[Any, Any]()
 
@@ -85,7 +85,7 @@ def _interpret(kernel: Any, grid: tuple[int, ...], arguments: Mapping[str, Any])
 
 
 def _as_compiled(namespace: Mapping[str, Any], scalar: Callable[[Any], Any]) -> dict[str, Any]:
-    """A kernel's globals, with `tl.math` for libdevice's functions and tensors as loop counters."""
+    """Returns a kernel's globals, with `tl.math` for libdevice and tensors as loop counters."""
     math_module = importlib.import_module("triton.language.math")
     borrowed = {
         name: _late(math_module, value.__name__)
@@ -96,5 +96,5 @@ def _as_compiled(namespace: Mapping[str, Any], scalar: Callable[[Any], Any]) -> 
 
 
 def _late(module: Any, name: str) -> Any:
-    """The interpreter replaces the module's functions only later."""
+    """Returns a function that looks up `module.name` when called, after Triton has patched it."""
     return lambda *args, **kwargs: getattr(module, name)(*args, **kwargs)

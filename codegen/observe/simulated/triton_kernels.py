@@ -33,7 +33,10 @@ def install() -> None:
 
 
 def _bench(tuner: Any, /, *args: Any, config: Any, **kwargs: Any) -> list[float]:
-    """The first config wins, but on the smaller device the last, so that a size that follows it shows."""
+    """Returns made-up timings, by which the first config wins, or on the smaller device the last.
+
+    A result size that depends on the config then differs between the two devices.
+    """
     at = tuner.configs.index(config) if config in tuner.configs else 0
     return [1 / (1 + at) if "smaller" in simulation.device() else 1.0 + at] * 3
 
@@ -50,14 +53,14 @@ class _Compiled:
         self.metadata = SimpleNamespace(**{**defaults, "num_ctas": 1, **options})
 
     def _init_handles(self) -> None:
-        """There is no binary to load."""
+        """Does nothing: there is no binary to load."""
 
     def __getitem__(self, grid: Any) -> Any:
         return functools.partial(run, self._kernel, grid=grid, warmup=False)
 
 
 def run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> _Compiled:
-    """Stands in for `JITFunction.run`."""
+    """Replaces `JITFunction.run`: checks a launch as Triton would, and then simulates it."""
     options = {name: kwargs.pop(name) for name in kwargs.keys() - set(kernel.arg_names)}
     bound = kernel.signature.bind(*args, **kwargs)
     bound.apply_defaults()
@@ -74,7 +77,7 @@ def run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> _
 
 
 def _tensors(value: Any) -> list[torch.Tensor]:
-    """Also the one inside a tensor descriptor, or inside what `triton.reinterpret` gives."""
+    """Returns the tensors in an argument, also inside a descriptor or `triton.reinterpret`."""
     if isinstance(value, tuple):
         return [tensor for item in value for tensor in _tensors(item)]
     tensor = value if isinstance(value, torch.Tensor) else getattr(value, "base", None)
@@ -94,7 +97,7 @@ def _check_pointers(arguments: Mapping[str, Any]) -> None:
 
 @contextlib.contextmanager
 def _unwatched() -> Iterator[None]:
-    """A real launch runs none of the kernel's Python, and no op."""
+    """Hides the block from the watcher and from modes, as a real launch runs no Python or op."""
     profile = sys.getprofile()
     sys.setprofile(None)
     try:

@@ -29,7 +29,7 @@ _known: dict[object, frozenset[str]] = {}
 
 
 def written_parameters(kernel: Any, arguments: Mapping[str, Any]) -> frozenset[str]:
-    """The parameters that a launch may store through. Empty if Triton cannot make the IR.
+    """Returns the parameters that a launch may store through; empty if Triton makes no IR.
 
     IR takes a tenth of a second, so launches that take the same compile-time branches share it.
     """
@@ -46,7 +46,7 @@ def written_parameters(kernel: Any, arguments: Mapping[str, Any]) -> frozenset[s
 
 
 def _kind(value: Any, parameter: Any, is_tested: bool) -> object:
-    """All of an argument that may decide which stores are in the IR."""
+    """Returns the part of an argument that may decide which stores are in the IR."""
     if isinstance(value, tuple):
         return tuple(_kind(item, parameter, is_tested) for item in value)
     if type(value) in (int, float):
@@ -57,7 +57,7 @@ def _kind(value: Any, parameter: Any, is_tested: bool) -> object:
 
 @functools.cache
 def _tested_names(kernel: Any) -> frozenset[str]:
-    """The variables that the conditions of a kernel, or of the functions that it calls, depend on."""
+    """Returns the variables that the conditions of a kernel, or of its callees, depend on."""
 
     def names(*nodes: ast.AST) -> set[str]:
         return {n.id for node in nodes for n in ast.walk(node) if isinstance(n, ast.Name)}
@@ -113,7 +113,10 @@ def _analysed(kernel: Any, arguments: Mapping[str, Any]) -> frozenset[str]:
 
 
 def _width(type: Any) -> int:
-    """How many parameters of the IR an argument becomes. A descriptor brings sizes and strides."""
+    """Returns how many parameters of the IR an argument becomes.
+
+    A descriptor brings sizes and strides.
+    """
     if isinstance(type, tuple):
         return sum(map(_width, type))
     if type.startswith("tensordesc"):
@@ -136,6 +139,7 @@ class _Flow:
         self._calls: list[tuple[str, list[int], list[int]]] = []
 
     def add(self, op: Any) -> None:
+        """Records the data flow through one op of the IR."""
         name, block = op.get_name(), op.get_block()
         if block is None:
             return
@@ -174,13 +178,13 @@ class _Flow:
             self._link([operands, *handed], [results, *blocks])
 
     def _link(self, given: Sequence[list[int]], taken: Sequence[list[int]]) -> None:
-        """The values that a loop or a branch carries are the last ones of each of its lists."""
+        """Connects the values that a loop or a branch carries, which are last in each list."""
         for sources, targets in itertools.product(given, taken):
             for source, target in zip(reversed(sources), reversed(targets)):
                 self._sources[target].append(source)
 
     def written(self) -> set[int]:
-        """The values from which the address of any store is computed."""
+        """Returns the values from which the address of any store is computed."""
         for callee, operands, results in self._calls:
             self._link([operands], [self.parameters[callee]])
             self._link(self._returned[callee], [results])

@@ -14,7 +14,7 @@ from codegen.observe import private, values
 
 class _Printer(private.PythonPrinter):  # type: ignore[misc]
     def _print_Add(self, expression: Any, order: Any = None) -> str:
-        """`n - 1`, where torch prints `(-1) + n`."""
+        """Prints `n - 1`, where torch prints `(-1) + n`."""
         text = ""
         for term in sorted(
             expression.as_ordered_terms(), key=lambda t: t.could_extract_minus_sign()
@@ -26,20 +26,21 @@ class _Printer(private.PythonPrinter):  # type: ignore[misc]
 
 
 def python_text(expression: Any, names: dict[Any, str]) -> str:
+    """Returns a sympy expression as Python, with its symbols renamed by `names`."""
     named = expression.free_symbols & names.keys()
     renamed = {s: sympy.Symbol(names[s], integer=s.is_integer) for s in named}
     return str(_Printer().doprint(expression.xreplace(renamed)))
 
 
 def stated(expression: Any, value: Any) -> Any:
-    """The condition that `expression` has `value`."""
+    """Returns the condition that `expression` has `value`."""
     if value in (sympy.true, sympy.false):
         return expression if value is sympy.true else sympy.Not(expression)
     return sympy.Eq(expression, value, evaluate=False)
 
 
 def shown_locals(frame: FrameType) -> tuple[tuple[str, str], ...]:
-    """Those on the frame's current line, as far as they can be shown without forcing a value."""
+    """Returns the variables on the frame's current line, as text, without specialising any."""
     line = linecache.getline(frame.f_code.co_filename, frame.f_lineno or 1)
     words = set(re.findall(r"\w+", line))
     found = []
@@ -52,7 +53,7 @@ def shown_locals(frame: FrameType) -> tuple[tuple[str, str], ...]:
 
 
 def symbol_names(frame: FrameType) -> dict[Any, str]:
-    """How the user's code can spell each symbol."""
+    """Returns an expression in the frame's variables for each symbol, such as `x.shape[0]`."""
     names: dict[Any, str] = {}
     for name, value in frame.f_locals.items():
         items = enumerate(value) if isinstance(value, (list, tuple)) else ()

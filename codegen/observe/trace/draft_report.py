@@ -14,6 +14,7 @@ from codegen.observe.trace import dynamic_shapes
 
 
 def findings_of(program: Any) -> list[Finding]:
+    """Returns a finding per failure in the program's report. Raises FakegenError without one."""
     failures = private.draft_failures(program)
     if failures is None:
         raise FakegenError(
@@ -53,7 +54,7 @@ def _user_stack(entries: Any) -> Stack:
 
 
 def _op_stack(program: Any, op: str) -> Stack:
-    """A kernel's failure has no place of its own, but its node does."""
+    """Returns the stack of the op's first node, because a kernel's failure has none."""
     graphs = (module.graph for module in program.graph_module.modules() if hasattr(module, "graph"))
     nodes = (node for graph in graphs for node in graph.nodes if str(node.target) == op)
     trace = next((node.meta["stack_trace"] for node in nodes if node.meta.get("stack_trace")), "")

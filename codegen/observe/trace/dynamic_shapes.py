@@ -14,11 +14,15 @@ from codegen.observe.cases.loading import Subject
 
 
 def is_violation(error: BaseException) -> bool:
+    """Returns whether export raised `error` because a shape guard breaks `dynamic_shapes`."""
     return "Constraints violated" in str(error) or "user-specified ranges" in str(error)
 
 
 def corrected(subject: Subject, message: str, give_up: bool = False) -> Any:
-    """The shapes that export's error `message` calls for. To give up is to ask for no bounds."""
+    """Returns `dynamic_shapes`, changed as export's error `message` calls for.
+
+    With `give_up`, each dim that is still dynamic becomes `Dim.AUTO`.
+    """
     shapes, blamed = subject.dynamic_shapes, _blamed_names(message)
     if "Suggested fixes" in message:
         with contextlib.suppress(Exception):
@@ -48,7 +52,7 @@ def _refined(message: str, shapes: Any) -> Any:
 
 
 def blamed_sizes(subject: Subject, message: str) -> str:
-    """The sizes whose named Dims `message` is about, as in `inputs['x'].shape[0]`."""
+    """Returns the sizes whose named Dims `message` is about, as in `inputs['x'].shape[0]`."""
     names, found = _blamed_names(message), []
 
     def note(path: str, spec: Any) -> Any:
@@ -71,7 +75,7 @@ def _root_name(spec: Any) -> str | None:
 
 
 def of_program(program: Any, module: Any) -> Any:
-    """Shapes that leave free what `program` leaves free."""
+    """Returns a `dynamic_shapes` with the same dynamic dims as an exported program."""
     args, kwargs = program.example_inputs
     traced = {node.name: node.meta.get("val") for node in program.graph.nodes}
     specs = (s for s in program.graph_signature.input_specs if s.kind.name == "USER_INPUT")
@@ -84,6 +88,7 @@ def of_program(program: Any, module: Any) -> Any:
 
 
 def source(spec: Any) -> str:
+    """Returns a `dynamic_shapes`, or a part of one, as Python source."""
     if isinstance(spec, dict):
         items = (
             f"{python_string(k) if isinstance(k, str) else k}: {source(v)}" for k, v in spec.items()

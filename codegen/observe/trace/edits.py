@@ -31,7 +31,7 @@ class Edit(NamedTuple):
 
 
 def for_number(frame: FrameType, expression: Any) -> Edit | None:
-    """For a frame of the user's that has just made a symbolic number concrete."""
+    """Returns an edit that keeps `expression` symbolic, if the frame's line is the user's."""
     location = frame_at(frame).location
     if not stacks.is_users(location.path):
         return None

@@ -17,6 +17,7 @@ def trace_job(
     faulty: Sequence[str],
     subject: Subject,
 ) -> list[Traced]:
+    """Runs the model once, imports `package`, and returns what tracing then finds."""
     # The first run makes lazy modules, fills caches, and may be what defines an op.
     args, kwargs = subject.inputs()
     with private.eager_control_flow(taken_branch), contextlib.suppress(Exception):

@@ -61,13 +61,14 @@ class Attempt(NamedTuple):
 
     @property
     def failure(self) -> str:
+        """The error or the difference; empty if the mode works."""
         return self.error or self.difference
 
 
 def attempt(
     mode: Mode, package: Package | None, captures: Sequence[Capture] | None, subject: Subject
 ) -> Attempt:
-    """A job: holds one way to run the model, with or without a package, to the eager model.
+    """Runs the model in one mode, with or without a package, and compares it with eager.
 
     With `captures`, an exported program also gets its guards, and is decomposed and read.
     """
@@ -118,13 +119,16 @@ def check_backend(name: str) -> None:
 
 
 def guarded_program(subject: Subject, package: ModuleType | None) -> Any:
-    """The exported program, with guards if the package has any."""
+    """Exports the model, and inserts the package's guards if it has any."""
     with output.quiet(), attributes_kept(subject.model):
         return getattr(package, "insert_guards", lambda program: program)(subject.export())
 
 
 def _compiled(subject: Subject, mode: Mode) -> list[tuple[Any, bool, str]]:
-    """A compiled program may overwrite memory that a kernel keeps, which only later runs show."""
+    """Compiles the model. Returns the runs to compare: it twice, and then the eager model.
+
+    A compiled program may overwrite memory that a kernel keeps, which only later runs show.
+    """
     options: Any = _LIKE_EAGER if mode.backend == "inductor" else None
     model = subject.model
     compiled = torch.compile(model, backend=mode.backend, fullgraph=mode.fullgraph, options=options)
@@ -138,7 +142,10 @@ def _compiled(subject: Subject, mode: Mode) -> list[tuple[Any, bool, str]]:
 def _differences(
     reference: Reference, runs: Sequence[tuple[Any, bool, str]], note_gap: Callable[[str], None]
 ) -> Iterator[str]:
-    """Each run is a module, whether its gradients count, and words that say which run it is."""
+    """Yields each way in which a run differs from the reference.
+
+    Each run is a module, whether its gradients count, and words that say which run it is.
+    """
     for module, trains, which in runs:
         for index in range(len(reference.calls)):
             is_made_up = index > 0 and not reference.subject.extra_args
@@ -149,7 +156,7 @@ def _differences(
 
 @contextlib.contextmanager
 def _may_be_refused(note_gap: Callable[[str], None]) -> Iterator[None]:
-    """A program may refuse a made-up input, as when it breaks a check that the model states."""
+    """Turns an error on a made-up input into a gap: the model's own checks may refuse it."""
     try:
         yield
     except Exception as error:

@@ -1,4 +1,4 @@
-"""The eager model's results, writes and gradients, to which every other way to run it is held."""
+"""The eager model's results, writes and gradients, with which every other mode is compared."""
 
 import random
 from collections.abc import Sequence
@@ -53,7 +53,7 @@ class Reference:
         self.unsteady = [set(_differences(second, first)) for first, second in pairs]
 
     def difference(self, module: Any, index: int, trains: bool) -> str:
-        """How `module` differs from the eager model on one of the calls, if it does."""
+        """Returns how `module` differs from the eager model on one of the calls, if it does."""
         wanted, unsteady = self.values[index], self.unsteady[index]
         found = self.run(module, self.calls[index], trains)
         if _BACKWARD in found and _BACKWARD not in wanted:
@@ -75,7 +75,7 @@ class Reference:
         return ""
 
     def run(self, module: Any, args: tuple[Any, ...], trains: bool = True, seed: int = 0) -> Values:
-        """The results, the inputs afterwards and the gradients. The model is then put back."""
+        """Runs `module`, and restores the model. Returns the results, the writes and the gradients."""
         inputs = self.subject.inputs(args)
         try:
             with torch.random.fork_rng(devices=accelerators.cuda_devices_in_use()):
@@ -104,6 +104,7 @@ class Reference:
 
 
 def are_alike(first: Values, second: Values) -> bool:
+    """Returns whether two runs have the same values, within tolerance."""
     return first.keys() == second.keys() and not _differences(first, second)
 
 

@@ -17,7 +17,7 @@ from codegen.spec.model import Shim
 
 
 def for_int(frames: Sequence[FrameType]) -> Shim | None:
-    """For a library's stack whose innermost frame has made a number concrete with `int` or `len`."""
+    """Returns the shim for a library's line that specialises a size with `int` or `len`."""
     path = frames[0].f_code.co_filename if frames else ""
     line = linecache.getline(path, frames[0].f_lineno) if frames else ""
     if not re.search(r"(?<![\w.])(int|len)\(", line) or stacks.is_users(path):
@@ -29,7 +29,10 @@ def for_int(frames: Sequence[FrameType]) -> Shim | None:
 
 
 def for_failure(model: Any) -> Shim | None:
-    """Export reads every script object of a model, and drops what a tensor subclass carries."""
+    """Returns a shim that may cure a failed export of `model`, or None.
+
+    Export reads every script object of a model, and drops what a tensor subclass carries.
+    """
     for value in (value for module in model.modules() for value in vars(module).values()):
         if (name := private.script_class(value)) and not private.has_fake_class(name):
             return Shim("script_classes", name)
@@ -44,6 +47,7 @@ def for_failure(model: Any) -> Shim | None:
 
 
 def for_arguments(captures: Iterable[Capture]) -> Iterator[tuple[Capture, Shim]]:
+    """Yields a shim for each TorchBind class in an op's schema that has no fake class."""
     for capture in captures:
         for name in re.findall(r"__torch__\.torch\.classes\.(\w+\.\w+)", str(capture.schema)):
             if not private.has_fake_class(name):

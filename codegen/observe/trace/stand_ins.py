@@ -1,4 +1,4 @@
-"""While tracing, takes the place of ops that have no usable fake, so that the trace goes on."""
+"""Puts a placeholder op in the place of each op with no usable fake, so that a trace goes on."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from codegen.observe.kernels import fakes
 
 
 class StandIns:
-    """A stand-in claims nothing about its sizes: each is unbacked, and the real result settles it."""
+    """Traces calls as a placeholder op, whose sizes are unbacked and taken from real results."""
 
     def __init__(self) -> None:
         self.used = self.is_making = False
@@ -45,6 +45,10 @@ class StandIns:
         return op
 
     def call(self, capture: Capture, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Traces one call as the placeholder op.
+
+        Its results are like those of `function` on the real values, or else like the observed ones.
+        """
         self.used = True
         leaves, structure = private.pytree.tree_flatten((args, kwargs))
         real = [private.real_value(leaf) for leaf in leaves]

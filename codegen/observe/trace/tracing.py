@@ -77,13 +77,16 @@ class _Origin:
     stack: Stack
     op: str = ""
     let: str = ""
-    is_stand_in: bool = False
+    is_placeholder: bool = False
 
 
 def trace(
     subject: Subject, captures: Mapping[str, Capture], faulty: Sequence[str]
 ) -> Iterator[Traced]:
-    """`faulty` names the captures that must be stood in for."""
+    """Exports the model, and yields what only tracing shows.
+
+    `faulty` names the captures whose calls are traced as the placeholder op.
+    """
     if needed := list(shims.for_arguments(captures.values())):
         for capture, shim in needed:
             where, detail = (
@@ -97,7 +100,7 @@ def trace(
         plain = None if faulty else tracer.attempt(drafting=False)
         if faulty or (plain and (tracer.stand_ins.used or not dynamic_shapes.is_violation(plain))):
             error = tracer.attempt(drafting=True)
-            # Drafting has crashes of its own, so only plain export can convict the model.
+            # Drafting has crashes of its own, so only an error of plain export counts.
             if error and not dynamic_shapes.is_violation(error):
                 found = list(tracer.found)
                 error = tracer.attempt(drafting=False, dynamic=not faulty)
@@ -131,19 +134,19 @@ def trace(
 
 
 def _lists_values(guard: Any) -> bool:
-    """Whether it says that a size is one number, or one of a few."""
+    """Returns whether it says that a size is one number, or one of a few."""
     options = guard.args if isinstance(guard, sympy.Or) else (guard,)
     return all(o.is_Equality and o.lhs.is_Symbol and o.rhs.is_Integer for o in options)
 
 
 def _is_in_domain_check() -> bool:
-    """Whether a generated fake is checking its rule's `domain`."""
+    """Returns whether a generated fake is checking its rule's `domain`."""
     codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
     return any(c.co_name == "in_domain" and stacks.is_machinery(c.co_filename) for c in codes)
 
 
 def _inlined_cond(pred: Any, true_fn: Any, false_fn: Any, operands: Sequence[Any] = ()) -> Any:
-    """Drafting crashes in `torch.cond` on dynamic sizes, so the branches are traced in line."""
+    """Traces both branches of a `torch.cond` in line. Drafting crashes in the real one."""
     if isinstance(pred, bool):
         return eager.taken_branch(pred, true_fn, false_fn, operands)
     with private.outside_modes():
@@ -202,7 +205,7 @@ class _Tracer:
             yield
 
     def stand_in_for(self, capture: Capture) -> Callable[[], object]:
-        """Returns the way back."""
+        """Sends a captured function's calls to the placeholder op. Returns what undoes that."""
 
         def stand_in(*args: Any, **kwargs: Any) -> Any:
             with self.inside(capture.name):
@@ -223,6 +226,7 @@ class _Tracer:
             self.op = ""
 
     def attempt(self, drafting: bool, dynamic: bool = True) -> Exception | None:
+        """Exports once, collecting findings afresh. Returns export's error, if any."""
         self.found, self.origins, self.guards, self.specialised = [], {}, [], []
         self.was_drafting = drafting
         try:
@@ -254,20 +258,25 @@ class _Tracer:
             return call(*args, **kwargs)
 
     def symbolic_ints(self, capture: Capture, args: Any, kwargs: Any) -> tuple[int, ...]:
+        """Returns the positions of the `int` arguments that this call gives a symbolic size."""
         live = (private.live_twin(capture.name) or capture).schema
         positions = []
-        for position, (argument, twins) in enumerate(zip(capture.schema.arguments, live.arguments)):
+        for position, (argument, live_argument) in enumerate(
+            zip(capture.schema.arguments, live.arguments)
+        ):
             value = args[position] if position < len(args) else kwargs.get(argument.name)
             expressions = map(private.expression_of, private.pytree.tree_leaves(value))
             symbols = {s for e in expressions if e is not None for s in e.free_symbols}
-            if twins.type.base == "int" and symbols and not self.is_made_up(symbols):
+            if live_argument.type.base == "int" and symbols and not self.is_made_up(symbols):
                 positions.append(position)
         return tuple(positions)
 
     def is_made_up(self, symbols: Any) -> bool:
-        return any(self.origins[s].is_stand_in for s in symbols if s in self.origins)
+        """Returns whether any of the symbols is a size of the placeholder op."""
+        return any(self.origins[s].is_placeholder for s in symbols if s in self.origins)
 
     def on_symbol(self, symbol: Any) -> None:
+        """Notes where an unbacked symbol was made."""
         lines = (
             linecache.getline(f.f_code.co_filename, n)
             for f, n in traceback.walk_stack(sys._getframe())
@@ -276,6 +285,7 @@ class _Tracer:
         self.origins[symbol] = _Origin(stacks.capture(), self.op, let, self.stand_ins.is_making)
 
     def on_guard(self, expression: Any, sources: dict[Any, str]) -> None:
+        """Notes a shape guard, with its stack and what could remove it."""
         stack, is_domain = stacks.capture(), _is_in_domain_check()
         subject = f"the fake of {self.op}" if self.op else "the model"
         subject = f"the inferred rule of {self.op or 'an op'}" if is_domain else subject
@@ -293,6 +303,7 @@ class _Tracer:
             self.specialised.append(Traced(replace(finding, stack=stack)))
 
     def on_assumption(self, expression: Any, value: Any) -> None:
+        """Reports a data-dependent expression whose value the trace has taken from the example."""
         symbols = sorted((s for s in expression.free_symbols if s in self.origins), key=str)
         if self.is_made_up(symbols):
             return
@@ -311,7 +322,7 @@ class _Tracer:
             hint = f"Give the value a name, and if it always holds add: {check}"
         hint, shim, edit = f"{hint}\nIf not, keep both branches with torch.cond.", None, None
         if not expression.is_Boolean and not expression.is_Relational:
-            # A check here would pin what the data decides.
+            # A check here would specialise a data-dependent number.
             hint = "Keep the number symbolic: take it with `.item()`, not `int()`, and use it only as a size or in arithmetic."
             shim = shims.for_int(frames)
             edit = edits.for_number(frames[0], expression) if frames else None
@@ -345,9 +356,9 @@ class _Tracer:
         )
 
     def function_around(self, frames: Sequence[FrameType]) -> str:
-        """The name of the innermost function on the stack, if making that one op is a repair.
+        """Returns the name of the innermost function, if making that one op is a repair.
 
-        It is one in a library, which the user cannot edit, and on the way to a custom op.
+        It is if the function is in a library, which the user cannot edit, or leads to a custom op.
         """
         for frame in frames:
             function, name = named(frame, has_methods=True)
@@ -358,7 +369,10 @@ class _Tracer:
         return ""
 
     def corrected_shapes(self, message: str) -> str:
-        """Each correction is traced, because export names only some violations at a time."""
+        """Returns a line of Python with a `dynamic_shapes` that exports; empty if none is found.
+
+        Each correction is traced, because export names only some violations at a time.
+        """
         subject, found, drafting = self.subject, self.found, self.was_drafting
         try:
             for round in range(_CORRECTIONS):
@@ -374,6 +388,7 @@ class _Tracer:
             self.subject, self.found = subject, found
 
     def violations(self, message: str) -> list[Traced]:
+        """Returns a finding for each shape guard that export's error `message` is about."""
         guards, source = self.guards, self.corrected_shapes(message)
         hint = f"If these sizes are all you need:\n{source}" if source else ""
         blamed = _readable(f"{message} {dynamic_shapes.blamed_sizes(self.subject, message)}")
@@ -410,5 +425,5 @@ class _Tracer:
 
 
 def _readable(source: str) -> str:
-    """`L['x'].size()[0]` as `x.shape[0]`."""
+    """Rewrites `L['x'].size()[0]` as `x.shape[0]`."""
     return re.sub(r"\b(?:L|inputs)\['(\w+)'\]", r"\1", source).replace(".size()[", ".shape[")

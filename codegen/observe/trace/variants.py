@@ -23,6 +23,8 @@ _RESIZINGS: tuple[Callable[[int], int], ...] = (lambda n: n + 3, lambda n: 2 * n
 
 
 class Variants(NamedTuple):
+    """The other calls of a model that the proof can make."""
+
     #: The index in `_RESIZINGS` of a second size that the eager model takes.
     resizing: int | None = None
     #: Whether it runs, and gives other results, in the other of training and eval mode.
@@ -31,7 +33,7 @@ class Variants(NamedTuple):
     gaps: tuple[str, ...] = ()
 
     def calls(self, subject: Subject) -> list[tuple[Any, ...]]:
-        """The example, and then the case's own second call or a made-up one."""
+        """Returns the example's args, and then the case's own second call or a made-up one."""
         made = None if self.resizing is None else _resized(subject, _RESIZINGS[self.resizing])
         return [subject.args, *filter(None, [subject.extra_args or made])]
 
@@ -43,7 +45,7 @@ def switch_mode(subject: Subject) -> str:
 
 
 def find(subject: Subject) -> Variants:
-    """A confined job: the variants on which the eager model runs."""
+    """Returns the variants on which the eager model runs. It runs as a confined job."""
     assert confinement.current is not None
     confinement.current.watch_open_files()
     try:
@@ -71,7 +73,10 @@ def find(subject: Subject) -> Variants:
 
 
 def _runs(subject: Subject, args: tuple[Any, ...], example: Reference) -> bool:
-    """A made-up input on which the model is newly unsteady has made it read past a tensor."""
+    """Returns whether the model takes a made-up input, and is as repeatable as on the example.
+
+    If it is less so, the input has probably made it read past a tensor.
+    """
     with contextlib.suppress(ModelRaises):
         return Reference(subject, [args]).unsteady[0] <= example.unsteady[0]
     return False
@@ -84,7 +89,7 @@ def _candidates(subject: Subject) -> Iterator[tuple[int, tuple[Any, ...]]]:
 
 
 def _resized(subject: Subject, change: Callable[[int], int]) -> tuple[Any, ...] | None:
-    """The example with `change` made to each dynamic size, if `dynamic_shapes` allows that."""
+    """Returns the example with each dynamic size changed; None if a bound forbids that."""
     leaves, structure = private.pytree.tree_flatten(subject.args)
     specs = _dynamic_dims(subject)
     tensors = [leaf if torch.is_tensor(leaf) and values.is_plain(leaf) else None for leaf in leaves]
@@ -109,7 +114,7 @@ def _resized(subject: Subject, change: Callable[[int], int]) -> tuple[Any, ...] 
 
 
 def _dynamic_dims(subject: Subject) -> dict[int, dict[int, Any]]:
-    """By the id of each input tensor, its dims that `dynamic_shapes` leaves free, with their Dims."""
+    """Returns the dynamic dims of each input, with their Dims, by the tensor's id."""
     if not subject.dynamic_shapes:
         return {}
     given = (subject.model, subject.args, dict(subject.kwargs), subject.dynamic_shapes)
