@@ -24,7 +24,12 @@ Prediction = Callable[[Dynamic], tuple[Any, ...]]
 
 #: A number that a fake leaves wholly open.
 ANY: Any = Opaque("any number")
+#: Two values to try for a data-dependent size, far enough apart to show through any rounding.
 _LOW, _HIGH = 3, 1 << 20
+#: A data-dependent size before it is solved for: the smallest that is neither empty nor broadcast.
+_UNSOLVED = 2
+#: Bisection looks for a size below this, which is far above any that a probe gives.
+_SIZE_LIMIT = 1 << 31
 
 
 class Row(NamedTuple):
@@ -57,7 +62,8 @@ class Fault(NamedTuple):
 def mismatch(rows: Sequence[Row], probe: Probe | None = None) -> Fault:
     """Returns a `mismatched-fake-kernel` fault, whose detail describes the first of `rows`."""
     what, real, claimed = rows[0]
-    detail = f"{what} {'are' if what.endswith('strides') else 'is'} {real}, but the fake says"
+    verb = "are" if what.endswith("strides") else "is"
+    detail = f"{what} {verb} {real}, but the fake says"
     return Fault("mismatched-fake-kernel", f"{detail} {claimed}", tuple(rows), probe)
 
 
@@ -72,7 +78,7 @@ def compare(predict: Prediction, outcome: Outcome) -> list[Row]:
     def given(sizes: Sequence[int]) -> tuple[Any, ...]:
         def dynamic(least: int, most: int | None) -> int:
             bounds.append((least, most))
-            return sizes[len(bounds) - 1] if len(bounds) <= len(sizes) else 2
+            return sizes[len(bounds) - 1] if len(bounds) <= len(sizes) else _UNSOLVED
 
         bounds.clear()
         return predict(dynamic)
@@ -84,6 +90,7 @@ def compare(predict: Prediction, outcome: Outcome) -> list[Row]:
         sizes = [least if size is None else size for size, (least, _) in zip(solved, bounds)]
         claimed = given(sizes)
     if outcome.is_uniform:
+        # An empty result takes the claimed shape, if that is empty too and has another rank.
         wanted = tensors(claimed)
         void = ((at, t, wanted.get(at, t)) for at, t in tensors(real).items() if not t.numel)
         shaped = {at: reshaped(t, w.shape) for at, t, w in void if t.ndim != w.ndim and not w.numel}
@@ -93,7 +100,8 @@ def compare(predict: Prediction, outcome: Outcome) -> list[Row]:
     if len(claimed) != len(real):
         return [Row("number of results", str(len(real)), str(len(claimed)))]
     labels = [f"result {index}" for index in range(len(real))] if real[1:] else ["result"]
-    return [row for parts in zip(labels, claimed, real) for row in _rows(*parts)] or [
+    rows = [row for parts in zip(labels, claimed, real) for row in _rows(*parts)]
+    return rows or [
         Row("a data-dependent size", str(size), f"{least}..{'' if most is None else most}")
         for size, (least, most) in zip(sizes, bounds)
         if not outcome.stale and (size < least or (most is not None and size > most))
@@ -115,7 +123,7 @@ def _solve(
     A size that appears unchanged in a result is read from there. Otherwise it is found by
     bisection. It is None if no result depends on it.
     """
-    sizes, unused = [2] * count, set[int]()
+    sizes, unused = [_UNSOLVED] * count, set[int]()
     for index in range(count):
 
         def with_size(size: int) -> list[Any]:
@@ -129,7 +137,7 @@ def _solve(
             at, low, high, wanted = moved[0]
             sign = 1 if low < high else -1
             key = lambda size: sign * with_size(size)[at]  # noqa: E731
-            sizes[index] = bisect.bisect_left(range(1 << 31), sign * wanted, key=key)
+            sizes[index] = bisect.bisect_left(range(_SIZE_LIMIT), sign * wanted, key=key)
         else:
             unused.add(index)
     return [None if index in unused else size for index, size in enumerate(sizes)]

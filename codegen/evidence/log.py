@@ -8,6 +8,8 @@ from codegen.evidence.probes import Outcome, Probe, Status, Trial
 
 #: Gives an outcome per probe, up to and including one that kills the kernel's process.
 Kernel = Callable[[Sequence[Probe]], Sequence[Outcome]]
+#: New processes that `confirm` may start. A probe that crashes one leaves the rest to the next.
+_MAX_RENEWALS = 10
 
 
 class ProbeLog:
@@ -62,10 +64,9 @@ class ProbeLog:
         return [kind for kind, values in seen.items() if len(values) == 1 and all(values)]
 
     def run(self, batch: Sequence[Probe]) -> list[Trial]:
-        """Runs probes and records them. One that goes differently a second time becomes unusable."""
-        trials = list(
-            zip(batch, self._kernel(batch) if self._kernel and self.is_open and batch else ())
-        )
+        """Runs probes and records them. One that goes differently a second time is unusable."""
+        outcomes = self._kernel(batch) if self._kernel and self.is_open and batch else ()
+        trials = list(zip(batch, outcomes))
         for probe, outcome in trials:
             first = self.outcomes.setdefault(probe, outcome)
             if (first.results, first.written) != (outcome.results, outcome.written):
@@ -78,7 +79,7 @@ class ProbeLog:
         An earlier probe may have corrupted the process in which they first ran.
         """
         pending = [probe for probe in batch if self.is_open and probe not in self._repeated]
-        for _ in range(10):
+        for _ in range(_MAX_RENEWALS):
             if pending:
                 self._renew()
                 self._repeated.update(probe for probe, _ in self.run(pending))

@@ -5,9 +5,13 @@ from typing import Any
 import torch
 
 #: The share of a tensor's scale by which two results may differ: sums taken in another
-#: order lose about this much. Each element may differ by ten times that share of itself.
+#: order lose about this much.
 _TOLERANCE, _HALF_TOLERANCE = 1e-4, 1e-2
+#: Each element may also differ by this many times that share of itself, up to a cap for halves.
+_RELATIVE_FACTOR, _MAX_RELATIVE = 10, 3 * _HALF_TOLERANCE
 _HALVES = (torch.float16, torch.bfloat16)
+#: Characters of torch's message, and of a value, that still suit one line of a report.
+_MESSAGE_LENGTH, _VALUE_LENGTH = 200, 80
 
 
 def scale_of(value: Any) -> float:
@@ -35,14 +39,12 @@ def mismatch(actual: Any, wanted: Any, noise: float = 0) -> str:
     rtol = atol = 0.0
     if _is_floating(wanted):
         tolerance = _HALF_TOLERANCE if wanted.dtype in _HALVES else _TOLERANCE
-        rtol, atol = (
-            min(10 * tolerance, 3 * _HALF_TOLERANCE),
-            tolerance * _scale(actual, wanted) + noise,
-        )
+        rtol = min(_RELATIVE_FACTOR * tolerance, _MAX_RELATIVE)
+        atol = tolerance * _scale(actual, wanted) + noise
     try:
         torch.testing.assert_close(actual, wanted, rtol=rtol, atol=atol, equal_nan=True)
     except AssertionError as error:
-        return " ".join(str(error).split())[:200]
+        return " ".join(str(error).split())[:_MESSAGE_LENGTH]
     return ""
 
 
@@ -66,4 +68,4 @@ def _is_floating(value: Any) -> bool:
 def _shown(value: Any) -> str:
     if torch.is_tensor(value):
         return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
-    return repr(value)[:80]
+    return repr(value)[:_VALUE_LENGTH]

@@ -27,6 +27,8 @@ _MAIN = "__main__"
 #: A new process is not watched, and may be asked to simulate another device.
 _NOT_CARRIED = (programs.FOLDER, simulation.VARIABLE)
 _PLAIN = (bool, int, float, str, types.NoneType)
+#: An int of this size may be an address, which means nothing in another process.
+_LOWEST_ADDRESS = 2**32
 
 
 def recipe_for(homes: Mapping[str, str]) -> Recipe:
@@ -49,7 +51,7 @@ def _settings(libraries: set[str]) -> dict[str, dict[str, object]]:
     """Returns the public variables of these packages, which the program may have changed."""
 
     def carried(value: object) -> object:
-        is_address = type(value) is int and abs(value) >= 2**32
+        is_address = type(value) is int and abs(value) >= _LOWEST_ADDRESS
         return value if type(value) in _PLAIN and not is_address else ...
 
     loaded = (
@@ -94,7 +96,7 @@ def pickled(value: Any, ops: Iterable[str]) -> bytes:
     definitions = [op for op in map(custom_ops.find, names) if op and _is_mains(op)]
     defined = {custom_ops.parts_of(op).name for op in definitions}
     fakes = {name: private.python_fake(name) for name in names if name not in defined}
-    # A single op's fake is always pickled. With many ops, only the script's: imports bring the rest.
+    # A single op's fake is always pickled. Of many, only the script's are: imports bring the rest.
     own = {
         n: f
         for n, f in fakes.items()

@@ -27,6 +27,8 @@ _LIBRARIES = tuple(
     for folder in getattr(importlib.util.find_spec(name), "submodule_search_locations", ())
 )
 _EXAMPLES = (f"{os.sep}db{os.sep}examples{os.sep}", f"{os.sep}gallery{os.sep}examples{os.sep}")
+#: Frames that are kept of a stack, innermost first. Every call site stores one.
+_MAX_FRAMES = 30
 
 
 @functools.cache
@@ -94,7 +96,7 @@ def run_users_code(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -
 
 def capture() -> tuple[Frame, ...]:
     """Returns the current stack for a finding, innermost frame first."""
-    return tuple(frame_at(frame) for frame in live_frames()[:30])
+    return tuple(frame_at(frame) for frame in live_frames()[:_MAX_FRAMES])
 
 
 def of_error(error: BaseException) -> tuple[Frame, ...]:

@@ -9,6 +9,7 @@ from codegen.observe import private
 from codegen.observe.simulated import device
 from codegen.process import accelerators, output
 
+#: For `gc.set_threshold`: far above Python's defaults, so that full collections are rare.
 _COLLECTION_THRESHOLDS = (20_000, 20, 50)
 
 

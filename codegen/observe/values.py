@@ -168,12 +168,9 @@ def are_equal(first: torch.Tensor, second: torch.Tensor) -> bool:
 def thawed(value: Any, device: str = "") -> Any:
     """Rebuilds the tensors of a `frozen` value, in new memory."""
     if not isinstance(value, Data):
-        is_tensor = isinstance(value, torch.Tensor)
-        return (
-            [*map(thawed, value)]
-            if isinstance(value, list)
-            else value.clone() if is_tensor else value
-        )
+        if isinstance(value, list):
+            return [*map(thawed, value)]
+        return value.clone() if isinstance(value, torch.Tensor) else value
     shape, strides, dtype, home = value.meta
     with torch.inference_mode(False):
         raw = torch.empty(len(value.raw), dtype=torch.uint8, device="cpu")

@@ -33,6 +33,8 @@ STALL_SECONDS = 3.0
 STALLED = "waits for a thread that a fork does not have"
 #: Jobs that run at once by default. Each may hold a copy of the model.
 MAX_PARALLEL = 8
+#: Seconds between looks at whether a silent job still uses CPU time.
+_POLL_SECONDS = 0.5
 
 
 class Origin(NamedTuple):
@@ -129,7 +131,7 @@ class Job:
             left = since + timeout - time.monotonic()
             if left <= 0:
                 raise Died(f"did not finish within {timeout:g} s", hung=True)
-            if self._poller.poll(min(left, 0.5) * 1000):
+            if self._poller.poll(min(left, _POLL_SECONDS) * 1000):
                 return
             if patience and used != (used := _cpu_seconds(self.pid)):
                 active = time.monotonic()

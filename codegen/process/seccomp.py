@@ -21,6 +21,10 @@ from typing import BinaryIO, NamedTuple
 #: In the scratch folder. The template adds a line for each effect, and the job reads them.
 EFFECTS = "effects"
 
+#: The first Linux that lets a supervisor put a descriptor into the calling process.
+_OLDEST_LINUX = (5, 9)
+#: Bytes that a path can have, as PATH_MAX.
+_LONGEST_PATH = 4096
 #: A larger file is not copied for a kernel that opens it to read and write.
 _LARGEST_COPY = 2**28
 #: Writes below these keep nothing that a caller relies on, so they are feigned but are no effect.
@@ -108,7 +112,7 @@ def install() -> int | None:
     It takes Linux 5.9, and no sandbox around this process that listens in the same way.
     """
     release = tuple(map(int, os.uname().release.replace("-", ".").split(".")[:2]))
-    if _MACHINE not in _MACHINES or release < (5, 9):
+    if _MACHINE not in _MACHINES or release < _OLDEST_LINUX:
         return None
     code, seccomp = _MACHINES[_MACHINE]
     absent = _step(_RETURN, _FAIL | errno.ENOSYS)
@@ -245,7 +249,7 @@ def _path(
     text = b""
     if text_at is not None and arguments[text_at]:
         with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-            text = os.pread(memory.fileno(), 4096, arguments[text_at]).partition(b"\0")[0]
+            text = os.pread(memory.fileno(), _LONGEST_PATH, arguments[text_at]).partition(b"\0")[0]
     folder = _CURRENT_FOLDER if folder_at is None else ctypes.c_int(arguments[folder_at]).value
     start = f"/proc/{pid}/cwd" if folder == _CURRENT_FOLDER else f"/proc/{pid}/fd/{folder}"
     path = os.path.join(start, os.fsdecode(text))

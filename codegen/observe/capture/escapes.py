@@ -246,12 +246,11 @@ class Escapes:
             visit.refusals.append((visit.name, reason, visit.stack or stacks.capture()))
             is_method = visit.args and isinstance(visit.args[0], torch.nn.Module)
             if is_method and (outer is None or self._model is None):
-                (name, why, stack), *others = (
-                    visit.refusals[: -1 if visit.function is None else None] or visit.refusals
-                )
-                self._refuse(
-                    name, "; ".join([why, *(f"nor can {n}: {w}" for n, w, _ in others[-1:])]), stack
-                )
+                # A function that no spec can name is mentioned only if there is no other.
+                refusals = visit.refusals[:-1] if visit.function is None else visit.refusals
+                (name, why, stack), *others = refusals or visit.refusals
+                outermost = [f"nor can {n}: {w}" for n, w, _ in others[-1:]]
+                self._refuse(name, "; ".join([why, *outermost]), stack)
             elif outer is not None:
                 # The caller may have a signature that a schema can hold.
                 outer.escape = outer.escape or visit.escape

@@ -17,21 +17,31 @@ _GROUP = re.compile(r"(^|_)(group_name|process_group|pg)($|_)")
 _COLLECTIVE = re.compile(
     r"(?<![a-z])(all_?(reduce|gather|to_?all|2all)|reduce_?scatter|(send|recv)(?![a-z]))"
 )
+#: No smaller int is an address: a program is loaded at 4 MiB or above.
+_LOWEST_ADDRESS = 2**22
+#: A smaller int may be a size, so it counts as an address only if a tensor starts there.
+_ABOVE_SIZES = 2**32
+#: Where a 64-bit process usually has its memory, for a system without /proc.
+_USUAL_ADDRESSES = range(2**40, 2**48)
 
 
 def addresses(arguments: Arguments) -> tuple[int, ...]:
     """Returns the positions of int arguments that point into this process's memory."""
-    large = [(at, v) for at, _, v in probes.leaves(arguments) if type(v) is int and v >= 2**22]
+    large = [
+        (at, v) for at, _, v in probes.leaves(arguments) if type(v) is int and v >= _LOWEST_ADDRESS
+    ]
     if not large:
         return ()
-    spans = [range(2**40, 2**48)]
+    spans = [_USUAL_ADDRESSES]
     with contextlib.suppress(OSError), open("/proc/self/maps") as file:
         bounds = (line.split()[0].split("-") for line in file)
         spans = [range(int(start, 16), int(end, 16)) for start, end in bounds]
     mapped = [(at, value) for at, value in large if any(value in span for span in spans)]
     # A Python that is not position-independent, as on Debian, has its heap where sizes are too.
-    starts = _tensor_addresses() if any(value < 2**32 for _, value in mapped) else set()
-    return tuple(dict.fromkeys(at for at, value in mapped if value >= 2**32 or value in starts))
+    starts = _tensor_addresses() if any(value < _ABOVE_SIZES for _, value in mapped) else set()
+    return tuple(
+        dict.fromkeys(at for at, value in mapped if value >= _ABOVE_SIZES or value in starts)
+    )
 
 
 def _tensor_addresses() -> set[int]:

@@ -27,9 +27,8 @@ def defining(capture: Capture) -> list[str]:
         for name, module in list(sys.modules.items())
         if isinstance(path := getattr(module, "__dict__", {}).get("__file__"), str)
     }
-    name = files.get(os.path.realpath(private.definition(capture.name)[0])) or _native(
-        capture, files
-    )
+    source = os.path.realpath(private.definition(capture.name)[0])
+    name = files.get(source) or _native(capture, files)
     last = name.rpartition(".")[2]
     is_test = last.startswith(("test_", "conftest")) or last.endswith("_test")
     is_program = is_test or name in ("", "__main__")

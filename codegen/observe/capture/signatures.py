@@ -41,7 +41,8 @@ def parameters_of(
     if isinstance(function, type):
         forward = list(inspect.signature(function.forward).parameters.values())  # type: ignore[attr-defined]
         has_context = function.setup_context is torch.autograd.Function.setup_context  # type: ignore[attr-defined]
-        found = forward[has_context and forward[0].kind is not Parameter.VAR_POSITIONAL :]
+        names_context = has_context and forward[0].kind is not Parameter.VAR_POSITIONAL
+        found = forward[1:] if names_context else forward
     elif inspect.isbuiltin(function):
         found = _from_docstring(function.__doc__ or "")
     else:

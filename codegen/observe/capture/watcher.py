@@ -25,7 +25,9 @@ from codegen.observe.capture.visits import Visit
 from codegen.process import simulation
 from codegen.spec.schema import Schema
 
+#: Calls that are kept although only their sizes differ. The other places are for other kinds.
 _ALIKE_CALLS = 4
+#: Call sites of one op, and refusals, that are kept. A report has no use for more.
 _MAX_SITES = 50
 
 
@@ -272,9 +274,8 @@ class Watcher:
             return (
                 "it is a nested function, or a method with no smaller part of the model around it"
             )
-        if not all(
-            map(private.has_data, values.tensors_in([visit.args, [*visit.kwargs.values()]]))
-        ):
+        tensors = values.tensors_in([visit.args, [*visit.kwargs.values()]])
+        if not all(map(private.has_data, tensors)):
             return ""
         try:
             with self.paused(), private.outside_modes():
@@ -340,7 +341,8 @@ def _is_new(capture: Capture, arguments: Arguments, given: Sequence[Any]) -> boo
     alike = [call.arguments for call in kept if probes.outline(call.arguments) == outline]
     is_full = len(capture.calls) >= MAX_CALLS or len(alike) >= _ALIKE_CALLS
     # The same metadata twice shows whether the data changes the result.
-    return not is_full and alike.count(arguments) < 1 + (len(capture.calls) == 1)
+    copies_wanted = 2 if len(capture.calls) == 1 else 1
+    return not is_full and alike.count(arguments) < copies_wanted
 
 
 def _bound(schema: Schema, args: Any, kwargs: Any) -> tuple[Any, ...] | None:

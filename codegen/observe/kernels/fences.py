@@ -12,9 +12,11 @@ from codegen.spec.metadata import TensorMeta
 
 #: Bytes of guard pages on each side. They are mapped, so that to touch one costs no process.
 GUARD = 1 << 18
+#: Fills margins and fresh memory. A kernel is unlikely to write this byte by chance.
 POISON = 0xA5
 #: Data starts on such a boundary, as vector loads may need. Indices end exactly at the guard.
 _ALIGNMENT = 16
+#: glibc's `mallopt` parameter that fills memory from `malloc` with one byte.
 _M_PERTURB = -6
 
 _libc = ctypes.CDLL(None)

@@ -22,10 +22,33 @@ Array = np.ndarray[Any, Any]
 #: Bytes after a written buffer, to see a kernel run past its end.
 CANARY, CANARY_BYTE = 4096, 0xA5
 
+#: Elements of an observed tensor that are kept to make values from. Larger ones repeat them.
 _SOURCE_ELEMENTS = 1 << 16
 #: A tensor with more elements than this repeats its first rows, which takes no other memory.
 _TILED = 1 << 21
 _NUMERIC = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128", "bool")
+#: Floats that were never observed: positive, so that a log, a root or a division is safe.
+_UNSEEN_LOW, _UNSEEN_HIGH = 0.1, 1
+#: A mask is true for a share of `fill / this`, so that each fill gives another count.
+_MASK_STEPS = 7
+#: Guessed indices stay below this where no other tensor gives a size.
+_GUESSED_BOUND = 3
+#: Fill.LARGE and Fill.SPREAD widen the range of unbounded integers by this, to reach new values.
+_WIDENING = 3
+#: Fill.PADDED sets one id in this many to -1, so that both kinds of id occur.
+_PADDING_PERIOD = 3
+#: An observed int below this may name a dim, so to change it may change what is indexed.
+_DIM_LIMIT = 4
+#: Values that a row needs to count as sorted. Fewer floats are too often in order by chance.
+_SORTED_INTEGERS, _SORTED_FLOATS = 2, 4
+#: Random bytes stay below this, which both int8 and uint8 hold.
+_BYTE_LIMIT = 100
+#: Fill.LARGE scales floats by this, to pass a threshold that the observed ones stay below.
+_LARGE_FACTOR = 100
+#: The shares of -1 in Fill.NEGATIVE, and of NaN and inf in Fill.NON_FINITE. The rest are usual.
+_MINUS_ONE_SHARE, _NON_FINITE_SHARE = 0.5, 0.3
+#: Fill.SPREAD scales this share of floats by this factor, so that a few lie far from the rest.
+_OUTLIER_SHARE, _OUTLIER_FACTOR = 0.1, 1e4
 
 
 @dataclass(frozen=True)
@@ -80,14 +103,14 @@ class Filler:
 
         With `padded`, CANARY bytes follow it in its storage.
         """
+        # An expanded dim, whose stride is 0, has only one element in memory.
         compact = tuple(n if step else min(n, 1) for n, step in zip(meta.shape, meta.strides))
         dtype = getattr(torch, meta.dtype)
         if meta.numel > _TILED and meta.is_contiguous() and dtype.is_floating_point and not padded:
             rows = max(_TILED * meta.shape[0] // meta.numel // 4, 1)
             if rows < meta.shape[0]:
-                part = self.tensor(
-                    probe, position, item, probes.reshaped(meta, (rows, *meta.shape[1:])), False
-                )
+                first_rows = probes.reshaped(meta, (rows, *meta.shape[1:]))
+                part = self.tensor(probe, position, item, first_rows, False)
                 return part[torch.arange(meta.shape[0], device=meta.device) % rows]
         array = self._values(probe, position, item, compact, meta.dtype)
         is_numeric = meta.dtype in (*_NUMERIC, "uint8", "int8", "int16", "int32", "int64")
@@ -125,7 +148,7 @@ class Filler:
             assert rng is not None
             is_float = DTYPES[dtype].category >= FLOATING
             return (
-                rng.uniform(0.1, 1, shape)
+                rng.uniform(_UNSEEN_LOW, _UNSEEN_HIGH, shape)
                 if is_float
                 else self._guessed(probe, position, item, shape, dtype, rng)
             )
@@ -133,7 +156,7 @@ class Filler:
         if source.dtype == np.int64:
             return self._integers(array, role, probe, rng, (position, item))
         if rng is not None:
-            is_mask, share = source.dtype == bool, probe.fill / 7
+            is_mask, share = source.dtype == bool, probe.fill / _MASK_STEPS
             array = rng.random(shape) < share if is_mask else _refilled(array, probe.fill, rng)
         return np.sort(array, axis=-1) if role.is_sorted and shape else array
 
@@ -165,12 +188,13 @@ class Filler:
                 (position, item),
             )
         count = int(np.prod(shape))
-        bound = (
-            count
-            if meaning == "order"
-            else min((sizes[s] for s in others), default=3) - (meaning == "")
-        )
-        return (np.arange(count)[::-1] % (2 if dtype == "bool" else max(bound, 1))).reshape(shape)
+        if meaning == "order":
+            bound = count
+        else:
+            smallest = min((sizes[s] for s in others), default=_GUESSED_BOUND)
+            bound = smallest - 1 if meaning == "" else smallest
+        modulus = 2 if dtype == "bool" else max(bound, 1)
+        return (np.arange(count)[::-1] % modulus).reshape(shape)
 
     def _integers(
         self,
@@ -193,6 +217,7 @@ class Filler:
         if at[1] >= 0 and inner in now and any(slot.item < 0 for slot in role.ends_at):
             total = now[inner] - 1  # levels of offsets, each into the next
         if total >= 0 and array.ndim:
+            # Offsets or lengths: cut the total into pieces, which are even unless they are drawn.
             total = total * 2 // 3 if fill is Fill.SHORT else total
             pieces = array.size - bool(role.ends_at)
             cuts = np.arange(1, pieces) * total // max(pieces, 1)
@@ -201,17 +226,18 @@ class Filler:
                 cuts = cuts * 0 if fill is Fill.CONSTANT else drawn
             offsets = np.array([0, *cuts, total][-pieces - 1 :])
             return (offsets if role.ends_at else np.diff(offsets)).reshape(array.shape)
+        # Otherwise they are a permutation, indices below `bound`, or plain numbers.
         bound = self._bound(role, probe, now)
         low, high = min(int(array.min()), 0), bound or max(int(array.max()) + 1, 2)
         keeps_order = not role.is_sorted or (rng is None and not bound)
         if role.is_permutation and keeps_order and fill is not Fill.PADDED:
             order = np.arange(array.size)
-            array = (
-                order if role.is_sorted else rng.permutation(order) if rng else order[::-1]
-            ).reshape(array.shape)
+            if not role.is_sorted:
+                order = rng.permutation(order) if rng else order[::-1]
+            array = order.reshape(array.shape)
             return array % bound if bound else array
         if rng is not None and fill is not Fill.PADDED:
-            high *= 3 if fill in (Fill.LARGE, Fill.SPREAD) and not bound else 1
+            high *= _WIDENING if fill in (Fill.LARGE, Fill.SPREAD) and not bound else 1
             array = np.asarray(rng.integers(low, high, array.shape))
             if fill in (Fill.CONSTANT, Fill.LARGE):
                 array = np.full_like(array, 0 if fill is Fill.CONSTANT else high - 1)
@@ -227,7 +253,9 @@ class Filler:
             array = np.sort(array, axis=-1)
             array[..., 0] *= not role.starts_at_zero
         if fill is Fill.PADDED:
-            array = np.where(np.arange(array.size).reshape(array.shape) % 3 == 0, -1, array)
+            array = np.where(
+                np.arange(array.size).reshape(array.shape) % _PADDING_PERIOD == 0, -1, array
+            )
             array = np.sort(array, axis=-1) if role.is_sorted and array.ndim else array
         return array
 
@@ -238,7 +266,7 @@ class Filler:
         """
         before = probes.slots(self._calls[probe.origin].arguments)
         moved = now.keys() != before.keys() or any(
-            s.dim < 0 and now[s] != before[s] and before[s] < 4 for s in now
+            s.dim < 0 and now[s] != before[s] and before[s] < _DIM_LIMIT for s in now
         )
         owners = {slot[:2] for slot in role.below}
         limits = [
@@ -251,7 +279,9 @@ class Filler:
         has_scalar = any(
             t.ndim == 0 for at, t in probes.tensors(probe.arguments).items() if at in owners
         )
-        return 1 if has_scalar and moved else max(min(limits), 1) if limits else 0
+        if has_scalar and moved:
+            return 1
+        return max(min(limits), 1) if limits else 0
 
 
 def _array_of(tensor: torch.Tensor) -> Array:
@@ -277,7 +307,8 @@ def _cropped(array: Array) -> Array:
 def _role(array: Array, position: int, item: int, arguments: Arguments) -> Role:
     """Returns what one observed tensor's values suggest, given the call's other sizes."""
     is_integer = array.dtype == np.int64
-    long_enough = array.ndim > 0 and array.shape[-1] >= (2 if is_integer else 4)
+    shortest = _SORTED_INTEGERS if is_integer else _SORTED_FLOATS
+    long_enough = array.ndim > 0 and array.shape[-1] >= shortest
     is_sorted = long_enough and array.dtype.kind in "if" and bool((np.diff(array) >= 0).all())
     if not is_integer:
         return Role(is_sorted)
@@ -290,10 +321,8 @@ def _role(array: Array, position: int, item: int, arguments: Arguments) -> Role:
     )
     counts = {slot: n for slot, n in beside if n > 1}
     is_permutation = array.size > 2 and np.array_equal(np.sort(array), np.arange(array.size))
-    is_offsets, is_lengths = (
-        is_sorted and starts and array.ndim == 1,
-        array.min() >= 0 < array.size - 1,
-    )
+    is_offsets = is_sorted and starts and array.ndim == 1
+    is_lengths = array.min() >= 0 and array.size > 1
     below = frozenset(slot for slot, n in others.items() if n > top)
     ends = [s for s, n in counts.items() if is_offsets and n == top]
     ends_at = frozenset([s for s in ends if s.dim <= 0] or ends)
@@ -315,7 +344,11 @@ def _tiled(source: Array, shape: tuple[int, ...]) -> Array:
 def _refilled(array: Array, fill: Fill, rng: np.random.Generator) -> Array:
     """Returns new values of `array`'s shape, of the kind that `fill` asks for."""
     if array.dtype.kind in "iu":
-        return array * 0 if fill is Fill.CONSTANT else np.asarray(rng.integers(0, 100, array.shape))
+        return (
+            array * 0
+            if fill is Fill.CONSTANT
+            else np.asarray(rng.integers(0, _BYTE_LIMIT, array.shape))
+        )
     low, high = float(np.nanmin(array.real)), float(np.nanmax(array.real))
     low, high = (low, high) if np.isfinite(high - low) and high > low else (0.0, 1.0)
     uniform = np.asarray(rng.uniform(low, high, array.shape))
@@ -323,15 +356,16 @@ def _refilled(array: Array, fill: Fill, rng: np.random.Generator) -> Array:
         case Fill.CONSTANT:
             return np.zeros(array.shape)
         case Fill.NEGATIVE:
-            return np.asarray(np.where(rng.random(array.shape) < 0.5, -1.0, -np.abs(uniform)))
+            is_minus_one = rng.random(array.shape) < _MINUS_ONE_SHARE
+            return np.asarray(np.where(is_minus_one, -1.0, -np.abs(uniform)))
         case Fill.LARGE:
-            return np.asarray(np.abs(uniform) * 100 + high + 1)
+            return np.asarray(np.abs(uniform) * _LARGE_FACTOR + high + 1)
         case Fill.NON_FINITE:
             odd = np.resize([np.nan, np.inf, -np.inf], array.shape)
-            return np.where(rng.random(array.shape) < 0.3, odd, uniform)
+            return np.where(rng.random(array.shape) < _NON_FINITE_SHARE, odd, uniform)
         case Fill.SPREAD:
-            spread: Array = uniform * np.where(
-                rng.random(array.shape) < 0.1, 1e4, rng.choice([0, 1, 1, -1], array.shape)
-            )
+            is_outlier = rng.random(array.shape) < _OUTLIER_SHARE
+            signs = rng.choice([0, 1, 1, -1], array.shape)
+            spread: Array = uniform * np.where(is_outlier, _OUTLIER_FACTOR, signs)
             return spread
     return uniform if fill is Fill.RANDOM else array

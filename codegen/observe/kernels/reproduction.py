@@ -11,6 +11,7 @@ from codegen.evidence.capture import Capture
 from codegen.observe import values
 from codegen.observe.capture import modules
 
+#: A tensor of floats or bytes with more elements is written as ones, to keep the script short.
 _LISTED = 200
 
 

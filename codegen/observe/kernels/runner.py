@@ -33,8 +33,10 @@ from codegen.spec.metadata import TensorMeta
 _OWN_LIMITS = re.compile(
     "can't allocate memory|not enough memory|bad_alloc|start new thread|that is not resizable"
 )
-#: A call with more elements is large: its data is zeros, and its fresh memory is not poisoned.
+#: A call with more elements is large: it is timed, and its data may be zeros.
 _LARGE = 2**16
+#: Fresh memory is poisoned only for a call of up to this many elements, because that takes time.
+_MAX_POISONED = _LARGE // 8
 _OVERRUN = Outcome(Status.UNUSABLE, message="it went outside an argument")
 
 
@@ -180,7 +182,7 @@ class Runner:
         # A size that chance decides then shows as one that the data decides.
         states = _digests(accelerators.seed(self._devices, probe.fill))
         try:
-            with probing, poisoned_heap(probes.elements(probe.arguments) <= _LARGE // 8):
+            with probing, poisoned_heap(probes.elements(probe.arguments) <= _MAX_POISONED):
                 results = self._call(arguments)
             accelerators.synchronize(self._devices)
         except (Exception, SystemExit) as error:

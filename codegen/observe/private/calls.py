@@ -67,7 +67,7 @@ def intercepting(handler: Handler) -> Iterator[None]:
         yield
 
 
-class _Surfacing(_modes.TorchDispatchMode):  # type: ignore[name-defined, misc]
+class _Surfacing(_modes.TorchDispatchMode):  # type: ignore[misc]
     supports_higher_order_operators = True
 
     def __init__(self, handler: Callable[[Any, Any, Any], Any]) -> None:

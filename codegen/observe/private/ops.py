@@ -63,13 +63,8 @@ def live_twin(name: str) -> Wrap | None:
     """Returns the schema and flags of the wrapper op that is registered for `name`, or None."""
     if (twin := twin_op(name)) is None:
         return None
-    registered, kept = getattr(twin, "wrapper", None), (
-        "random",
-        "uniform",
-        "copy",
-        "exact_strides",
-        "backward_writes",
-    )
+    registered = getattr(twin, "wrapper", None)
+    kept = ("random", "uniform", "copy", "exact_strides", "backward_writes")
     flags: dict[str, Any] = {flag: getattr(registered, flag, False) for flag in kept}
     return Wrap(parse_schema(schema_text(twin)), **flags)
 
@@ -118,9 +113,8 @@ def replaced_fake(name: str, fake: Callable[..., Any]) -> Iterator[None]:
 
 def definition(name: str) -> tuple[str, int]:
     """Returns the file and the line that define an op."""
-    if (
-        code := getattr(getattr(_custom_ops.get(name), "_init_fn", None), "__code__", None)
-    ) is not None:
+    kernel = getattr(_custom_ops.get(name), "_init_fn", None)
+    if (code := getattr(kernel, "__code__", None)) is not None:
         return code.co_filename, code.co_firstlineno
     found = re.search(r"debug: registered at (.*):(\d+)", _C._dispatch_dump(name))
     return (found[1], int(found[2])) if found else ("", 0)

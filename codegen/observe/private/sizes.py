@@ -20,6 +20,9 @@ from codegen.observe.private.lookup import (
     patch,
 )
 
+#: A bound at or past this stands for no bound: torch uses infinity, or nearly the int64 limit.
+_UNBOUNDED = 2**62
+
 
 def fake_mode() -> Any:
     """Returns a new FakeTensorMode, in which equal sizes get different symbols."""
@@ -60,10 +63,10 @@ def unbacked_ranges(numbers: list[Any]) -> dict[Any, tuple[int, int | None]]:
             filter(env.is_unbacked_symint, number.node.expr.free_symbols), key=str
         ):
             least, most = (
-                max(-(2**62), min(n, 2**62))
+                max(-_UNBOUNDED, min(n, _UNBOUNDED))
                 for n in attrgetter("lower", "upper")(env.var_to_range[symbol])
             )
-            found[symbol] = (int(least), int(most) if most < 2**62 else None)
+            found[symbol] = (int(least), int(most) if most < _UNBOUNDED else None)
     return found
 
 
@@ -72,9 +75,8 @@ def constants_in(mode: Any, numbers: list[Any]) -> list[int]:
     expressions = [guard.expr for guard in mode.shape_env.guards]
     expressions += (n.node.expr for n in numbers if isinstance(n, torch.SymInt))
     atoms = (atom for expression in expressions for atom in expression.atoms())
-    return [abs(int(atom)) for atom in atoms if atom.is_Integer] + [
-        n for n in numbers if type(n) is int
-    ]
+    in_expressions = [abs(int(atom)) for atom in atoms if atom.is_Integer]
+    return in_expressions + [n for n in numbers if type(n) is int]
 
 
 def on_pin(callback: Callable[[Any], None]) -> contextlib.AbstractContextManager[Any]:

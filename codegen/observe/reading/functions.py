@@ -57,9 +57,8 @@ def _rebuilt(
     own = given[: max(next(shifts, 0), 0)]
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        defaults = {
-            name: local[name] for name in names[min(len(own) + len(args), len(positional)) :]
-        }
+        filled = min(len(own) + len(args), len(positional))
+        defaults = {name: local[name] for name in names[filled:]}
         return function(*own, *args, **defaults | (local[options] if options else {}) | kwargs)
 
     return kernel

@@ -22,6 +22,10 @@ from codegen.evidence.paths import ONE, UNKNOWN, ZERO, Term, apply, literal
 _torch: Any = torch
 #: Past this many parts a formula is given up: a loop can double its length in each turn.
 _MAX_TERM = 300
+#: The value of every data-dependent number. It is above the sizes that ATen treats specially.
+_DATA_VALUE = 3
+#: A slice's end at or past this means no end: ATen passes the largest int64 for that.
+_OPEN_END = 2**62
 #: Files whose frames lie between a kernel and the symbol that it asks about.
 TORCH_FILES = (torch.__file__, _torch._tensor.__file__, sym_node.__file__, symbolic_shapes.__file__)
 
@@ -125,7 +129,7 @@ class Symbol(sym_node.SymNode):
 
     @property
     def expr(self) -> Any:
-        """A sympy placeholder. Torch asks only whether it is a number, and whether two are equal."""
+        """A sympy placeholder. Torch asks only whether it is a number, and if two are equal."""
         return sympy.sympify(self.value) if self.term.is_literal else _sympy_symbol(self.term)
 
     _expr = expr
@@ -213,10 +217,10 @@ class Environment(symbolic_shapes.ShapeEnv):
 
     # All have one value, so that two sizes that the data makes equal are equal here too.
     def create_unbacked_symint(self, *_: Any, **__: Any) -> Any:
-        return self.number(self.listener.read_data(), 3)
+        return self.number(self.listener.read_data(), _DATA_VALUE)
 
     def create_unbacked_symfloat(self) -> Any:
-        return self.number(self.listener.read_data(), 3.0)
+        return self.number(self.listener.read_data(), float(_DATA_VALUE))
 
     def create_unbacked_symbool(self) -> Any:
         return self.number(self.listener.read_data(), True)
@@ -248,7 +252,7 @@ def _sliced(x: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any 
     sizes, strides, length = [*x.shape], [*x.stride()], x.shape[dim]
 
     def clamped(bound: Any, default: Any) -> Any:
-        if bound is None or value_of(bound) >= 2**62:
+        if bound is None or value_of(bound) >= _OPEN_END:
             return default
         if value_of(bound) < 0:
             return _torch.sym_max(length + bound, 0)

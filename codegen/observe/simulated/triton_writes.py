@@ -104,7 +104,9 @@ def _analysed(kernel: Any, arguments: Mapping[str, Any]) -> frozenset[str]:
     # A helper that is called with two pointers would otherwise mix them up.
     passes = native.ir.pass_manager(context)
     native.passes.common.add_inliner(passes)
-    passes.run(module, *["inline"] * ("arg1" in passes.run.__doc__))
+    # Some releases of Triton take a name for the run, as a second argument.
+    run_name = ["inline"] if "arg1" in passes.run.__doc__ else []
+    passes.run(module, *run_name)
     owners = [name for name, type in types.items() for _ in range(_width(type))]
     flow = _Flow()
     module.walk(flow.add)

@@ -11,6 +11,9 @@ from sympy.printing.precedence import PRECEDENCE
 
 from codegen.observe import private, values
 
+#: Characters of a variable's value that a finding shows, to keep it on one line.
+_VALUE_LENGTH = 100
+
 
 class _Printer(private.PythonPrinter):  # type: ignore[misc]
     def _print_Add(self, expression: Any, order: Any = None) -> str:
@@ -48,7 +51,7 @@ def shown_locals(frame: FrameType) -> tuple[tuple[str, str], ...]:
         if name in words and isinstance(value, torch.Tensor):
             found.append((name, f"{values.describe(value.dtype)}{list(value.shape)}"))
         elif name in words and isinstance(value, (int, float, str, *private.SYMBOLIC)):
-            found.append((name, repr(value)[:100]))
+            found.append((name, repr(value)[:_VALUE_LENGTH]))
     return tuple(found)
 
 

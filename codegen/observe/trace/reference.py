@@ -23,6 +23,8 @@ _BACKWARD, _GRADIENT = "the backward pass", "the gradient of "
 _NOISE = 8
 #: Seeds for a model that draws from the global generator of NumPy or Python.
 _SEEDS = 6
+#: Further runs in which a value must change, if it changes in eager. One may repeat by chance.
+_RERUNS = 3
 
 
 class ModelRaises(Exception):
@@ -67,7 +69,7 @@ class Reference:
                 return f"with another seed, {name}: {again[name]}"
         if varying := unsteady & found.keys():
             # Values that change from run to run cannot be compared, but they must still change.
-            runs = (self.run(module, self.calls[index], trains) for _ in range(3))
+            runs = (self.run(module, self.calls[index], trains) for _ in range(_RERUNS))
             if not any(_differences(again, found) for again in runs):
                 return (
                     f"{min(varying)} changes from one eager run to the next, and here it does not"
@@ -75,7 +77,7 @@ class Reference:
         return ""
 
     def run(self, module: Any, args: tuple[Any, ...], trains: bool = True, seed: int = 0) -> Values:
-        """Runs `module`, and restores the model. Returns the results, the writes and the gradients."""
+        """Runs `module`, and restores the model. Returns the results, writes and gradients."""
         inputs = self.subject.inputs(args)
         try:
             with torch.random.fork_rng(devices=accelerators.cuda_devices_in_use()):

@@ -42,6 +42,10 @@ _SPECIALISED = (
     "Record such a call, or make the size static in `dynamic_shapes`. "
     "If the kernel takes no other, move the condition to `requires`."
 )
+#: Frames that a finding shows with their variables. Those further out seldom explain a branch.
+_MAX_FRAMES = 10
+#: Characters of export's message that are quoted if it lists no reason. The rest is advice.
+_MESSAGE_LENGTH = 300
 
 
 class Traced(NamedTuple):
@@ -89,10 +93,8 @@ def trace(
     """
     if needed := list(shims.for_arguments(captures.values())):
         for capture, shim in needed:
-            where, detail = (
-                stacks.blamed(capture.sites[0][0].stack),
-                f"the class {shim.name} has no fake class",
-            )
+            where = stacks.blamed(capture.sites[0][0].stack)
+            detail = f"the class {shim.name} has no fake class"
             yield Traced(rule("export-failed").finding(where, detail=detail), shim=shim)
         return
     tracer = _Tracer(subject, captures, faulty)
@@ -310,7 +312,9 @@ class _Tracer:
         if self.op and not self.captures[self.op].is_catch_all or private.live_twin(self.op):
             return self.undecided.add(self.op)
         frames = stacks.live_frames()
-        stack = tuple(replace(frame_at(frame), locals=shown_locals(frame)) for frame in frames[:10])
+        stack = tuple(
+            replace(frame_at(frame), locals=shown_locals(frame)) for frame in frames[:_MAX_FRAMES]
+        )
         where = stacks.blamed(stack, in_forward=False) or self.subject.location
         at = next((f for f, s in zip(frames, stack) if s.location == where), None)
         condition, names = stated(expression, value), symbol_names(at) if at else {}
@@ -409,7 +413,7 @@ class _Tracer:
                 found.append(Traced(finding, shim=shim, edit=edit))
         reason = next(
             (line.strip(" -") for line in message.splitlines() if line.lstrip().startswith("-")),
-            message[:300],
+            message[:_MESSAGE_LENGTH],
         )
         make = rule("constraint-violation").finding
         return found or [

@@ -57,10 +57,8 @@ def find(subject: Subject) -> Variants:
     sizes = [] if subject.extra_args else list(_candidates(subject))
     resizing = next((index for index, args in sizes if _runs(subject, args, example)), None)
     gaps = ("a second size: none could be made up that the model takes; give `extra_args`",)
-    is_wanted, has_other_mode = (
-        any(_dynamic_dims(subject).values()) and not subject.extra_args,
-        False,
-    )
+    is_wanted = any(_dynamic_dims(subject).values()) and not subject.extra_args
+    has_other_mode = False
     # An exported module has no modes.
     with contextlib.suppress(ModelRaises, NotImplementedError):
         switch_mode(subject)
