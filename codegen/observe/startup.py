@@ -9,11 +9,12 @@ from codegen.observe import private
 from codegen.observe.simulated import device
 from codegen.process import accelerators, output
 
+#: For `gc.set_threshold`: far above Python's defaults, so that full collections are rare.
 _COLLECTION_THRESHOLDS = (20_000, 20, 50)
 
 
 def prepare() -> None:
-    """Does once, and before the user's code, what each job would otherwise have to."""
+    """Sets up threads, output and torch once, before the user's code, so that no job has to."""
     output.print_to_stderr()
     # OpenMP's threads do not survive a fork, so torch must not start or wait for any.
     torch.set_num_threads(1)

@@ -33,6 +33,8 @@ STALL_SECONDS = 3.0
 STALLED = "waits for a thread that a fork does not have"
 #: Jobs that run at once by default. Each may hold a copy of the model.
 MAX_PARALLEL = 8
+#: Seconds between looks at whether a silent job still uses CPU time.
+_POLL_SECONDS = 0.5
 
 
 class Origin(NamedTuple):
@@ -101,6 +103,7 @@ class Job:
         self._control.close()
 
     def send(self, item: object) -> None:
+        """Sends `item` to the job, unless that has ended."""
         with contextlib.suppress(ConnectionError):  # `receive` then says how the job ended
             self.connection.send(item)
 
@@ -128,7 +131,7 @@ class Job:
             left = since + timeout - time.monotonic()
             if left <= 0:
                 raise Died(f"did not finish within {timeout:g} s", hung=True)
-            if self._poller.poll(min(left, 0.5) * 1000):
+            if self._poller.poll(min(left, _POLL_SECONDS) * 1000):
                 return
             if patience and used != (used := _cpu_seconds(self.pid)):
                 active = time.monotonic()
@@ -156,7 +159,7 @@ def ending(code: int) -> str:
 
 
 def _cpu_seconds(pid: int) -> float:
-    """The CPU time of a process and its descendants, such as a compiler that it waits for."""
+    """Returns the CPU time of a process and its descendants, such as a compiler."""
     total = 0.0
     with contextlib.suppress(psutil.Error):
         process = psutil.Process(pid)
@@ -230,7 +233,7 @@ _connection: Connection | None = None
 
 
 def connection() -> Connection:
-    """In a job, the connection to whoever started it."""
+    """Returns this job's connection to whoever started it."""
     assert _connection is not None
     return _connection
 
@@ -261,6 +264,7 @@ def result_of(work: Callable[[], Any]) -> Any:
 
 
 def unwrapped(result: Any) -> Any:
+    """Returns what `result_of` gave, or raises the error in it."""
     if isinstance(result, _Raised):
         raise result.error
     return result

@@ -16,7 +16,10 @@ _real = functools.cache(os.path.realpath)
 
 
 def defining(capture: Capture) -> list[str]:
-    """The module that a spec imports. None if it is the script or a test, which that would run."""
+    """Returns the module that a spec must import to define the op, as a list of at most one.
+
+    It is empty for a script or a test, because importing that would run it.
+    """
     if capture.function:
         return []
     files = {
@@ -24,9 +27,8 @@ def defining(capture: Capture) -> list[str]:
         for name, module in list(sys.modules.items())
         if isinstance(path := getattr(module, "__dict__", {}).get("__file__"), str)
     }
-    name = files.get(os.path.realpath(private.definition(capture.name)[0])) or _native(
-        capture, files
-    )
+    source = os.path.realpath(private.definition(capture.name)[0])
+    name = files.get(source) or _native(capture, files)
     last = name.rpartition(".")[2]
     is_test = last.startswith(("test_", "conftest")) or last.endswith("_test")
     is_program = is_test or name in ("", "__main__")
@@ -34,7 +36,7 @@ def defining(capture: Capture) -> list[str]:
 
 
 def homes(capture: Capture, also: str = "") -> dict[str, str]:
-    """The modules that define `capture`, and `also`, each with the folder to import it from.
+    """Returns the modules that define `capture`, and `also`, each with its import folder.
 
     Unlike a spec's `imports` these may be tests, or `__main__`.
     """
@@ -64,14 +66,14 @@ def _root(name: str) -> str:
 
 
 def library(capture: Capture) -> str:
-    """The installed package that has the op, and its version, if it states one."""
+    """Returns the installed package that has the op, and its version, if it states one."""
     module = next(iter(defining(capture)), capture.function or "").partition(".")[0]
     version = getattr(sys.modules.get(module), "__version__", None)
     return f"{module} {version}" if re.fullmatch(r"[\w.+-]+", str(version or "")) else ""
 
 
 def _native(capture: Capture, files: dict[str, str]) -> str:
-    """The package around the shared library that holds the op's name."""
+    """Returns the package around the shared library that holds the op's name."""
     packages = {
         os.path.dirname(path) + os.sep: name
         for path, name in files.items()

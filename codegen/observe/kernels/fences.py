@@ -12,9 +12,11 @@ from codegen.spec.metadata import TensorMeta
 
 #: Bytes of guard pages on each side. They are mapped, so that to touch one costs no process.
 GUARD = 1 << 18
+#: Fills margins and fresh memory. A kernel is unlikely to write this byte by chance.
 POISON = 0xA5
 #: Data starts on such a boundary, as vector loads may need. Indices end exactly at the guard.
 _ALIGNMENT = 16
+#: glibc's `mallopt` parameter that fills memory from `malloc` with one byte.
 _M_PERTURB = -6
 
 _libc = ctypes.CDLL(None)
@@ -45,7 +47,7 @@ class Fenced:
         self.tensor = self._raw.view(dtype).as_strided(meta.shape, meta.strides)
 
     def fill(self, source: torch.Tensor) -> None:
-        """`source` has this tensor's layout."""
+        """Copies in the values of `source`, which must have this tensor's layout."""
         ctypes.memmove(self._raw.data_ptr(), source.data_ptr(), len(self._raw))
         self.is_blank = False
 
@@ -56,6 +58,7 @@ class Fenced:
 
     @property
     def is_overrun(self) -> bool:
+        """Whether a guard page was touched, or a byte beside the tensor was written."""
         if any(self._memory[margin].strip(bytes([POISON])) for margin in self._margins):
             return True
         guards = (0, GUARD + self._inside)
@@ -72,7 +75,7 @@ class Fenced:
 
 @functools.cache
 def _sees_touches() -> bool:
-    """Some sandboxes say of every page that it is in memory."""
+    """Returns whether `mincore` works. Some sandboxes say that every page is in memory."""
     return not Fenced(TensorMeta((1,), (1,), "uint8"))._touched(0, GUARD)
 
 

@@ -20,7 +20,7 @@ class _Entered(BaseException):
 def python_kernel(
     dispatch: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Callable[..., Any] | None:
-    """The first Python function that `dispatch` passes these arguments to. Its body is not run.
+    """Returns the first Python function that `dispatch` calls, without running its body.
 
     Torch keeps no table of Python kernels, and its dispatcher specialises each `int`. So the
     function is rebuilt from its frame, to be called directly.
@@ -57,16 +57,15 @@ def _rebuilt(
     own = given[: max(next(shifts, 0), 0)]
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        defaults = {
-            name: local[name] for name in names[min(len(own) + len(args), len(positional)) :]
-        }
+        filled = min(len(own) + len(args), len(positional))
+        defaults = {name: local[name] for name in names[filled:]}
         return function(*own, *args, **defaults | (local[options] if options else {}) | kwargs)
 
     return kernel
 
 
 def constants_in(frame: types.FrameType) -> Iterator[object]:
-    """The ints and words in a frame's code, and in the enums and small tables that it names."""
+    """Yields the ints and words in a frame's code, and in the enums and tables that it names."""
     code = frame.f_code
     pending: list[Any] = [*code.co_consts, *(frame.f_globals.get(name) for name in code.co_names)]
     for value in pending:

@@ -1,4 +1,4 @@
-"""The eager model's results, writes and gradients, to which every other way to run it is held."""
+"""The eager model's results, writes and gradients, with which every other mode is compared."""
 
 import random
 from collections.abc import Sequence
@@ -23,6 +23,8 @@ _BACKWARD, _GRADIENT = "the backward pass", "the gradient of "
 _NOISE = 8
 #: Seeds for a model that draws from the global generator of NumPy or Python.
 _SEEDS = 6
+#: Further runs in which a value must change, if it changes in eager. One may repeat by chance.
+_RERUNS = 3
 
 
 class ModelRaises(Exception):
@@ -53,7 +55,7 @@ class Reference:
         self.unsteady = [set(_differences(second, first)) for first, second in pairs]
 
     def difference(self, module: Any, index: int, trains: bool) -> str:
-        """How `module` differs from the eager model on one of the calls, if it does."""
+        """Returns how `module` differs from the eager model on one of the calls, if it does."""
         wanted, unsteady = self.values[index], self.unsteady[index]
         found = self.run(module, self.calls[index], trains)
         if _BACKWARD in found and _BACKWARD not in wanted:
@@ -67,7 +69,7 @@ class Reference:
                 return f"with another seed, {name}: {again[name]}"
         if varying := unsteady & found.keys():
             # Values that change from run to run cannot be compared, but they must still change.
-            runs = (self.run(module, self.calls[index], trains) for _ in range(3))
+            runs = (self.run(module, self.calls[index], trains) for _ in range(_RERUNS))
             if not any(_differences(again, found) for again in runs):
                 return (
                     f"{min(varying)} changes from one eager run to the next, and here it does not"
@@ -75,7 +77,7 @@ class Reference:
         return ""
 
     def run(self, module: Any, args: tuple[Any, ...], trains: bool = True, seed: int = 0) -> Values:
-        """The results, the inputs afterwards and the gradients. The model is then put back."""
+        """Runs `module`, and restores the model. Returns the results, writes and gradients."""
         inputs = self.subject.inputs(args)
         try:
             with torch.random.fork_rng(devices=accelerators.cuda_devices_in_use()):
@@ -104,6 +106,7 @@ class Reference:
 
 
 def are_alike(first: Values, second: Values) -> bool:
+    """Returns whether two runs have the same values, within tolerance."""
     return first.keys() == second.keys() and not _differences(first, second)
 
 
