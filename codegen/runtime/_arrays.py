@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from . import _torch
+from . import _torch, _torch_routing
 
 
 def as_tensor(array: Any) -> Any:
@@ -17,7 +17,7 @@ def as_tensor(array: Any) -> Any:
         return array and [as_tensor(each) for each in array]
     if torch.compiler.is_dynamo_compiling():
         return torch.from_numpy(array)
-    if isinstance(array, _torch.traced_array()):
+    if isinstance(array, _torch_routing.traced_array()):
         return array.tensor
     is_shareable = array.flags.writeable and min(array.strides, default=0) >= 0
     return torch.from_numpy(array if is_shareable else array.copy())
@@ -29,7 +29,7 @@ def as_array(tensor: Any) -> Any:
         return tensor and [as_array(each) for each in tensor]
     if torch.compiler.is_dynamo_compiling() or not _torch.is_tracing():
         return tensor.detach().numpy()
-    return _torch.traced_array()(tensor)
+    return _torch_routing.traced_array()(tensor)
 
 
 class _Unwrapping(TorchFunctionMode):
@@ -38,7 +38,7 @@ class _Unwrapping(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if args and isinstance(args[0], _torch.traced_array()):
+        if args and isinstance(args[0], _torch_routing.traced_array()):
             tensor: Tensor = args[0].tensor
             if func is torch.tensor:
                 func, tensor = torch.as_tensor, tensor.clone()
@@ -54,13 +54,13 @@ def accepting_arrays(export: Callable[..., Any]) -> Callable[..., Any]:
     from_numpy = torch.from_numpy
 
     def unwrapping(array: Any) -> Any:
-        is_traced = isinstance(array, _torch.traced_array())
+        is_traced = isinstance(array, _torch_routing.traced_array())
         return array.tensor if is_traced else from_numpy(array)
 
     def run(*args: Any, **kwargs: Any) -> Any:
         if kwargs.get("strict"):
             return export(*args, **kwargs)
-        _torch.fill_dynamo_tables()
+        _torch_routing.fill_dynamo_tables()
         with mock.patch.object(torch, "from_numpy", unwrapping), _Unwrapping():
             return export(*args, **kwargs)
 

@@ -10,7 +10,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from . import _comparison, _effects, _guards, _torch
+from . import _comparison, _effects, _guards, _torch, _torch_effects, _torch_wrappers
 from ._entry import Entry, listed, packed
 from ._tensors import (
     device_of,
@@ -89,7 +89,9 @@ class Replayed(_Backward):
 
     def real(self, *arguments: Any) -> list[Tensor]:
         *given, grads, needed, state = arguments
-        with _torch.with_autograd(), torch.enable_grad(), _replaying(state, given):
+        with _torch_wrappers.with_autograd(), torch.enable_grad(), _replaying(
+            state, given
+        ):
             values = pytree.tree_map_only(Tensor, Tensor.detach, given)
             wanted = [tensor.requires_grad_() for tensor in self.inputs(values, needed)]
             results = tensors_in(self.original(self.protected(values)))
@@ -150,13 +152,13 @@ class Recorded(_Backward):
         _guards.implement(self.record, self.real_record, self.fake_record)
         _guards.implement(self.recall, self.real_recall, self.fake_recall)
         _torch.keep_in_order(self.record.name())
-        _torch.always_save(self.record)
+        _torch_effects.always_save(self.record)
 
     def real_record(self, *arguments: Any) -> Any:
         *given, needed = arguments
         # The graph may save an argument or a result, whose memory a compiler would reuse.
         everything = range(len(given))
-        with _torch.with_autograd(), torch.enable_grad():
+        with _torch_wrappers.with_autograd(), torch.enable_grad():
             values = pytree.tree_map_only(Tensor, Tensor.detach, given)
             wanted = [tensor.requires_grad_() for tensor in self.inputs(values, needed)]
             values = with_copies(values, everything)
@@ -183,7 +185,7 @@ class Recorded(_Backward):
                 f"{self.entry.name} may not run twice, and the autograd graph of its call is "
                 "gone. Do not offload or copy the tensors that are saved for its backward"
             )
-        with _torch.with_autograd():
+        with _torch_wrappers.with_autograd():
             found = _gradients(*self.graphs[int(key)], self.protected(grads), keep=True)
         return [grad.clone() for grad in found]
 
@@ -202,7 +204,7 @@ class Recorded(_Backward):
             @staticmethod
             def forward(ctx: Any, *_: Tensor) -> tuple[Tensor, ...]:
                 if is_compiling:
-                    with _torch.saving():
+                    with _torch_effects.saving():
                         *results, key = self.record(*values, needed)
                     ctx.save_for_backward(key)
                 else:

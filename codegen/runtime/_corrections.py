@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _torch
+from . import _torch, _torch_corrections
 from ._entry import Entry
 from ._primitives import LENIENT, call_fake, dim_order
 
@@ -27,7 +27,7 @@ class Correction:
 
     def register(self, entry: Entry) -> None:
         """Keeps the op's own fake, which the entry is about to replace."""
-        self.own_fake = _torch.own_fake(entry.name)
+        self.own_fake = _torch_corrections.own_fake(entry.name)
 
     def run(self, entry: Entry, /, *args: Any, **kwargs: Any) -> Any:
         """Is called as the entry's rule is."""

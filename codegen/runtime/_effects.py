@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _comparison, _guards, _torch
+from . import _comparison, _guards, _torch, _torch_effects
 from ._entry import NAMESPACE, Entry, listed, packed
 from ._tensors import tensors_in, with_copies, written_by
 
@@ -28,7 +28,7 @@ class Effect:
         op = _torch.find_op(entry.traced)
         if self.ordered:
             _torch.keep_in_order(entry.traced)
-        _torch.always_save(op)
+        _torch_effects.always_save(op)
         returns = _torch.schema_of(op).returns
         if not (returns or _torch.has_fake(entry.traced)):
             _torch.register_fake(entry.traced, lambda *args, **kwargs: None)
@@ -72,15 +72,17 @@ class _Once:
         name = (self.once if self.written else self.op).name()
         is_plain = self.ordered and (self.written or not is_void)
         if is_plain and torch.compiler.is_exporting() and _torch.has_effects(name):
-            with _torch.without_token(name):
+            with _torch_effects.without_token(name):
                 return self.op(*args, **kwargs)
-        is_needed = self.written or (is_void and not _torch.loads_void_effects())
+        is_needed = self.written or (
+            is_void and not _torch_effects.loads_void_effects()
+        )
         if not (is_needed or _torch.is_compiling()):
             return NotImplemented
         values = self.entry.bind(args, kwargs)
         # A compiler merges no two calls of `empty`, and so none that take its results.
         token = [] if self.ordered else [torch.empty(0, device="cpu")]
-        with _torch.saving():
+        with _torch_effects.saving():
             results = listed(self.once, self.once(*values, *token))
         copies = tensors_in([results.pop() for _ in self.written][::-1])
         write_back([values[position] for position in self.written], copies)

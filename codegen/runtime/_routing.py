@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from . import _arrays, _closures, _objects, _torch
+from . import _arrays, _closures, _objects, _torch, _torch_routing
 from ._methods import Attributes, Boundary, Variables
 from ._names import Nested, find_function
 from ._references import holders_of, replace_references
@@ -38,12 +38,12 @@ def route_op(name: str, call_wrapper: Function) -> Function:
             plain = _torch.pytree.tree_map_only(
                 torch.SymInt, lambda _: 1, (args, kwargs)
             )
-            found = _torch.resolve_overload(qualified, *plain)
+            found = _torch_routing.resolve_overload(qualified, *plain)
             return found == (overload or "default") and _wants_wrapper(args, kwargs)
         return _wants_wrapper(args, kwargs)
 
-    _torch.reroute(op, _wants_wrapper, call_wrapper)
-    _torch.reroute(packet, resolves_here, call_wrapper)
+    _torch_routing.reroute(op, _wants_wrapper, call_wrapper)
+    _torch_routing.reroute(packet, resolves_here, call_wrapper)
     return _torch.unrouted(op)
 
 
@@ -146,7 +146,7 @@ def _intercept_apply(
     members = {"apply": classmethod(apply), "is_routed": True}
     base: Any = type(target)("Routed", (earlier,), members)
     # Dynamo would otherwise trace `forward` and never look at `apply`.
-    _torch.allow_in_graph(target)
+    _torch_routing.allow_in_graph(target)
     target.__bases__ = (*(b for b in bases if b is not earlier), base)
     routed = (types.MethodType(apply, target),)
     aliases = [

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from . import _routing, _torch
+from . import _routing, _torch, _torch_routing
 from ._names import find_function
 
 
@@ -80,9 +80,9 @@ def keep_attributes(name: str) -> None:
         return from_tensor
 
     if (kind := find_function(name)) is not None:
-        _routing.intercept(_torch.fake_tensor_maker(), make)
+        _routing.intercept(_torch_routing.fake_tensor_maker(), make)
 
 
 def script_classes(name: str) -> None:
     """The torchbind class gets a fake with no state."""
-    _torch.register_opaque_class(name)
+    _torch_routing.register_opaque_class(name)

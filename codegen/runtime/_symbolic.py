@@ -8,7 +8,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from . import _torch
+from . import _torch, _torch_sizes
 from ._state import shared
 from ._torch import pytree
 
@@ -28,7 +28,7 @@ class Branches:
             try:
                 return rule(*args, **kwargs)
             except RuntimeError as error:
-                if not _torch.is_undecided(error):
+                if not _torch_sizes.is_undecided(error):
                     raise
             return _on_every_path(name, functools.partial(rule, *args, **kwargs))
 
@@ -39,7 +39,7 @@ class DynamicSizes(Branches):
     """The feature of a rule that makes data-dependent sizes."""
 
     def traceable(self, name: str, rule: Function) -> Function:
-        return _torch.with_bindable_sizes(super().traceable(name, rule))
+        return _torch_sizes.with_bindable_sizes(super().traceable(name, rule))
 
     def solve(self, rule: Function, count: int, results: Sequence[Any]) -> list[int]:
         """The `count` sizes with which `rule(sizes)` comes closest to the real `results`."""
@@ -95,7 +95,7 @@ def _on_every_path(name: str, rule: Callable[[], Any]) -> Any:
             return plan[len(taken) - 1]
 
         try:
-            with _torch.deciding(decide):
+            with _torch_sizes.deciding(decide):
                 results.append(rule())
             conditions.append(taken)
         except (RuntimeError, ValueError, IndexError) as error:
@@ -141,5 +141,5 @@ def _agree(options: Sequence[Any]) -> bool:
         return are_sizes or all(option is None for option in options)
     is_alike = len({(t.ndim, t.dtype, t.device) for t in options}) == 1
     return is_alike and (
-        _are_one(options) or all(map(_torch.is_known_contiguous, options))
+        _are_one(options) or all(map(_torch_sizes.is_known_contiguous, options))
     )

@@ -6,7 +6,6 @@ feature. Where releases differ, the choice goes by what torch has.
 
 import contextlib
 import functools
-import itertools
 import pickle
 import pkgutil
 import random
@@ -53,7 +52,7 @@ def _checked(function: Function) -> Function:
             return function(*args, **kwargs)
         except (AttributeError, TypeError) as error:
             *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
-            if frame.f_globals is globals():
+            if str(frame.f_globals.get("__name__")).startswith(__name__):
                 raise Unsupported(error) from None
             raise
 
@@ -141,35 +140,6 @@ def has_fake(name: str) -> bool:
     return has_own_fake(name) or (not is_custom_op and has_kernel(name, "Meta"))
 
 
-@_checked
-def own_fake(name: str) -> Callable[..., Any] | None:
-    """The op's present fake, in Python or C++, as a function that a later fake can call."""
-    if has_own_fake(name):
-        return cast(Callable[..., Any], _registered(name).fake_impl.kernel)
-    if not has_fake(name):
-        return None
-    kernel: Any = torch.library.get_kernel(name, "Meta")
-    keys = _private("_C.DispatchKeySet")(_private("_C.DispatchKey").Meta)
-
-    def run(*args: Any, **kwargs: Any) -> Any:
-        given = pytree.tree_leaves((args, kwargs))
-        device = next((v.device for v in given if isinstance(v, torch.Tensor)), "meta")
-        # Under a mode, or for a fake tensor, torch would call the latest kernel in Python.
-        with _private("utils._python_dispatch._disable_current_modes")():
-            args, kwargs = _blank_on("meta", (args, kwargs))
-            results = kernel.call_boxed(keys, *args, **kwargs)
-        return _blank_on(device, results)
-
-    return run
-
-
-def _blank_on(device: Any, values: Any) -> Any:
-    def blank(t: torch.Tensor) -> torch.Tensor:
-        return torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=device)
-
-    return pytree.tree_map_only(torch.Tensor, blank, values)
-
-
 def has_side_effect(op: Any) -> None:
     _private("fx.node.has_side_effect")(op)
 
@@ -185,19 +155,6 @@ def keep_in_order(name: str) -> None:
     has_side_effect(find_op(name))
 
 
-@contextlib.contextmanager
-def without_token(name: str) -> Iterator[None]:
-    """Suspends `keep_in_order`. The op's calls still count as side effects, and stay."""
-    if hasattr(_registered(name), "effect"):
-        _registered(name).effect.register(None)
-    else:
-        del _private("_higher_order_ops.effects.SIDE_EFFECTS")[find_op(name)]
-    try:
-        yield
-    finally:
-        keep_in_order(name)
-
-
 @_checked
 def has_effects(name: str) -> bool:
     if hasattr(_registered(name), "effect"):
@@ -205,37 +162,6 @@ def has_effects(name: str) -> bool:
     op = find_op(name)
     takes_object = isinstance(op, _private("_ops.TorchBindOpOverload"))
     return takes_object or op in _private("_higher_order_ops.effects.SIDE_EFFECTS")
-
-
-def loads_void_effects() -> bool:
-    """Older releases cannot run a loaded program in which an ordered op has no result."""
-    return hasattr(_registered("aten::_print"), "effect")
-
-
-@contextlib.contextmanager
-def saving() -> Iterator[None]:
-    """Makes a compiled checkpoint save what is traced here, and not recompute it."""
-    nodes = _mode("PROXY").tracer.graph.nodes if _mode("PROXY") else []
-    known = len(nodes)
-    yield
-    for node in itertools.islice(reversed(nodes), len(nodes) - known):
-        if "recompute" in node.meta:
-            node.meta["recompute"] = _private(
-                "utils.checkpoint.CheckpointPolicy"
-            ).MUST_SAVE
-
-
-def always_save(op: Any) -> None:
-    """Keeps `saving` in force for the op under a checkpoint's mode, which marks nodes last."""
-    checkpoint = _private("utils.checkpoint._CachingTorchDispatchMode")
-
-    def rule(mode: Any, _: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        with saving():
-            return mode.__torch_dispatch__(op, types, args, kwargs)
-
-    if "is_always_saved" not in vars(op):
-        owner, op.is_always_saved = library(op.namespace), True
-        torch.library.register_torch_dispatch(op, checkpoint, rule, lib=owner)
 
 
 @_checked
@@ -267,22 +193,9 @@ def is_compiling() -> bool:
     return has_frame and not torch.compiler.is_exporting()
 
 
-def in_subgraph() -> bool:
-    """Whether this is a trace of the body of `cond`, a checkpoint or the like."""
-    modules = (f.f_globals.get("__name__") for f, _ in traceback.walk_stack(None))
-    return any(str(name).startswith("torch._higher_order_ops.") for name in modules)
-
-
 def _is_instance(value: object, module: str, name: str) -> bool:
     """Without importing the module. torch may lack the class."""
     return isinstance(value, getattr(sys.modules.get(f"torch.{module}"), name, ()))
-
-
-def is_checking_aliases() -> bool:
-    """In a compiled program's first run, a mode holds each custom op to its schema."""
-    mode = _private("utils._python_dispatch._get_current_dispatch_mode")()
-    module = "_functorch._aot_autograd.runtime_wrappers"
-    return _is_instance(mode, module, "_AnalyzeCustomOpInputOutputMode")
 
 
 def is_fake(tensor: torch.Tensor) -> bool:
@@ -394,47 +307,8 @@ def skip_frames(function: Callable[..., Any], callees: str) -> None:
 
 
 @_checked
-def reroute(
-    op: Any, applies: Callable[[Any, Any], bool], wrapper: Callable[..., Any]
-) -> None:
-    """Gives an op or a packet a subclass, whose calls in a trace go to `wrapper`.
-
-    Its hash, its attributes and its dispatch tables stay as they were.
-    """
-    if "routes" not in vars(base := type(op)):
-        routes: list[Any] = []
-        count_modes = _private("_C._len_torch_dispatch_stack")
-        is_plain = base in map(_private, ("_ops.OpOverload", "_ops.OpOverloadPacket"))
-        is_plain &= getattr(base.__call__, "__module__", "") == base.__module__
-        is_plain &= not vars(op).get("_has_torchbind_op_overload")
-
-        def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if is_plain and not count_modes():
-                return self._op(*args, **kwargs)
-            for is_wanted, route in routes if is_tracing() else ():
-                if is_wanted(args, kwargs):
-                    return route(*args, **kwargs)
-            return base.__call__(self, *args, **kwargs)
-
-        skip_frames(call, callees="DEFAULT")
-        op.__class__ = type(
-            base.__name__, (base,), {"__call__": call, "routes": routes}
-        )
-    type(op).routes.append((applies, wrapper))
-
-
-@_checked
 def unrouted(op: Any) -> Callable[..., Any]:
     return cast(Callable[..., Any], op._op)
-
-
-def resolve_overload(packet: str, args: Any, kwargs: Any) -> str:
-    return str(_private("_C._jit_resolve_packet")(packet, *args, **kwargs))
-
-
-def run_composite(op: Any, args: Any, kwargs: Any) -> Any:
-    key = _private("_C.DispatchKey").CompositeImplicitAutograd
-    return op._op_dk(key, *args, **kwargs)
 
 
 def hidden_from_dynamo(kernel: Callable[..., Any]) -> Callable[..., Any]:
@@ -447,75 +321,9 @@ def hidden_from_dynamo(kernel: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-@contextlib.contextmanager
-def in_autocast(kind: str, dtype: torch.dtype | None) -> Iterator[None]:
-    """Below a dispatch mode autocast is off, and a compiled program's first run has one."""
-    with _private("utils._python_dispatch._disable_current_modes")():
-        with torch.autocast(kind, dtype, dtype is not None):
-            yield
-
-
-def autocast_dtype(kind: str) -> torch.dtype | None:
-    """Strict export records a region without entering it."""
-    is_dynamo = torch.compiler.is_dynamo_compiling()
-    stack = "overrides._get_current_function_mode_stack"
-    modes: Any = () if is_dynamo else _private(stack)()
-    nodes = [node for m in modes for node in getattr(m, "enter_autocast_nodes", ())]
-    for device, dtype, is_on, *_ in (node.args for node in reversed(nodes)):
-        if device == kind:
-            return (dtype or torch.get_autocast_dtype(kind)) if is_on else None
-    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
-
-
 def excluding(key: str) -> Any:
     keys = _private("_C.DispatchKeySet")(getattr(_private("_C.DispatchKey"), key))
     return _private("_C._ExcludeDispatchKeyGuard")(keys)
-
-
-def below_autograd() -> Any:
-    return _private("_C._AutoDispatchBelowAutograd")()
-
-
-@_checked
-def dtypes_after_autocast(name: str, args: Any, kwargs: Any) -> list[torch.dtype]:
-    """Runs an op's autocast rule on empty tensors, and stops where it calls the op."""
-    op, seen = find_op(name), list[Any]()
-
-    def dispatch(_: Any, called: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
-        if called is op:
-            seen.extend(pytree.tree_leaves((args, kwargs)))
-            raise InterruptedError
-        return called(*args, **kwargs or {})
-
-    def blank(value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            return torch.empty(
-                (0,) * value.ndim, dtype=value.dtype, device=value.device
-            )
-        return 1 if isinstance(value, torch.SymInt) else value
-
-    modes = _private("utils._python_dispatch")
-    without_functions = _private("_C.DisableTorchFunction")
-    spy = type("Spy", (modes.TorchDispatchMode,), {"__torch_dispatch__": dispatch})
-    # Without autograd, even a composite op reaches the mode whole.
-    with modes._disable_current_modes(), without_functions(), torch.inference_mode():
-        args, kwargs = pytree.tree_map(blank, (args, kwargs))
-        with contextlib.suppress(InterruptedError), spy():
-            op(*args, **kwargs)
-    if not seen:
-        raise NotImplementedError(f"the autocast rule of {name} does more than cast")
-    return [value.dtype for value in seen if isinstance(value, torch.Tensor)]
-
-
-@contextlib.contextmanager
-def with_autograd() -> Iterator[None]:
-    """A kernel runs with the autograd keys excluded; this brings them back."""
-    excluded = _private("_C._dispatch_tls_local_exclude_set")()
-    for key in ("AutogradFunctionality", "AutogradOther", "ADInplaceOrView"):
-        excluded = excluded.remove(getattr(_private("_C.DispatchKey"), key))
-    included = _private("_C._dispatch_tls_local_include_set")()
-    with _private("_C._ForceDispatchKeyGuard")(included, excluded):
-        yield
 
 
 @_checked
@@ -534,58 +342,9 @@ def fake_mode() -> Any:
     return _private("_subclasses.fake_tensor.FakeTensorMode")()
 
 
-def fake_tensor_maker() -> Any:
-    return _private("_subclasses.fake_tensor.FakeTensorMode.from_tensor")
-
-
 def set_context(context: Callable[[], Any]) -> Any:
     """Makes `torch.library.get_ctx` return `context()`, in every thread."""
     return _private("_library.fake_impl.set_ctx_getter")(context)
-
-
-class _NoState:
-    """An `__obj_flatten__` that only objects of one torchbind class have, if they lack one."""
-
-    def __init__(self, qualified: str) -> None:
-        self.qualified = qualified
-        self.earlier = vars(torch.ScriptObject).get("__obj_flatten__")
-
-    def __get__(self, instance: Any, owner: type) -> Any:
-        if instance is not None and instance._type().qualified_name() == self.qualified:
-            if not instance._has_method("__obj_flatten__"):
-                return tuple
-        if self.earlier is None:
-            raise AttributeError("__obj_flatten__")  # Python goes on to `__getattr__`
-        return self.earlier.__get__(instance, owner)
-
-
-@_checked
-def register_opaque_class(name: str) -> None:
-    """A fake with no state for a torchbind class. torch keeps its ops' calls in order by itself."""
-    registry = _private("_library.fake_class_registry")
-    qualified = f"__torch__.torch.classes.{name}"
-    if registry.has_fake_class(qualified):
-        return
-    fake = type("Opaque", (), {"__obj_unflatten__": classmethod(lambda cls, _: cls())})
-    registry.register_fake_class(name.replace(".", "::"), fake)
-    # torch asks every object for its state, also on each call of a compiled function.
-    cast(Any, torch.ScriptObject).__obj_flatten__ = _NoState(qualified)
-
-
-def traced_array() -> Any:
-    """The class with which torch stands in for a NumPy array. Its `tensor` holds the data."""
-    return _private("_numpy.ndarray")
-
-
-def fill_dynamo_tables() -> None:
-    """Makes Dynamo list torch's functions now, before one of them is patched."""
-    _private("_dynamo.trace_rules.get_torch_obj_rule_map")()
-    _private("_dynamo.variables.torch.TorchInGraphFunctionVariable._get_handlers")()
-
-
-def allow_in_graph(function: Any) -> None:
-    compiler: Any = torch.compiler
-    compiler.allow_in_graph(function)
 
 
 def check(condition: Any) -> None:
@@ -604,59 +363,6 @@ def guard_or_false(condition: Any) -> bool:
     if isinstance(condition, bool):
         return condition
     return bool(_private("fx.experimental.symbolic_shapes.guard_or_false")(condition))
-
-
-def is_undecided(error: Exception) -> bool:
-    module = "fx.experimental.symbolic_shapes"
-    return _is_instance(error, module, "GuardOnDataDependentSymNode")
-
-
-def is_known_contiguous(tensor: torch.Tensor) -> bool:
-    return bool(_private("_prims_common.is_contiguous_or_false")(tensor))
-
-
-def example_sizes(env: Any) -> dict[Any, Any]:
-    """The value that each backed symbol of a ShapeEnv has in the example."""
-    name = "backed_var_to_val" if hasattr(env, "backed_var_to_val") else "var_to_val"
-    return cast(dict[Any, Any], getattr(env, name))
-
-
-@contextlib.contextmanager
-def deciding(decide: Callable[[Any, bool], bool]) -> Iterator[None]:
-    """Asks `decide(condition, its value for large sizes)` where torch has no answer.
-
-    What is checked on the way holds only for that path, so the program is not told.
-    """
-    env, decided = _mode("FAKE").shape_env, dict[Any, bool]()
-    evaluate, defer = env.evaluate_sym_node, env.guard_or_defer_runtime_assert
-
-    def is_backed(expression: Any) -> bool:
-        return not any(map(env.is_unbacked_symint, expression.free_symbols))
-
-    def answer(node: Any, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return (
-                decided[node.expr]
-                if node.expr in decided
-                else evaluate(node, *args, **kwargs)
-            )
-        except RuntimeError as error:
-            if node.pytype is not bool or not is_undecided(error):
-                raise
-        large = dict.fromkeys(node.expr.free_symbols, 1009) | example_sizes(env)
-        usual = bool(node.expr.xreplace(large))
-        return decided.setdefault(
-            node.expr, decide(cast(Any, torch).SymBool(node), usual)
-        )
-
-    env.evaluate_sym_node = answer
-    env.guard_or_defer_runtime_assert = lambda test, *a, **k: not is_backed(
-        test
-    ) or defer(test, *a, **k)
-    try:
-        yield
-    finally:
-        del env.evaluate_sym_node, env.guard_or_defer_runtime_assert
 
 
 @_checked
@@ -708,63 +414,6 @@ def _indicator(condition: Any) -> Any:
         return 1 - least(most(gap, -gap), one)
     is_strict = condition.rel_op in ("<", ">")
     return least(most(condition.gts - condition.lts + int(not is_strict), zero), one)
-
-
-def with_bindable_sizes(fake: Callable[..., Any]) -> Callable[..., Any]:
-    """torch must be able to read each new unbacked size off a result.
-
-    Where a rule returns only `dynamic() + 1`, or nothing of a size that it made, that size
-    is given up, and each expression over it becomes a new size with the same range.
-    """
-
-    @_checked
-    def run(*args: Any, **kwargs: Any) -> Any:
-        env = getattr(_mode("FAKE"), "shape_env", None)
-        known = len(env.var_to_range) if env else 0
-        results = fake(*args, **kwargs)
-        if not env or len(env.var_to_range) == known:
-            return results
-        # When torch traces a program again, it does not list new sizes as pending.
-        made = filter(env.is_unbacked_symint, list(env.var_to_range)[known:])
-        leaves = pytree.tree_leaves(results)
-        sizes = [
-            s
-            for v in leaves
-            for s in (v.shape if isinstance(v, torch.Tensor) else (v,))
-        ]
-        bare = {size.node.expr for size in sizes if isinstance(size, torch.SymInt)}
-        lost = set(made) - bare
-        pending = env.pending_fresh_unbacked_symbols
-        pending[:] = [symbol for symbol in pending if symbol not in lost]
-        renewed: dict[Any, Any] = {}
-
-        def renew(size: Any) -> Any:
-            if (
-                not isinstance(size, torch.SymInt)
-                or not lost & size.node.expr.free_symbols
-            ):
-                return size
-            if size.node.expr not in renewed:
-                least = max(_lower_bound(env, size.node.expr), 0)
-                renewed[size.node.expr] = torch.library.get_ctx().new_dynamic_size(
-                    min=least
-                )
-            return renewed[size.node.expr]
-
-        def rebuild(value: Any) -> Any:
-            if not isinstance(value, torch.Tensor):
-                return renew(value)
-            shape = [renew(size) for size in value.shape]
-            if not any(new is size for new in renewed.values() for size in shape):
-                return value
-            order = value.dim_order()
-            return torch.empty_permuted(
-                shape, order, dtype=value.dtype, device=value.device
-            )
-
-        return pytree.tree_map(rebuild, results) if lost else results
-
-    return run
 
 
 @_checked

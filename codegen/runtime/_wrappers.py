@@ -14,7 +14,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from . import _backward, _comparison, _routing, _torch
+from . import _backward, _comparison, _routing, _torch, _torch_wrappers
 from ._entry import Entry, packed
 from ._names import find_function
 from ._state import shared
@@ -137,7 +137,7 @@ def _take_over_meta(name: str, call_wrapper: Function) -> None:
         except RuntimeError:
             if not is_composite:
                 raise
-        return _torch.run_composite(op, args, kwargs)
+        return _torch_wrappers.run_composite(op, args, kwargs)
 
     if not _torch.has_fake(name):
         # torch allows a composite op no Meta kernel.
@@ -178,8 +178,8 @@ class _Kernels:
         wrapper, region = self.wrapper, cast(Any, contextlib.nullcontext())
         args, kwargs = self.entry.split(with_copies(values, self.copied))
         if wrapper.autocast:
-            region = _torch.in_autocast(device_of(values).type, values[-1])
-        with _torch.with_autograd(), region:
+            region = _torch_wrappers.in_autocast(device_of(values).type, values[-1])
+        with _torch_wrappers.with_autograd(), region:
             function = shared().originals[wrapper.function or self.entry.name]
             results = self.entry.results(function(*args, **kwargs))
         if wrapper.uniform:
@@ -204,7 +204,7 @@ class _Kernels:
 
     def autograd(self, *values: Any) -> Any:
         tensors = tensors_in(values)
-        is_opaque = _torch.is_tracing() or _torch.is_checking_aliases()
+        is_opaque = _torch.is_tracing() or _torch_wrappers.is_checking_aliases()
         if not (is_opaque or any(t.is_meta or _torch.is_fake(t) for t in tensors)):
             return self.real(*self.detached(values))
         unpack: Any = torch.autograd.forward_ad.unpack_dual
@@ -214,7 +214,7 @@ class _Kernels:
             )
 
         def forward() -> Any:
-            with _torch.below_autograd():
+            with _torch_wrappers.below_autograd():
                 return self.op(*values)
 
         return self.backward.attach(forward, values) if self.backward else forward()
@@ -246,7 +246,9 @@ class _Kernels:
         if not _torch.is_tracing():
             return self.real(*values)
         args, kwargs = self.entry.split(values)
-        dtypes = iter(_torch.dtypes_after_autocast(self.entry.name, args, kwargs))
+        dtypes = iter(
+            _torch_wrappers.dtypes_after_autocast(self.entry.name, args, kwargs)
+        )
         with _torch.excluding(key):
             cast = pytree.tree_map_only(Tensor, lambda t: t.to(next(dtypes)), values)
             return self.op(*cast)
@@ -301,7 +303,7 @@ def _caller(entry: Entry, wrapper: Wrapper, op: Any) -> Function:
             raise TypeError(f"{name} takes {names}; this call does not match")
         values = [*args, *[given[n] for n in rest]]
         if takes_autocast:
-            values.append(_torch.autocast_dtype(device_of(values).type))
+            values.append(_torch_wrappers.autocast_dtype(device_of(values).type))
         outputs = op(*values)
         left = [outputs] if kept == 1 else list(outputs) if kept else []
         return packed(

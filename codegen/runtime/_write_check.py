@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _guards, _torch
+from . import _guards, _torch, _torch_effects
 from ._entry import NAMESPACE, Entry
 from ._tensors import tensors_in, written_by
 
@@ -66,7 +66,9 @@ class WriteCheck:
         for op in (checked, kept):
             _guards.implement(op, run, _torch.unrouted(_torch.find_op(entry.traced)))
         _torch.keep_in_order(name)
-        return lambda *a, **k: (checked if _torch.in_subgraph() else kept)(*a, **k)
+        return lambda *a, **k: (checked if _torch_effects.in_subgraph() else kept)(
+            *a, **k
+        )
 
     def guarding(
         self, entry: Entry, positions: Sequence[int], guard: Callable[..., None]

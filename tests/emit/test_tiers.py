@@ -19,17 +19,21 @@ TIERS = {
     "a rule": (f"ops: [{{{FUNC}, flagged: [missing-fake-kernel], inferred: {{}}, {LIKE}}}]", ""),
     "a branch": (
         f"ops: [{{{FUNC}, returns: 'x.new_empty(len(x).bit_length(), round_up(len(x), 8))'}}]",
-        "_symbolic",
+        "_symbolic _torch_sizes",
     ),
-    "an effect": (f"ops: [{{{FUNC}, flagged: [hidden-effect], {LIKE}}}]", "_effects"),
+    "an effect": (
+        f"ops: [{{{FUNC}, flagged: [hidden-effect], {LIKE}}}]",
+        "_effects _torch_effects",
+    ),
     "a reference": (f"ops: [{{{FUNC}, {LIKE}, reference: a.g}}]", "_names"),
-    "a shim": ("symbolic_ints: [a.f]\nops: []", "_shims _routing _names"),
+    "a shim": ("symbolic_ints: [a.f]\nops: []", "_shims _routing _names _torch_routing"),
     "a wrapper op": (
         f"ops: [{{{FUNC}, wrap: true, {LIKE}}}]",
-        "_wrappers _routing _names _effects",
+        "_wrappers _routing _names _effects _torch_wrappers _torch_routing _torch_effects",
     ),
 }
 OPTIONAL = {"_symbolic", "_effects", "_shims", "_routing", "_wrappers", "_names"}
+OPTIONAL |= {"_torch_sizes", "_torch_effects", "_torch_routing", "_torch_wrappers"}
 
 
 @pytest.mark.parametrize("tier", TIERS)

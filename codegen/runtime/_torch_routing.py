@@ -1,0 +1,91 @@
+"""The uses of torch's private API that only routing and shims need."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import torch
+
+from ._torch import _checked, _private, is_tracing, skip_frames
+
+
+@_checked
+def reroute(
+    op: Any, applies: Callable[[Any, Any], bool], wrapper: Callable[..., Any]
+) -> None:
+    """Gives an op or a packet a subclass, whose calls in a trace go to `wrapper`.
+
+    Its hash, its attributes and its dispatch tables stay as they were.
+    """
+    if "routes" not in vars(base := type(op)):
+        routes: list[Any] = []
+        count_modes = _private("_C._len_torch_dispatch_stack")
+        is_plain = base in map(_private, ("_ops.OpOverload", "_ops.OpOverloadPacket"))
+        is_plain &= getattr(base.__call__, "__module__", "") == base.__module__
+        is_plain &= not vars(op).get("_has_torchbind_op_overload")
+
+        def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if is_plain and not count_modes():
+                return self._op(*args, **kwargs)
+            for is_wanted, route in routes if is_tracing() else ():
+                if is_wanted(args, kwargs):
+                    return route(*args, **kwargs)
+            return base.__call__(self, *args, **kwargs)
+
+        skip_frames(call, callees="DEFAULT")
+        op.__class__ = type(
+            base.__name__, (base,), {"__call__": call, "routes": routes}
+        )
+    type(op).routes.append((applies, wrapper))
+
+
+def resolve_overload(packet: str, args: Any, kwargs: Any) -> str:
+    return str(_private("_C._jit_resolve_packet")(packet, *args, **kwargs))
+
+
+def fake_tensor_maker() -> Any:
+    return _private("_subclasses.fake_tensor.FakeTensorMode.from_tensor")
+
+
+class _NoState:
+    """An `__obj_flatten__` that only objects of one torchbind class have, if they lack one."""
+
+    def __init__(self, qualified: str) -> None:
+        self.qualified = qualified
+        self.earlier = vars(torch.ScriptObject).get("__obj_flatten__")
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        if instance is not None and instance._type().qualified_name() == self.qualified:
+            if not instance._has_method("__obj_flatten__"):
+                return tuple
+        if self.earlier is None:
+            raise AttributeError("__obj_flatten__")  # Python goes on to `__getattr__`
+        return self.earlier.__get__(instance, owner)
+
+
+@_checked
+def register_opaque_class(name: str) -> None:
+    """A fake with no state for a torchbind class. torch keeps its ops' calls in order by itself."""
+    registry = _private("_library.fake_class_registry")
+    qualified = f"__torch__.torch.classes.{name}"
+    if registry.has_fake_class(qualified):
+        return
+    fake = type("Opaque", (), {"__obj_unflatten__": classmethod(lambda cls, _: cls())})
+    registry.register_fake_class(name.replace(".", "::"), fake)
+    # torch asks every object for its state, also on each call of a compiled function.
+    cast(Any, torch.ScriptObject).__obj_flatten__ = _NoState(qualified)
+
+
+def traced_array() -> Any:
+    """The class with which torch stands in for a NumPy array. Its `tensor` holds the data."""
+    return _private("_numpy.ndarray")
+
+
+def fill_dynamo_tables() -> None:
+    """Makes Dynamo list torch's functions now, before one of them is patched."""
+    _private("_dynamo.trace_rules.get_torch_obj_rule_map")()
+    _private("_dynamo.variables.torch.TorchInGraphFunctionVariable._get_handlers")()
+
+
+def allow_in_graph(function: Any) -> None:
+    compiler: Any = torch.compiler
+    compiler.allow_in_graph(function)
