@@ -12,7 +12,7 @@ from . import _torch, _torch_routing
 
 
 def as_tensor(array: Any) -> Any:
-    """The tensor of an array, or of its placeholder in a trace. It looks into lists."""
+    """Returns the tensor of a real or traced array, or a list of them for a list."""
     if array is None or isinstance(array, (list, tuple)):
         return array and [as_tensor(each) for each in array]
     if torch.compiler.is_dynamo_compiling():
@@ -24,7 +24,7 @@ def as_tensor(array: Any) -> Any:
 
 
 def as_array(tensor: Any) -> Any:
-    """The reverse of `as_tensor`."""
+    """Returns the tensor as a real or traced array: the reverse of `as_tensor`."""
     if tensor is None or isinstance(tensor, (list, tuple)):
         return tensor and [as_array(each) for each in tensor]
     if torch.compiler.is_dynamo_compiling() or not _torch.is_tracing():
@@ -47,7 +47,7 @@ class _Unwrapping(TorchFunctionMode):
 
 
 def accepting_arrays(export: Callable[..., Any]) -> Callable[..., Any]:
-    """`torch.export.export`, in which `torch.from_numpy` takes the placeholder of an array.
+    """Returns `export`, made so that `torch.from_numpy` takes a traced array in it.
 
     No mode sees that function, so it is replaced. Dynamo needs none of this.
     """

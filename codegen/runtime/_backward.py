@@ -27,6 +27,8 @@ Original = Callable[[Sequence[Any]], list[Any]]
 
 
 class _Backward:
+    """What both kinds of backward share. `values` has one value per argument of the op."""
+
     def __init__(self, entry: Entry, op: Any, original: Original) -> None:
         self.entry, self.name, self.original = entry, op.name(), original
         self.given, _, self.returns = entry.wrapper.pure_signature[1:-1].rpartition(
@@ -34,22 +36,26 @@ class _Backward:
         )
 
     def candidates(self, values: Sequence[Any]) -> list[Tensor]:
+        """Returns the tensors of the arguments that the spec calls differentiable."""
         return tensors_in([values[at] for at in self.entry.wrapper.differentiable])
 
     def inputs(self, values: Sequence[Any], needed: Sequence[bool]) -> list[Tensor]:
+        """Returns the candidates that `needed` selects."""
         return [t for t, is_needed in zip(self.candidates(values), needed) if is_needed]
 
     def needed(self, values: Sequence[Any]) -> list[bool]:
+        """Returns for each candidate whether this call needs its gradient."""
         return [
             torch.is_grad_enabled() and t.requires_grad for t in self.candidates(values)
         ]
 
     def protected(self, values: Sequence[Any]) -> list[Any]:
-        """Copies, if the original's backward writes to what it is given."""
+        """Returns `values`, copied if the original's backward writes to what it is given."""
         count = len(values) if self.entry.wrapper.backward_writes else 0
         return with_copies(values, range(count))
 
     def refuse_second_derivative(self) -> None:
+        """Raises if this backward pass is itself being differentiated."""
         if torch.is_grad_enabled():
             raise NotImplementedError(
                 f"a trace of {self.name} has no second derivative"
@@ -75,7 +81,7 @@ def _gradients(
 
 
 class Replayed(_Backward):
-    """Runs the original again, from the same state of torch's generator."""
+    """A backward that runs the original again, from the same state of torch's generator."""
 
     def __init__(self, entry: Entry, op: Any, original: Original) -> None:
         super().__init__(entry, op, original)
@@ -88,6 +94,7 @@ class Replayed(_Backward):
         _torch.register_fake(self.op.name(), self.fake)
 
     def real(self, *arguments: Any) -> list[Tensor]:
+        """Runs the original and its backward, and returns the needed gradients."""
         *given, grads, needed, state = arguments
         with _torch_wrappers.with_autograd(), torch.enable_grad(), _replaying(
             state, given
@@ -99,12 +106,13 @@ class Replayed(_Backward):
         return unaliased(found, arguments)
 
     def fake(self, *arguments: Any) -> list[Tensor]:
+        """Returns an empty tensor for each needed gradient."""
         return [
             t.new_empty(t.shape) for t in self.inputs(arguments[:-3], arguments[-2])
         ]
 
     def attach(self, forward: Callable[[], Any], values: Sequence[Any]) -> Any:
-        """The results of `forward()`, with this as their backward."""
+        """Returns the results of `forward()`, with this as their backward."""
         if not any(needed := self.needed(values)):
             return forward()
         leaves, structure = pytree.tree_flatten(list(values))
@@ -155,6 +163,10 @@ class Recorded(_Backward):
         _torch_effects.always_save(self.record)
 
     def real_record(self, *arguments: Any) -> Any:
+        """Runs the original and keeps its autograd graph.
+
+        Returns its results, a list of the written tensors, and the graph's key.
+        """
         *given, needed = arguments
         # The graph may save an argument or a result, whose memory a compiler would reuse.
         everything = range(len(given))
@@ -173,6 +185,7 @@ class Recorded(_Backward):
         return (*copies, key)
 
     def fake_record(self, *arguments: Any) -> Any:
+        """Returns fake tensors for what `real_record` returns."""
         values = with_copies(arguments[:-1], range(len(arguments)))
         results = listed(self.op, self.op(*values))
         results.append(tensors_in([values[position] for position in self.written]))
@@ -180,6 +193,7 @@ class Recorded(_Backward):
         return (*with_copies(results, range(len(results))), key)
 
     def real_recall(self, key: Tensor, grads: list[Tensor], like: list[Tensor]) -> Any:
+        """Runs backward through the graph that has this key, and returns the gradients."""
         if int(key) not in self.graphs:
             raise RuntimeError(
                 f"{self.entry.name} may not run twice, and the autograd graph of its call is "
@@ -190,10 +204,11 @@ class Recorded(_Backward):
         return [grad.clone() for grad in found]
 
     def fake_recall(self, key: Tensor, grads: list[Tensor], like: list[Tensor]) -> Any:
+        """Returns an empty gradient for each tensor of `like`."""
         return [tensor.new_empty(tensor.shape) for tensor in like]
 
     def attach(self, forward: Callable[[], Any], values: Sequence[Any]) -> Any:
-        """The results of one call, with this as their backward."""
+        """Returns the results of one call, with this as their backward."""
         if not any(needed := self.needed(values)):
             return forward()
         inputs, is_compiling = self.inputs(values, needed), _torch.is_compiling()
@@ -231,6 +246,7 @@ class Recorded(_Backward):
 
 @contextlib.contextmanager
 def _replaying(state: Tensor | None, values: Any) -> Iterator[None]:
+    """Sets torch's generator to `state` for the block, unless that is None."""
     if state is None:
         yield
         return

@@ -13,7 +13,7 @@ Function = Callable[..., Any]
 
 
 def as_method(nested: Nested) -> Function:
-    """The closure as a function whose first argument is its Variables."""
+    """Returns the closure as a function whose first argument is its Variables."""
     code, namespace = nested.code, nested.factory.__globals__
 
     def method(variables: Variables, /, *args: Any, **kwargs: Any) -> Any:
@@ -30,7 +30,7 @@ def as_method(nested: Nested) -> Function:
 def intercept(
     nested: Nested, make: Callable[[Function], Function]
 ) -> tuple[Function, Callable[[], object]]:
-    """As `_routing.intercept`, with the closure as a method."""
+    """Does what `_routing.intercept` does, for closures. `make` gets one as a method."""
     factory, code = nested
     original = as_method(nested)
     route = make(original)
@@ -51,7 +51,7 @@ def intercept(
 
 
 def _calling(name: str, code: types.CodeType) -> types.CodeType:
-    """Code with the parameters and the cells of `code`, which passes them all to a global."""
+    """Returns code with the parameters and cells of `code`, which passes them to a global."""
     names, rest, options = inspect.getargs(code)
     positional, keywords = names[: code.co_argcount], names[code.co_argcount :]
     star = [f"*{rest}"] if rest else []

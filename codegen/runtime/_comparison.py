@@ -1,4 +1,4 @@
-"""Holds a real call to its rule."""
+"""Compares a real call's results with what its rule says."""
 
 import contextvars
 from collections.abc import Callable, Iterator, Sequence
@@ -13,16 +13,17 @@ from ._errors import describe, failure
 from ._primitives import LENIENT, SIZES, TRIAL, Refusal
 from ._torch import pytree
 
-_REMEMBERED = 4096
+_REMEMBERED = 4096  # calls that passed; this bounds the memory under dynamic sizes
 
 
 class Sizes:
-    """Stands in for torch's context, and answers `dynamic()` with given values."""
+    """Replaces torch's fake context, and answers `dynamic()` with given values."""
 
     def __init__(self, values: Sequence[int]) -> None:
         self.values, self.asked = values, 0
 
     def new_dynamic_size(self, *, min: int = 0, max: int | None = None) -> int:
+        """Returns the next value. Outside a trial, it must lie within the bounds."""
         self.asked += 1
         value = self.values[self.asked - 1] if self.asked <= len(self.values) else 2
         if not TRIAL.get() and (value < min or (max is not None and value > max)):
@@ -31,7 +32,7 @@ class Sizes:
 
 
 def runner(entry: Entry, arguments: Sequence[Any]) -> Callable[..., list[Any]]:
-    """Runs the rule on tensors like `arguments`, with given data-dependent sizes."""
+    """Returns a function that runs the rule on fakes of `arguments`, with given sizes."""
 
     def like(t: Tensor) -> Tensor:
         return torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=t.device)
@@ -76,7 +77,7 @@ def check(
 
 
 def remembering(check: Callable[..., None]) -> Callable[..., None]:
-    """A rule reads only metadata, so this skips `check` for values like some that passed."""
+    """Returns `check`, made to skip values whose metadata has already passed."""
     passed: set[tuple[Any, ...]] = set()
 
     def check_once(*values: Any) -> None:
@@ -90,7 +91,7 @@ def remembering(check: Callable[..., None]) -> Callable[..., None]:
 
 
 def checker(entry: Entry) -> Callable[..., None]:
-    """`check` of one entry's arguments and results, once for each set of metadata."""
+    """Returns `check` for one entry, which runs once for each set of metadata."""
     return remembering(lambda arguments, results: check(entry, arguments, results))
 
 
@@ -117,8 +118,6 @@ def _differences(wanted: Any, found: Any) -> Iterator[str]:
     elif isinstance(found, Tensor):
         if found.device != wanted.device:
             yield f"is on {found.device}, but the rule says {wanted.device}"
-        dims = [
-            dim for dim, size in enumerate(found.shape) if size > 1 and found.numel()
-        ]
+        dims = [d for d, size in enumerate(found.shape) if size > 1 and found.numel()]
         if any(found.stride(dim) != wanted.stride(dim) for dim in dims):
             yield f"has strides {found.stride()}, but the rule says {wanted.stride()}"

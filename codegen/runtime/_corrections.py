@@ -30,7 +30,7 @@ class Correction:
         self.own_fake = _torch_corrections.own_fake(entry.name)
 
     def run(self, entry: Entry, /, *args: Any, **kwargs: Any) -> Any:
-        """Is called as the entry's rule is."""
+        """Returns the corrected results. It takes the arguments of the entry's rule."""
         if (own_fake := self.own_fake) is None:
             return entry.rule(*args, **kwargs)
         names = zip(entry.parameters, entry.parsed.arguments)
@@ -71,7 +71,7 @@ class Correction:
 
 
 def _by_rule(entry: Entry, args: Any, kwargs: Any) -> Any:
-    """The rule's results, or _REFUSED. A guard must take the side that the trace took."""
+    """Returns the rule's results, or _REFUSED. A guard must take the side that the trace took."""
     token = LENIENT.set(False)
     try:
         return entry.rule(*args, **kwargs)

@@ -118,7 +118,7 @@ def _laid_out(op: Any, function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _replaced(program: Any, functions: dict[Any, Any]) -> Any:
-    """Traces a copy of `program` that calls `functions` in the place of their ops."""
+    """Returns a copy of `program`, traced again with `functions` in the place of their ops."""
     if not functions:
         return program
     stays = {node.target for node in _custom_calls(program)}

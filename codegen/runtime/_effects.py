@@ -18,13 +18,17 @@ from ._tensors import tensors_in, with_copies, written_by
 
 @dataclass(frozen=True)
 class Effect:
-    """`signature` is that of the op that is traced in the place of the entry's."""
+    """The feature of an op whose every call must be kept.
+
+    `signature` is that of the op that is traced in the place of the entry's.
+    """
 
     signature: str
     #: False for an op that only draws from torch's generator, which torch can replay.
     ordered: bool = True
 
     def register(self, entry: Entry) -> None:
+        """Tells torch not to drop, merge or recompute calls of the entry's op."""
         op = _torch.find_op(entry.traced)
         if self.ordered:
             _torch.keep_in_order(entry.traced)
@@ -51,6 +55,7 @@ class _Once:
             _torch.keep_in_order(name)
 
     def run(self, *values: Any) -> Any:
+        """Calls the op on copies of its written arguments. Returns its results, then those."""
         copies = with_copies(values if self.ordered else values[:-1], self.written)
         args, kwargs = (copies, {}) if self.entry.wrapper else self.entry.split(copies)
         results = listed(self.op, _torch.unrouted(self.op)(*args, **kwargs))
@@ -59,6 +64,7 @@ class _Once:
         return packed(kept or [torch.empty(0, device="cpu")])
 
     def real(self, *values: Any) -> Any:
+        """Does `run` on real tensors, and checks the results of an inferred rule."""
         returned = self.run(*values)
         if self.entry.self_check and not self.returned:
             self.check(
@@ -67,6 +73,7 @@ class _Once:
         return returned
 
     def replacement(self, *args: Any, **kwargs: Any) -> Any:
+        """Traces one call of the op. Returns NotImplemented if the op itself will do."""
         is_void = not _torch.schema_of(self.op).returns
         # Export merges and moves no call, and a token would be one more input of its graph.
         name = (self.once if self.written else self.op).name()
@@ -95,13 +102,14 @@ class _Once:
 
 
 def write_back(arguments: Sequence[Any], copies: Sequence[Tensor]) -> None:
+    """Copies each of `copies` into the matching tensor of `arguments`."""
     for tensor, copy in zip(tensors_in(arguments), copies, strict=True):
         is_buffer = copy.requires_grad and not tensor.requires_grad
         tensor.copy_(copy.detach() if is_buffer else copy)
 
 
 def _returned(op: Any) -> dict[int, int]:
-    """Results that are a written argument: the result's position, and the argument's."""
+    """Maps the position of each result that is a written argument to that argument's."""
     schema = _torch.schema_of(op)
     return {
         at: position

@@ -14,7 +14,7 @@ NAMESPACE = "fakegen"
 
 @dataclass(frozen=True)
 class Entry:
-    """A feature is an object, so that a package holds its code only if an entry has it."""
+    """An op's rule and features. A package holds a feature's code only if an entry has it."""
 
     rule: Callable[..., Any]
     schema: str
@@ -59,18 +59,17 @@ class Entry:
         return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
-        """The rule, called as the dispatcher calls a kernel. Its errors name the op."""
+        """Runs the rule as the dispatcher calls a kernel. Its errors name the op."""
         if kwargs:
             names = dict(zip((a.name for a in self.parsed.arguments), self.parameters))
             kwargs = {names[name]: value for name, value in kwargs.items()}
         return self._run(args, kwargs)
 
     def apply(self, values: Sequence[Any]) -> Any:
-        """The rule, given one value per parameter."""
+        """Runs the rule, given one value per parameter."""
         count = self.rule.__code__.co_argcount
-        return self._run(
-            values[:count], dict(zip(self.parameters[count:], values[count:]))
-        )
+        named = dict(zip(self.parameters[count:], values[count:]))
+        return self._run(values[:count], named)
 
     def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         try:
@@ -79,10 +78,8 @@ class Entry:
             return self.rule(*args, **kwargs)
         except (RuntimeError, IndexError, ArithmeticError, ValueError) as error:
             # Subclasses carry torch's own signals, such as a branch on an unbacked size.
-            if isinstance(error, RuntimeError) and type(error) not in (
-                RuntimeError,
-                Refusal,
-            ):
+            is_plain = type(error) in (RuntimeError, Refusal)
+            if isinstance(error, RuntimeError) and not is_plain:
                 raise
             kind = error.kind if isinstance(error, Refusal) else "requires"
             given = [*zip(self.parameters, args), *kwargs.items()]
@@ -90,22 +87,22 @@ class Entry:
             raise failure(self.name, error, kind, given) from cause
 
     def traceable(self, rule: Callable[..., Any]) -> Any:
-        """`rule` as a fake that also takes sizes that the data decides."""
+        """Returns `rule` as a fake that also takes data-dependent sizes."""
         return self.sizes.traceable(self.name, rule) if self.sizes else rule
 
     def split(self, values: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
-        """One value per argument, as the positional and keyword arguments of the op."""
+        """Splits one value per argument into the op's positional and keyword arguments."""
         count = self.rule.__code__.co_argcount
         named = zip(self.parsed.arguments[count:], values[count:])
         return values[:count], {argument.name: value for argument, value in named}
 
     def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-        """One value per argument, from a call that may leave out defaults."""
+        """Returns one value per argument, from a call that may leave out defaults."""
         rest = self.parsed.arguments[len(args) :]
         return [*args, *(kwargs.get(a.name, a.default_value) for a in rest)]
 
     def results(self, returned: Any) -> list[Any]:
-        """One value per result, without those that a wrapper op leaves out."""
+        """Returns one value per result, without those that a wrapper op leaves out."""
         count = len(self.parsed.returns)
         values = [returned] if count == 1 else list(returned) if count else []
         left_out = self.wrapper.returned if self.wrapper else {}
@@ -113,15 +110,16 @@ class Entry:
 
 
 def listed(op: Any, returned: Any) -> list[Any]:
-    """What a call of `op` returned, as one value per result."""
+    """Returns what a call of `op` returned, as one value per result."""
     count = len(_torch.schema_of(op).returns)
     return [returned] if count == 1 else list(returned) if count else []
 
 
 def packed(results: list[Any]) -> Any:
-    """One value per result, as a kernel returns them."""
+    """Returns `results` as a kernel would: None, one value or a tuple."""
     return tuple(results) if len(results) > 1 else results[0] if results else None
 
 
 def kernel(schema: str, **options: Any) -> Callable[[Callable[..., Any]], Entry]:
+    """Returns a decorator that makes an Entry of a rule."""
     return lambda rule: Entry(rule, schema, **options)

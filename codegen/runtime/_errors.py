@@ -12,6 +12,7 @@ ADVICE: dict[str, str] = defaultdict(str)
 
 
 def describe(value: object) -> str:
+    """Returns a value as an error message shows it, such as `float32[2, 3]`."""
     if isinstance(value, torch.Tensor):
         dtype = str(value.dtype).removeprefix("torch.")
         return f"{dtype}[{', '.join(map(describe, value.shape))}]"
@@ -25,5 +26,6 @@ def describe(value: object) -> str:
 def failure(
     op: str, reason: object, kind: str, arguments: Iterable[tuple[str, object]]
 ) -> RuntimeError:
+    """Returns the error for a refused call, with its arguments and the next step."""
     called = ", ".join(f"{name}={describe(value)}" for name, value in arguments)
     return _torch.refusal(f"{op}: {reason}; called with ({called}). {ADVICE[kind]}")

@@ -69,7 +69,7 @@ def _implement_guards(entry: Entry, positions: Sequence[int], *ops: Any) -> None
 
 
 def follow(entry: Entry) -> None:
-    """Makes what an earlier package checks of the op fit the rule that is now its fake."""
+    """Updates an earlier package's checks of the op to the rule that is now its fake."""
     op = _torch.find_op(entry.traced)
     if guard := shared().guards.get(op):
         _implement_guards(entry, guard[0], *guard[2:])
@@ -78,7 +78,7 @@ def follow(entry: Entry) -> None:
 
 
 def add_self_check(entry: Entry) -> None:
-    """Export then asserts the results' metadata, and `torch.compile` runs a checking op.
+    """Makes export assert the results' metadata, and `torch.compile` run a checking op.
 
     That op calls the original. A guard beside the original would be dropped by Inductor,
     or make the backward pass run the original again.
@@ -122,7 +122,7 @@ def _assert_results(results: Any) -> None:
 
 
 def insert_guards(program: ExportedProgram) -> ExportedProgram:
-    """A copy of `program` that checks each guarded op's arguments and results as it runs.
+    """Returns a copy of `program` that checks each guarded op's calls as it runs.
 
     The copy shares the program's weights. Subgraphs are guarded too, and a call that is
     already guarded is left as it is.
@@ -130,9 +130,8 @@ def insert_guards(program: ExportedProgram) -> ExportedProgram:
     if not isinstance(program, ExportedProgram):
         raise TypeError(f"expected an ExportedProgram, not {type(program).__name__}")
     with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore", FutureWarning
-        )  # torch copies its own deprecated classes
+        # torch copies its own deprecated classes.
+        warnings.simplefilter("ignore", FutureWarning)
         root = copy.deepcopy(program.graph_module)
     for old, new in zip(program.graph_module.modules(), root.modules()):
         if isinstance(new, fx.GraphModule):
@@ -168,9 +167,8 @@ def _guard_graph(graph: fx.Graph) -> None:
             is_tuple = len(_torch.schema_of(op).returns) != 1 or op is not node.target
             picked = [_item(node, i) for i in range(count)] if is_tuple else [node]
             results = [_unpacked(result) for result in picked]
-            needed = [
-                n for n in _torch.pytree.tree_leaves(results) if isinstance(n, fx.Node)
-            ]
+            leaves = _torch.pytree.tree_leaves(results)
+            needed = [leaf for leaf in leaves if isinstance(leaf, fx.Node)]
             with graph.inserting_after(max([node, *needed])):
                 _add(node, after, arguments + results, None)
 
@@ -198,7 +196,7 @@ def _arguments(node: fx.Node, op: Any) -> list[Any]:
 
 
 def _written(node: fx.Node, key: str) -> Any:
-    """A written argument, which functionalisation passes as a base and a way to view it."""
+    """Returns a written argument, which functionalisation passes as a base and a view."""
     given: dict[str, Any] = dict(node.kwargs)
     if given[f"{key}_base_index"] is None:
         return None
@@ -237,7 +235,7 @@ def _item(node: fx.Node, index: int) -> Any:
 
 
 def _unpacked(node: Any) -> Any:
-    """A saved program cannot pass a list from one node to another whole."""
+    """Returns a list result as one node per item: a saved program cannot pass it whole."""
     if node is None or node.meta.get("val") is None:
         return None
     if not isinstance(node.meta["val"], (list, tuple)):

@@ -46,7 +46,7 @@ class Attributes:
         self.count = len(kinds) - len(self.fixed)
 
     def read(self, instance: Any) -> list[Any] | None:
-        """The op's first arguments, or None for an instance that is not as described.
+        """Returns the op's first arguments, or None for an instance that is not as described.
 
         Dynamo must be able to trace this.
         """
@@ -95,6 +95,7 @@ def _at(value: Any, names: Sequence[str]) -> Any:
 
 
 def _blank(cls: type) -> Any:
+    """Returns an instance of `cls`, made without calling its `__init__`."""
     instance: Any = object.__new__(cls)
     if isinstance(instance, torch.nn.Module):
         torch.nn.Module.__init__(instance)
@@ -133,7 +134,7 @@ class Boundary:
         self.live, self.arrays = list(live), list(arrays)
 
     def call_op(self, op: Function, args: Any, kwargs: Any) -> Any:
-        """Calls `op` for a call of the function. NotImplemented if its instance is another kind.
+        """Calls `op` for a call of the function. Returns NotImplemented for another instance.
 
         Dynamo must be able to trace this.
         """
@@ -144,7 +145,7 @@ class Boundary:
         return self._across(op, args, kwargs, key_of, as_tensor, as_array)
 
     def kernel(self, original: Function, find: Function = object_of) -> Function:
-        """The function as its op is called. `find` gives the object of a key."""
+        """Returns `original` with the op's arguments and results. `find` looks up a key."""
         if self.attributes is not None:
             original = functools.partial(self.attributes.call, original)
 

@@ -16,7 +16,10 @@ class Nested(NamedTuple):
 
 
 def find_function(name: str) -> Any:
-    """What has this dotted name, or None. `factory.inner` and `factory.lambda_` give a Nested."""
+    """Returns what has this dotted name, or None.
+
+    `factory.inner` and `factory.lambda_` give a Nested.
+    """
     module, _, rest = name.partition(".")
     script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
     # Importing the running script by its name would run a second copy of it.

@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 from . import _torch
 from ._state import shared
 
-#: Parts a key's class name from its random half, which no other process gives to another object.
+#: Separates a key's class name from its random half, which no other process gives to another object.
 _MARK = "#live-"
 
 
@@ -31,7 +31,10 @@ def _new_key(value: object) -> str:
 
 
 def _key_at(address: int) -> str:
-    """Dynamo passes an id as a constant, and guards on it. It cannot pass the object."""
+    """Returns the key of the object whose `id` is `address`.
+
+    Dynamo passes an id as a constant, and guards on it. It cannot pass the object.
+    """
     known = (value for value in shared().objects.values() if id(value) == address)
     found = next(known, None)
     if found is None:
@@ -43,14 +46,14 @@ def _key_at(address: int) -> str:
 
 
 def key_of(value: object) -> str:
-    """The key of an object, which from now on lives as long as the process."""
+    """Returns the key of an object, which from now on lives as long as the process."""
     return (
         _key_at(id(value)) if torch.compiler.is_dynamo_compiling() else _new_key(value)
     )
 
 
 def object_of(key: str) -> Any:
-    """The object that has this key. Raises if it was left behind in another process."""
+    """Returns the object that has this key. Raises if it was left behind in another process."""
     if key not in shared().objects:
         raise RuntimeError(
             f"this program calls a live {key.partition(_MARK)[0]}, which is not saved with it. "
@@ -60,7 +63,7 @@ def object_of(key: str) -> Any:
 
 
 def _keys_in(program: ExportedProgram) -> list[str]:
-    """In the order of their first calls."""
+    """Returns the keys of the program's live objects, in the order of their first calls."""
     graphs = (
         m.graph for m in program.graph_module.modules() if isinstance(m, fx.GraphModule)
     )
@@ -83,7 +86,7 @@ def supply(program: ExportedProgram, objects: Sequence[object]) -> None:
 
 
 def announcing_needs(load: Callable[..., Any]) -> Callable[..., Any]:
-    """`torch.export.load`, with a warning for a program whose objects this process lacks."""
+    """Returns `load`, made to warn of a program whose live objects this process lacks."""
 
     def run(*args: Any, **kwargs: Any) -> Any:
         keys = _keys_in(program := load(*args, **kwargs))

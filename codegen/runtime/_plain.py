@@ -23,6 +23,7 @@ REPLACE: dict[str, Any] = {name: True for name in _OPTIONS if name == "allow_ove
 
 
 def if_then_else(test: Any, a: Any, b: Any) -> Any:
+    """Returns `a if test else b`, with no shape guard where this torch allows that."""
     if torch.__version__ < "2.13":
         return a if test else b  # its export may fail on a symbolic choice
     bit = test.__sym_ite__(1, 0)  # export fails if only one side is symbolic
@@ -30,6 +31,7 @@ def if_then_else(test: Any, a: Any, b: Any) -> Any:
 
 
 def dynamic(min: int = 0, max: int | None = None) -> Any:
+    """Returns a new size that depends on the data."""
     size = torch.library.get_ctx().new_dynamic_size()
     torch._check(size >= min)
     torch._check(max is None or size <= max)
@@ -42,6 +44,7 @@ def ceil_div(a: int, b: int) -> int:
 
 @contextlib.contextmanager
 def naming(op: str) -> Iterator[None]:
+    """Puts the op's name before the message of an error."""
     try:
         yield
     except (RuntimeError, IndexError) as error:
@@ -50,15 +53,17 @@ def naming(op: str) -> Iterator[None]:
 
 
 def require(condition: bool, text: str) -> None:
+    """Fails with `text` unless the condition holds."""
     torch._check(condition, lambda: text)
 
 
 def inferred(condition: bool) -> None:
-    """The kernel may take other calls, but the rule was not held to any."""
+    """Fails outside the calls that the fake was inferred for. The kernel may take more."""
     torch._check(condition, lambda: "its fake was not inferred for such a call")
 
 
 def call_own(function: str, /, *args: object, **kwargs: object) -> Any:
+    """Calls the function that has this dotted name."""
     return pkgutil.resolve_name(function)(*args, **kwargs)
 
 
@@ -69,7 +74,7 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def each(change: Callable[[Tensor], Any], value: Any) -> Any:
-    """`value`, with `change` applied to each of its tensors."""
+    """Returns `value`, with `change` applied to each of its tensors."""
     if isinstance(value, (list, tuple)):
         return type(value)(each(change, item) for item in value)
     return change(value) if isinstance(value, Tensor) else value
@@ -109,12 +114,12 @@ def keeping(*indices: int) -> Callable[..., Any]:
 
 
 def copies(args: Sequence[Any], *positions: int) -> list[Any]:
-    """`args`, with copies at these positions."""
+    """Returns `args`, with copies at these positions."""
     return [each(torch.clone, a) if i in positions else a for i, a in enumerate(args)]
 
 
 def call_writing(writing: Any, pure: Any, written: Sequence[int], *args: Any) -> Any:
-    """An op that writes can have no backward, so `pure` gives results that need one."""
+    """Calls an op that writes. It can have no backward, so `pure` gives results that need one."""
     tensors = (arg for arg in args if isinstance(arg, Tensor))
     if not (torch.is_grad_enabled() and any(t.requires_grad for t in tensors)):
         return writing(*args)

@@ -33,7 +33,7 @@ SIZES = contextvars.ContextVar[Any]("sizes", default=None)
 
 
 class Refusal(RuntimeError):
-    """A rule has no answer. The caller adds the op's name and its arguments."""
+    """The error of a rule that has no answer. The caller adds the op and its arguments."""
 
     def __init__(self, reason: str, kind: str = "requires") -> None:
         super().__init__(reason)
@@ -49,35 +49,42 @@ def _hold(condition: bool, reason: str, kind: str) -> None:
 
 
 def require(condition: bool, text: str) -> None:
+    """Refuses a call that breaks a `requires` condition, whose source is `text`."""
     if condition is not True and not LENIENT.get():
         _hold(condition, f"requires `{text}`", "requires")
 
 
 def in_domain(condition: bool, text: str) -> None:
+    """Refuses a call outside the `domain` that the rule was inferred on."""
     if condition is not True and not LENIENT.get():
         _hold(condition, f"the rule has evidence only where `{text}`", "domain")
 
 
 def assume(condition: bool, text: str) -> None:
+    """Asserts an `assume` condition on a data-dependent size."""
     if not TRIAL.get():
         _hold(condition, f"the spec assumes `{text}`", "assume")
 
 
 def no_case() -> Refusal:
+    """Returns the error for a call that matches no case of the rule."""
     return Refusal("no case of the rule matches", "domain")
 
 
 def no_rule() -> Refusal:
+    """Returns the error for an entry that has no rule."""
     return Refusal("its entry in the spec has no rule", "no_rule")
 
 
 def sym_min(a: Number, b: Number) -> Number:
+    """Returns the lesser number, with no shape guard."""
     if statically_known_true(a <= b):
         return a
     return b if statically_known_true(b <= a) else _untyped.sym_min(a, b)
 
 
 def sym_max(a: Number, b: Number) -> Number:
+    """Returns the greater number, with no shape guard."""
     if statically_known_true(a >= b):
         return a
     return b if statically_known_true(b >= a) else _untyped.sym_max(a, b)
@@ -89,10 +96,12 @@ sym_float: Callable[[int], float] = _untyped.sym_float
 
 
 def min_of(values: Sequence[int], default: int | None = None) -> int:
+    """Returns the least value, or `default` if there is none."""
     return functools.reduce(sym_min, values) if values else _default(default)
 
 
 def max_of(values: Sequence[int], default: int | None = None) -> int:
+    """Returns the greatest value, or `default` if there is none."""
     return functools.reduce(sym_max, values) if values else _default(default)
 
 
@@ -103,15 +112,17 @@ def _default(default: int | None) -> int:
 
 
 def all_of(values: Sequence[bool]) -> bool:
+    """Returns `all(values)`, with no shape guard."""
     return functools.reduce(lambda a, b: b if a is True else a & b, values, True)
 
 
 def any_of(values: Sequence[bool]) -> bool:
+    """Returns `any(values)`, with no shape guard."""
     return functools.reduce(lambda a, b: b if a is False else a | b, values, False)
 
 
 def equal(a: Any, b: Any) -> bool:
-    """`==`, where a list equals a tuple."""
+    """Returns `a == b`, where a list equals a tuple."""
     if a is None or b is None:
         return a is b
     if isinstance(a, (list, tuple)):
@@ -123,11 +134,12 @@ def equal(a: Any, b: Any) -> bool:
 
 
 def one_of(value: object, values: Sequence[object]) -> bool:
+    """Returns `value in values`, with no shape guard."""
     return any_of([equal(value, other) for other in values])
 
 
 def choose(test: bool, then: Callable[[], T], otherwise: Callable[[], T]) -> T:
-    """`then() if test else otherwise()`. It guards on `test` only if it has to."""
+    """Returns `then() if test else otherwise()`, with a shape guard only if it must."""
     if not (statically_known_true(test) or statically_known_true(sym_not(test))):
         try:
             a: Any = then()
@@ -149,14 +161,17 @@ def _blend(test: Any, a: Any, b: Any) -> Any:
 
 
 def both(first: bool, second: Callable[[], bool]) -> bool:
+    """Returns `first and second()`, with a shape guard only if it must."""
     return choose(first, second, lambda: False)
 
 
 def either(first: bool, second: Callable[[], bool]) -> bool:
+    """Returns `first or second()`, with a shape guard only if it must."""
     return choose(first, lambda: True, second)
 
 
 def power(base: int, exponent: int) -> int:
+    """Returns `base ** exponent`, and refuses one that is no 64-bit integer."""
     require(exponent >= 0, "an exponent >= 0")
     if isinstance(base, int) and isinstance(exponent, int):
         fits = abs(base) < 2 or (exponent < 63 and abs(base) ** exponent < 2**63)
@@ -166,6 +181,7 @@ def power(base: int, exponent: int) -> int:
 
 
 def bit_length(value: int) -> int:
+    """Returns `value.bit_length()`. A symbolic value is held to a range, not specialised."""
     size, bits = sym_max(value, -value), 0
     while bits < 63 and size >= 1 << bits:
         bits += 1
@@ -173,6 +189,7 @@ def bit_length(value: int) -> int:
 
 
 def repeat(values: Sequence[T], count: int) -> list[T]:
+    """Returns `values * count`, which specialises `count`."""
     return list(values) * int(count)
 
 
@@ -186,11 +203,12 @@ def broadcast_shapes(shapes: Sequence[Sequence[int]]) -> Sequence[int]:
 
 
 def dim_order(x: Tensor) -> Sequence[int]:
+    """Returns the tensor's dims from outermost to innermost in memory."""
     return shared_order([x])
 
 
 def shared_order(tensors: Sequence[Tensor]) -> Sequence[int]:
-    """The insertion sort by which torch orders the dims of a pointwise result."""
+    """Returns the dim order of a pointwise result, by the insertion sort that torch uses."""
     shape, holds = broadcast_shapes([t.shape for t in tensors]), guard_or_false
     operands = []
     for tensor in tensors:
@@ -223,7 +241,7 @@ def shared_order(tensors: Sequence[Tensor]) -> Sequence[int]:
 
 
 def dynamic(min: int = 0, max: int | None = None) -> int:
-    """A size that depends on the data."""
+    """Returns a new size that depends on the data."""
     context = SIZES.get() or torch.library.get_ctx()
     if not TRIAL.get() and isinstance(max, int) and isinstance(min, int) and min >= max:
         require(min == max, "min <= max in dynamic()")

@@ -10,7 +10,10 @@ from typing import Any
 
 @contextlib.contextmanager
 def replaced(pairs: Sequence[tuple[Any, Any]]) -> Iterator[None]:
-    """A tuple's references are left alone, so each `new` must keep its `old` in one."""
+    """Replaces the references to each `old` with its `new`, for the length of the block.
+
+    A tuple's references are left alone, so each `new` must keep its `old` in one.
+    """
     replace_references(pairs)
     try:
         yield
@@ -19,7 +22,9 @@ def replaced(pairs: Sequence[tuple[Any, Any]]) -> Iterator[None]:
 
 
 def replace_references(pairs: Sequence[tuple[Any, Any]]) -> None:
-    """Covers modules, classes, instances, slots, dicts, lists, closures and partials.
+    """Makes whatever refers to each `old` refer to its `new`.
+
+    It covers modules, classes, instances, slots, dicts, lists, closures and partials.
 
     Each pair is (old, new), and `new` keeps its own references to `old`. A search of the
     heap is slow, so all pairs share one.
@@ -43,7 +48,7 @@ def replace_references(pairs: Sequence[tuple[Any, Any]]) -> None:
 
 
 def holders_of(*objects: Any) -> list[Any]:
-    """Whatever refers to one of `objects`."""
+    """Returns whatever refers to one of `objects`."""
     if not objects:
         return []
     is_frozen = gc.get_freeze_count() > 0
@@ -55,7 +60,7 @@ def holders_of(*objects: Any) -> list[Any]:
 
 
 def _replace_in_classes(holders: list[Any], news: dict[int, Any]) -> None:
-    """A class caches its attributes, so writing to its dict is not enough."""
+    """Replaces class attributes by `setattr`, because a class caches what its dict holds."""
     namespaces = [h for h in holders if type(h) is dict and "__module__" in h]
     for owner in holders_of(*namespaces):
         if issubclass(type(owner), type):

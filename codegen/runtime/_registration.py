@@ -40,9 +40,8 @@ def register(
             if not f"{module}.".startswith(f"{error.name}."):
                 raise
             problems.append(f"there is no module {module}")
-    entries = [
-        e for shard in shards for e in vars(shard).values() if isinstance(e, Entry)
-    ]
+    members = (value for shard in shards for value in vars(shard).values())
+    entries = [value for value in members if isinstance(value, Entry)]
     for entry in entries:
         if entry.define and _torch.find_op(entry.name) is None:
             _torch.define(entry.name, entry.schema[len(entry.name) :])
@@ -82,7 +81,7 @@ def register(
 
 
 def _register_fake(entry: Entry) -> Iterator[str]:
-    """Yields what is wrong with the entry."""
+    """Registers the entry's fake or wrapper op, and yields what is wrong with the entry."""
     if entry.correction:
         entry.correction.register(entry)
     if entry.wrapper:
@@ -112,7 +111,7 @@ def _upgrades(library: str) -> Iterator[str]:
 
 
 def _digest() -> str:
-    """Of this package's code. torch.compile's caches know nothing of fakes."""
+    """Returns a hash of this package's code. torch.compile's caches ignore fakes."""
     digest = hashlib.sha256()
     for name, module in sorted(sys.modules.copy().items()):
         if name.startswith(f"{__package__}._") and module.__file__:
@@ -121,7 +120,7 @@ def _digest() -> str:
 
 
 def _is_defined(entry: Entry) -> bool:
-    """Raises before anything is registered if the op is not the one that the spec describes."""
+    """Whether the entry's op exists. Raises if its schema is not the spec's."""
     if entry.wrapper and entry.wrapper.function:
         return bool(entry.wrapper.finds_function())
     op = _torch.find_op(entry.name)
@@ -140,5 +139,5 @@ def _is_defined(entry: Entry) -> bool:
 
 
 def _printed(schema: object) -> str:
-    """Without the members of alias sets, which torch prints in no fixed order."""
+    """Returns the schema's text without its alias sets, which print in no fixed order."""
     return re.sub(r"\w+(\|\w+)+", "|", str(schema))

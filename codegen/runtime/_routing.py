@@ -22,19 +22,22 @@ Function = Callable[..., Any]
 
 
 def _wants_wrapper(args: Any, kwargs: Any) -> bool:
-    """A subclass such as DTensor knows the original, and calls it again on plain parts."""
+    """Whether a call should go to the wrapper op: not if it has a traceable subclass.
+
+    A subclass such as DTensor knows the original, and calls it again on plain parts.
+    """
     leaves = _torch.pytree.tree_leaves((args, kwargs))
     return not any(hasattr(leaf, "__tensor_flatten__") for leaf in leaves)
 
 
 def route_op(name: str, call_wrapper: Function) -> Function:
-    """Returns the unpatched op."""
+    """Sends traced calls of the op to `call_wrapper`, and returns the unpatched op."""
     qualified, _, overload = name.partition(".")
     op, packet = _torch.find_op(name), _torch.find_packet(name)
 
     def resolves_here(args: Any, kwargs: Any) -> bool:
         if len(packet.overloads()) > 1:
-            # Matching a SymInt against `int` would pin it.
+            # Matching a SymInt against `int` would specialise it.
             plain = _torch.pytree.tree_map_only(
                 torch.SymInt, lambda _: 1, (args, kwargs)
             )
@@ -58,7 +61,7 @@ def boundary_of(
     live: Sequence[str],
     arrays: Sequence[str],
 ) -> Boundary:
-    """The Boundary of the function with this dotted name. `kinds` are a method's attributes."""
+    """Returns the Boundary of the function so named. `kinds` are a method's attributes."""
     owner = find_function(function.rpartition(".")[0])
     owner = owner if isinstance(owner, type) else Variables
     return Boundary(
@@ -72,9 +75,10 @@ def route_function(
     call_wrapper: Function,
     is_wanted: Callable[[], bool] = _in_a_trace,
 ) -> tuple[Function, Callable[[], object]]:
-    """Sends a trace of it to `call_wrapper`. Returns the original, and a function that ends the routing.
+    """Sends traced calls of what has this name to `call_wrapper`.
 
-    It may be a function, a method, a closure or an `autograd.Function`.
+    It may be a function, a method, a closure or an `autograd.Function`. Returns the
+    original, and a function that ends the routing.
     """
 
     def make(original: Function) -> Function:
@@ -101,7 +105,7 @@ def route_function(
 def _intercept_once(
     target: Any, make: Callable[[Function], Function]
 ) -> Callable[[], object]:
-    """As `intercept`, unless some package has already done that."""
+    """Calls `intercept`, unless some package has. Returns a function that undoes that."""
     is_done = "__fakegen_route_" in "".join(target.__code__.co_names)
     return (lambda: None) if is_done else intercept(target, make)[1]
 
@@ -166,7 +170,7 @@ def _intercept_apply(
 def _intercept_code(
     target: Any, make: Callable[[Function], Function]
 ) -> tuple[Function, Callable[[], object]]:
-    """The function keeps its identity, so whatever holds it gets the new code."""
+    """Gives a Python function new code. It keeps its identity, so every holder sees that."""
     code, attributes = target.__code__, target.__dict__
     original: Any = types.FunctionType(
         code, target.__globals__, None, target.__defaults__, target.__closure__

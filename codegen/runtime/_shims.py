@@ -43,7 +43,7 @@ class _KeepingSymbols(TorchFunctionMode):
 
 
 def symbolic_ints(name: str) -> None:
-    """In a trace of this function, `int(tensor)` and `len(tensor)` are symbolic, as in Dynamo."""
+    """Keeps `int(tensor)` and `len(tensor)` symbolic in a trace of this function."""
     shadows = {"int": _Symbolic("int", (int,), {}), "len": _length}
     names = {"__builtins__": vars(builtins) | shadows}
 
@@ -68,7 +68,7 @@ def symbolic_ints(name: str) -> None:
 
 
 def keep_attributes(name: str) -> None:
-    """Export's fake tensor for a tensor of this class gets the attributes of the real one."""
+    """Gives export's fake tensor the attributes of a real tensor of this class."""
 
     def make(original: Any) -> Callable[..., Any]:
         def from_tensor(mode: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
@@ -84,5 +84,5 @@ def keep_attributes(name: str) -> None:
 
 
 def script_classes(name: str) -> None:
-    """The torchbind class gets a fake with no state."""
+    """Gives the torchbind class a fake with no state."""
     _torch_routing.register_opaque_class(name)

@@ -14,6 +14,8 @@ VERSION = 1
 
 @dataclass
 class State:
+    """The registrations that generated packages share."""
+
     version: int = VERSION
     #: A Library per namespace.
     libraries: dict[str, Any] = field(default_factory=dict)
@@ -32,6 +34,7 @@ class State:
 
 
 def shared() -> State:
+    """Returns the process's one State. Raises if an incompatible release made it."""
     state = sys.modules.setdefault(NAME, cast(Any, State()))
     if not hasattr(state, "version") or len(vars(state)) < len(fields(State)):
         vars(state).update(vars(State()) | vars(state))  # an older package made it

@@ -14,15 +14,20 @@ from ._torch import pytree
 
 Function = Callable[..., Any]
 
-#: `bit_length` alone has 64.
+#: The most paths of a rule that are followed. `bit_length` alone has 64.
 _MAX_PATHS = 100
+#: Two values for a data-dependent size, far enough apart to move any result that uses it.
+_LOW = 3
+_HIGH = 1 << 20
+#: A size that no result shows as it is, is found by bisection below this.
+_SEARCH_LIMIT = 1 << 31
 
 
 class Branches:
     """The feature of a rule that may branch on a size."""
 
     def traceable(self, name: str, rule: Function) -> Function:
-        """`rule` as a fake that takes any sizes."""
+        """Returns `rule` as a fake that takes any sizes."""
 
         def run(*args: Any, **kwargs: Any) -> Any:
             try:
@@ -39,26 +44,29 @@ class DynamicSizes(Branches):
     """The feature of a rule that makes data-dependent sizes."""
 
     def traceable(self, name: str, rule: Function) -> Function:
+        """Returns `rule` as a fake whose new sizes torch can read off its results."""
         return _torch_sizes.with_bindable_sizes(super().traceable(name, rule))
 
     def solve(self, rule: Function, count: int, results: Sequence[Any]) -> list[int]:
-        """The `count` sizes with which `rule(sizes)` comes closest to the real `results`."""
+        """Returns the `count` sizes with which `rule(sizes)` comes closest to `results`."""
         real, values = _numbers(results), [2] * count
         for index in range(count):
 
             def with_value(value: int) -> list[int]:
                 return _numbers(rule([*values[:index], value, *values[index + 1 :]]))
 
-            pairs = list(zip(with_value(3), with_value(1 << 20), real))
+            pairs = list(zip(with_value(_LOW), with_value(_HIGH), real))
             moved = [at for at, (low, high, _) in enumerate(pairs) if low != high]
-            bare = [size for low, high, size in pairs if (low, high) == (3, 1 << 20)]
+            bare = [size for low, high, size in pairs if (low, high) == (_LOW, _HIGH)]
             if bare:
                 values[index] = bare[0]
             elif moved:
                 low, high, size = pairs[at := moved[0]]
                 sign = 1 if low < high else -1
                 values[index] = bisect.bisect_left(
-                    range(1 << 31), sign * size, key=lambda v: sign * with_value(v)[at]
+                    range(_SEARCH_LIMIT),
+                    sign * size,
+                    key=lambda v: sign * with_value(v)[at],
                 )
         return values
 
@@ -73,9 +81,10 @@ def _numbers(results: Sequence[Any]) -> list[Any]:
 
 
 def _on_every_path(name: str, rule: Callable[[], Any]) -> Any:
-    """Where the paths differ only in sizes, those become new data-dependent ones.
+    """Runs the rule along each side of its data-dependent branches, and returns one result.
 
-    Otherwise the path for large sizes is taken, and the program checks that it holds.
+    Where the paths differ only in sizes, those become new data-dependent ones. Otherwise
+    the path for large sizes is taken, and the program checks that it holds.
     """
     pending: list[list[bool]] = [[]]
     results: list[Any] = []
@@ -109,6 +118,7 @@ def _on_every_path(name: str, rule: Callable[[], Any]) -> Any:
 
 
 def _blended(results: Sequence[Any]) -> Any:
+    """Returns one result that covers those of all paths, or None if more than sizes differ."""
     flat = [pytree.tree_flatten(result) for result in results]
     columns = list(zip(*(leaves for leaves, _ in flat)))
     if any(structure != flat[0][1] for _, structure in flat) or not all(

@@ -1,7 +1,7 @@
-"""Every use of torch's private API, and every difference between its releases.
+"""The lookup of torch's private API, and the uses of it that any package may need.
 
-A private name is looked up when a feature first needs it, so its loss costs only that
-feature. Where releases differ, the choice goes by what torch has.
+Those of one feature are in a `_torch_*` module. A name is looked up at first use, so its
+loss costs only that feature. Where releases differ, the choice goes by what torch has.
 """
 
 import contextlib
@@ -37,6 +37,7 @@ class Unsupported(ImportError):
 
 @functools.cache
 def _private(name: str) -> Any:
+    """Returns `torch.<name>`. Raises Unsupported if this torch lacks it."""
     try:
         return pkgutil.resolve_name(f"torch.{name}")
     except (ImportError, AttributeError):
@@ -44,7 +45,7 @@ def _private(name: str) -> Any:
 
 
 def _checked(function: Function) -> Function:
-    """Reports a private method that has gone, or has other parameters, as Unsupported."""
+    """Turns an AttributeError or TypeError in a `_torch*` module into Unsupported."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -60,7 +61,7 @@ def _checked(function: Function) -> Function:
 
 
 def library(namespace: str) -> Any:
-    """The namespace's Library. A registration lasts only as long as that does."""
+    """Returns the namespace's Library, which is kept so that its registrations last."""
     libraries = shared().libraries
     if namespace not in libraries:
         libraries[namespace] = _private("library.Library")(namespace, "FRAGMENT")
@@ -73,6 +74,7 @@ def find_packet(name: str) -> Any:
 
 
 def find_op(name: str) -> Any:
+    """Returns the op `namespace::name[.overload]`, or None if it is not defined."""
     return getattr(find_packet(name), name.partition(".")[2] or "default", None)
 
 
@@ -90,7 +92,7 @@ def has_kernel(name: str, key: str) -> bool:
 
 
 def define(name: str, signature: str, tags: tuple[torch.Tag, ...] = ()) -> Any:
-    """The op `name`, defined now unless another package or the C++ library did that."""
+    """Defines and returns the op `name`. If it exists, it must have this signature."""
     if find_op(name) is None:
         namespace, _, local = name.partition("::")
         library(namespace).define(local + signature, tags=tags)
@@ -104,7 +106,7 @@ def define(name: str, signature: str, tags: tuple[torch.Tag, ...] = ()) -> Any:
 
 @contextlib.contextmanager
 def replacing() -> Iterator[None]:
-    """Replacing a kernel is the point, so torch's warning about it is noise."""
+    """Silences torch's warning that a registered kernel is being replaced."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered")
         yield
@@ -120,14 +122,14 @@ def _registered(name: str) -> Any:
 
 @_checked
 def register_fake(name: str, fake: Callable[..., Any]) -> None:
-    """`torch.library.register_fake` refuses ops that name a Python module of their own."""
+    """Registers a fake, also for an op that `torch.library.register_fake` refuses."""
     owner = library(name.partition("::")[0])
     _registered(name).fake_impl.register(fake, __package__, owner, allow_override=True)
 
 
 @_checked
 def has_own_fake(name: str) -> bool:
-    """Whether the op has a fake in Python. A `custom_op`'s default one only raises."""
+    """Whether the op has a fake in Python. A `custom_op`'s default does not count."""
     kernels = _registered(name).fake_impl.kernels
     definition = _private("_library.custom_ops.OPDEFS").get(name)
     if definition and len(kernels) == 1:
@@ -136,6 +138,7 @@ def has_own_fake(name: str) -> bool:
 
 
 def has_fake(name: str) -> bool:
+    """Whether the op has a fake in Python, or a Meta kernel."""
     is_custom_op = name in _private("_library.custom_ops.OPDEFS")
     return has_own_fake(name) or (not is_custom_op and has_kernel(name, "Meta"))
 
@@ -166,7 +169,7 @@ def has_effects(name: str) -> bool:
 
 @_checked
 def add_to_cache_key(digest: str) -> None:
-    """A setting counts only in the thread that made it, so the default changes too."""
+    """Adds `digest` to torch.compile's cache key, and to its default for other threads."""
     settings = _private("compiler.config")
     entry, tag = settings._config["cache_key_tag"], settings.cache_key_tag
     if digest not in tag:
@@ -179,7 +182,7 @@ def _mode(key: str) -> Any:
 
 
 def is_tracing() -> bool:
-    """In this thread. Any other dispatch mode, such as a FLOP counter, is eager."""
+    """Whether this thread is in a fake or proxy mode. Any other mode counts as eager."""
     if not _private("_C._len_torch_dispatch_stack")():
         return False
     return bool(_mode("FAKE") or _mode("PROXY"))
@@ -194,16 +197,17 @@ def is_compiling() -> bool:
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
-    """Without importing the module. torch may lack the class."""
+    """Whether `value` is a `torch.<module>.<name>`. False if that is not imported."""
     return isinstance(value, getattr(sys.modules.get(f"torch.{module}"), name, ()))
 
 
 def is_fake(tensor: torch.Tensor) -> bool:
+    """Whether it is a FakeTensor."""
     return isinstance(tensor, _private("_subclasses.fake_tensor.FakeTensor"))
 
 
 def refusal(message: str) -> RuntimeError:
-    """Dynamo breaks its graph at this error, and runs the op, as where there is no fake."""
+    """Returns the error for a fake to raise. Dynamo breaks its graph at it, and runs the op."""
     kind: Any = RuntimeError
     with contextlib.suppress(Unsupported):
         if _private("_guards.CompileContext.try_get")():
@@ -264,7 +268,7 @@ def after_export(op: Any, callback: Callable[[Any], None] | None) -> None:
 
 @functools.cache
 def _asserts_sizes() -> bool:
-    """Older fakes of `_assert_tensor_metadata` take any list of sizes for a mismatch."""
+    """Whether `_assert_tensor_metadata` takes sizes in a trace. Older fakes refuse any."""
     fakes = _private("_subclasses.fake_impls.op_implementations_dict")
     op = torch.ops.aten._assert_tensor_metadata.default
     with _private("utils._python_dispatch._disable_current_modes")():
@@ -312,7 +316,10 @@ def unrouted(op: Any) -> Callable[..., Any]:
 
 
 def hidden_from_dynamo(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """After a graph break, Dynamo would go on to trace an op's Python kernel."""
+    """Returns `kernel`, wrapped so that Dynamo traces neither it nor what it calls.
+
+    After a graph break, Dynamo would go on to trace an op's Python kernel.
+    """
 
     def run(*values: Any, **named: Any) -> Any:
         return kernel(*values, **named)
@@ -328,7 +335,11 @@ def excluding(key: str) -> Any:
 
 @_checked
 def storage_of(tensor: torch.Tensor, lenders: Iterable[torch.Tensor] = ()) -> int:
-    """A storage from `from_blob` or NumPy counts as the first of `lenders` that has its memory."""
+    """Returns a number that identifies the tensor's storage.
+
+    A storage from `from_blob` or NumPy counts as the first of `lenders` that has its
+    memory.
+    """
     storage = tensor.untyped_storage()
     if not storage.resizable():
         start = storage.data_ptr()
@@ -343,11 +354,15 @@ def fake_mode() -> Any:
 
 
 def set_context(context: Callable[[], Any]) -> Any:
-    """Makes `torch.library.get_ctx` return `context()`, in every thread."""
+    """Returns a context manager in which `torch.library.get_ctx` gives `context()`.
+
+    It applies to every thread.
+    """
     return _private("_library.fake_impl.set_ctx_getter")(context)
 
 
 def check(condition: Any) -> None:
+    """Calls `torch._check`, which defers a condition on an unbacked size to run time."""
     _private("_check")(condition)
 
 
@@ -360,14 +375,17 @@ def statically_known_true(condition: Any) -> bool:
 
 
 def guard_or_false(condition: Any) -> bool:
+    """Returns the condition's value, with a shape guard. False if the data decides it."""
     if isinstance(condition, bool):
         return condition
     return bool(_private("fx.experimental.symbolic_shapes.guard_or_false")(condition))
 
 
+# Any rule may call this, and a package's files are chosen before its rules are written.
+# So it cannot be in `_torch_sizes`.
 @_checked
 def if_then_else(test: Any, a: Any, b: Any) -> Any:
-    """`a if test else b` for integers, with no shape guard."""
+    """Returns `a if test else b` for integers, with no shape guard."""
     # By arithmetic, because export fails on most piecewise expressions.
     node = test.node
     if all(atom.is_integer for atom in node.expr.atoms()):
@@ -383,7 +401,7 @@ def if_then_else(test: Any, a: Any, b: Any) -> Any:
 
 
 def _lower_bound(env: Any, number: Any) -> int:
-    """The least value of an int or a sympy expression; -1 if it has none."""
+    """Returns the least value of an int or a sympy expression; -1 if it has none."""
     if isinstance(number, int):
         return number
     lower = env.bound_sympy(number).lower
@@ -391,7 +409,7 @@ def _lower_bound(env: Any, number: Any) -> int:
 
 
 def _indicator(condition: Any) -> Any:
-    """A sympy expression that is 1 where a condition on integers holds, and else 0."""
+    """Returns a sympy expression that is 1 where a condition on integers holds, and else 0."""
     import sympy
 
     least, most = (
@@ -422,7 +440,7 @@ def with_graph(program: Any, graph_module: Any) -> Any:
 
 
 def functionalized_op(node: Any) -> Any:
-    """The op that a graph's node calls. One that writes may be a higher-order op's argument."""
+    """Returns the op that a node calls, also from inside `auto_functionalized`."""
     module = "_higher_order_ops.auto_functionalize"
     kinds = ("AutoFunctionalized", "AutoFunctionalizedV2")
     is_wrapped = any(_is_instance(node.target, module, kind) for kind in kinds)

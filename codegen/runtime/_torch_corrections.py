@@ -10,7 +10,7 @@ from ._torch import _checked, _private, _registered, has_fake, has_own_fake, pyt
 
 @_checked
 def own_fake(name: str) -> Callable[..., Any] | None:
-    """The op's present fake, in Python or C++, as a function that a later fake can call."""
+    """Returns the op's present fake, in Python or C++, as a function; None if it has none."""
     if has_own_fake(name):
         return cast(Callable[..., Any], _registered(name).fake_impl.kernel)
     if not has_fake(name):

@@ -25,7 +25,7 @@ def without_token(name: str) -> Iterator[None]:
 
 
 def loads_void_effects() -> bool:
-    """Older releases cannot run a loaded program in which an ordered op has no result."""
+    """Whether this torch can run a loaded program in which an ordered op has no result."""
     return hasattr(_registered("aten::_print"), "effect")
 
 

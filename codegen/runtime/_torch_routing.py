@@ -39,10 +39,12 @@ def reroute(
 
 
 def resolve_overload(packet: str, args: Any, kwargs: Any) -> str:
+    """Returns the name of the packet's overload that these arguments match."""
     return str(_private("_C._jit_resolve_packet")(packet, *args, **kwargs))
 
 
 def fake_tensor_maker() -> Any:
+    """Returns `FakeTensorMode.from_tensor`, for a shim to intercept."""
     return _private("_subclasses.fake_tensor.FakeTensorMode.from_tensor")
 
 
@@ -64,7 +66,10 @@ class _NoState:
 
 @_checked
 def register_opaque_class(name: str) -> None:
-    """A fake with no state for a torchbind class. torch keeps its ops' calls in order by itself."""
+    """Gives a torchbind class a fake with no state, unless it has a fake.
+
+    torch keeps the calls of its ops in order by itself.
+    """
     registry = _private("_library.fake_class_registry")
     qualified = f"__torch__.torch.classes.{name}"
     if registry.has_fake_class(qualified):
@@ -76,7 +81,7 @@ def register_opaque_class(name: str) -> None:
 
 
 def traced_array() -> Any:
-    """The class with which torch stands in for a NumPy array. Its `tensor` holds the data."""
+    """Returns torch's class for a traced NumPy array. Its `tensor` holds the data."""
     return _private("_numpy.ndarray")
 
 
@@ -87,5 +92,6 @@ def fill_dynamo_tables() -> None:
 
 
 def allow_in_graph(function: Any) -> None:
+    """Makes Dynamo put a call of `function` in its graph, and not trace into it."""
     compiler: Any = torch.compiler
     compiler.allow_in_graph(function)

@@ -8,18 +8,23 @@ import torch
 
 from ._torch import _checked, _is_instance, _lower_bound, _mode, _private, pytree
 
+#: The value of each data-dependent size on the path that counts as the usual one.
+_LARGE_SIZE = 1009
+
 
 def is_undecided(error: Exception) -> bool:
+    """Whether it is torch's error for a branch on a data-dependent size."""
     module = "fx.experimental.symbolic_shapes"
     return _is_instance(error, module, "GuardOnDataDependentSymNode")
 
 
 def is_known_contiguous(tensor: torch.Tensor) -> bool:
+    """Whether the tensor is contiguous. False if the data decides that."""
     return bool(_private("_prims_common.is_contiguous_or_false")(tensor))
 
 
 def example_sizes(env: Any) -> dict[Any, Any]:
-    """The value that each backed symbol of a ShapeEnv has in the example."""
+    """Returns the value that each backed symbol of a ShapeEnv has in the example."""
     name = "backed_var_to_val" if hasattr(env, "backed_var_to_val") else "var_to_val"
     return cast(dict[Any, Any], getattr(env, name))
 
@@ -46,7 +51,7 @@ def deciding(decide: Callable[[Any, bool], bool]) -> Iterator[None]:
         except RuntimeError as error:
             if node.pytype is not bool or not is_undecided(error):
                 raise
-        large = dict.fromkeys(node.expr.free_symbols, 1009) | example_sizes(env)
+        large = dict.fromkeys(node.expr.free_symbols, _LARGE_SIZE) | example_sizes(env)
         usual = bool(node.expr.xreplace(large))
         return decided.setdefault(
             node.expr, decide(cast(Any, torch).SymBool(node), usual)
@@ -63,7 +68,7 @@ def deciding(decide: Callable[[Any, bool], bool]) -> Iterator[None]:
 
 
 def with_bindable_sizes(fake: Callable[..., Any]) -> Callable[..., Any]:
-    """torch must be able to read each new unbacked size off a result.
+    """Returns `fake`, made so that torch can read each new unbacked size off a result.
 
     Where a rule returns only `dynamic() + 1`, or nothing of a size that it made, that size
     is given up, and each expression over it becomes a new size with the same range.

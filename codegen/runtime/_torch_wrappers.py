@@ -10,27 +10,36 @@ from ._torch import _checked, _is_instance, _private, find_op, pytree
 
 
 def is_checking_aliases() -> bool:
-    """In a compiled program's first run, a mode holds each custom op to its schema."""
+    """Whether the mode is active that checks custom ops in a compiled program's first run."""
     mode = _private("utils._python_dispatch._get_current_dispatch_mode")()
     module = "_functorch._aot_autograd.runtime_wrappers"
     return _is_instance(mode, module, "_AnalyzeCustomOpInputOutputMode")
 
 
 def run_composite(op: Any, args: Any, kwargs: Any) -> Any:
+    """Calls the op's `CompositeImplicitAutograd` kernel, and returns its results."""
     key = _private("_C.DispatchKey").CompositeImplicitAutograd
     return op._op_dk(key, *args, **kwargs)
 
 
 @contextlib.contextmanager
 def in_autocast(kind: str, dtype: torch.dtype | None) -> Iterator[None]:
-    """Below a dispatch mode autocast is off, and a compiled program's first run has one."""
+    """Enters an autocast region of `dtype`, or turns autocast off for None.
+
+    It also leaves every dispatch mode.
+
+    Below a dispatch mode autocast is off, and a compiled program's first run has one.
+    """
     with _private("utils._python_dispatch._disable_current_modes")():
         with torch.autocast(kind, dtype, dtype is not None):
             yield
 
 
 def autocast_dtype(kind: str) -> torch.dtype | None:
-    """Strict export records a region without entering it."""
+    """Returns the dtype of the autocast region for this device type, or None.
+
+    Strict export records a region without entering it, so recorded regions count too.
+    """
     is_dynamo = torch.compiler.is_dynamo_compiling()
     stack = "overrides._get_current_function_mode_stack"
     modes: Any = () if is_dynamo else _private(stack)()
@@ -42,12 +51,16 @@ def autocast_dtype(kind: str) -> torch.dtype | None:
 
 
 def below_autograd() -> Any:
+    """Returns a context manager in which calls skip their autograd kernels."""
     return _private("_C._AutoDispatchBelowAutograd")()
 
 
 @_checked
 def dtypes_after_autocast(name: str, args: Any, kwargs: Any) -> list[torch.dtype]:
-    """Runs an op's autocast rule on empty tensors, and stops where it calls the op."""
+    """Returns the dtype of each tensor argument after the op's autocast rule has cast it.
+
+    Runs an op's autocast rule on empty tensors, and stops where it calls the op.
+    """
     op, seen = find_op(name), list[Any]()
 
     def dispatch(_: Any, called: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
@@ -78,7 +91,7 @@ def dtypes_after_autocast(name: str, args: Any, kwargs: Any) -> list[torch.dtype
 
 @contextlib.contextmanager
 def with_autograd() -> Iterator[None]:
-    """A kernel runs with the autograd keys excluded; this brings them back."""
+    """Turns on the autograd dispatch keys, which are excluded while a kernel runs."""
     excluded = _private("_C._dispatch_tls_local_exclude_set")()
     for key in ("AutogradFunctionality", "AutogradOther", "ADInplaceOrView"):
         excluded = excluded.remove(getattr(_private("_C.DispatchKey"), key))

@@ -35,6 +35,10 @@ _LAYOUT_TAGS = (
     "needs_fixed_stride_order",
     "flexible_layout",
 )
+#: The size of a generator's state on a device other than the CPU: CUDA's seed and offset.
+_DEVICE_STATE_BYTES = 16
+#: This many data-dependent sizes are taken as 0 for an empty result: more than a rule has.
+_MAX_DYNAMIC_SIZES = 64
 
 
 @dataclass(frozen=True)
@@ -61,13 +65,15 @@ class Wrapper:
 
     @property
     def pure_signature(self) -> str:
-        """With no write declared."""
+        """The signature with no write declared."""
         return re.sub(r"\([^()]*!\)|!", "", self.signature)
 
     def finds_function(self) -> bool:
+        """Whether the wrapped function can be imported."""
         return find_function(self.function or "") is not None
 
     def register(self, entry: Entry) -> None:
+        """Defines the wrapper op with its kernels, and routes traces of the original to it."""
         op = _torch.define(entry.traced, self.signature, _tags(entry, self))
         written, key = written_by(op), self.function or entry.name
         op.wrapper = self
@@ -96,7 +102,7 @@ class Wrapper:
             return
         if _torch.has_effects(entry.name):
             _torch.keep_in_order(entry.traced)
-        # C++ and `torch.func` pass the wrapper op by. A fake that they meet is the rule.
+        # C++ and `torch.func` bypass the wrapper op, so the op's own fake becomes the rule.
         if not (self.autocast or entry.stub) and _torch.has_own_fake(entry.name):
             _torch.register_fake(entry.name, entry.traceable(entry.run))
 
@@ -120,10 +126,9 @@ def _tags(entry: Entry, wrapper: Wrapper) -> tuple[torch.Tag, ...]:
 
 
 def _take_over_meta(name: str, call_wrapper: Function) -> None:
-    """Gives meta tensors the rule. A trace that passes the wrapper op by goes on as it did."""
-    op, is_composite = _torch.find_op(name), _torch.has_kernel(
-        name, "CompositeImplicitAutograd"
-    )
+    """Gives meta tensors the rule. A trace that bypasses the wrapper op goes on as before."""
+    op = _torch.find_op(name)
+    is_composite = _torch.has_kernel(name, "CompositeImplicitAutograd")
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         is_trace = any(map(_torch.is_fake, tensors_in((args, kwargs))))
@@ -146,7 +151,7 @@ def _take_over_meta(name: str, call_wrapper: Function) -> None:
 
 
 class _Kernels:
-    """Those of one wrapper op, which writes to copies of the arguments at `copied`."""
+    """The kernels of one wrapper op, which writes to copies of the arguments at `copied`."""
 
     def __init__(
         self, entry: Entry, wrapper: Wrapper, op: Any, copied: Sequence[int]
@@ -156,6 +161,7 @@ class _Kernels:
         self.writes = bool(written_by(op))
 
     def register(self) -> None:
+        """Registers each kernel at its dispatch key, and the fake."""
         entry, name = self.entry, self.op.name()
         self.backward: Any = None
         if self.wrapper.differentiable and _is_ordered(entry):
@@ -175,6 +181,7 @@ class _Kernels:
         _torch.register_fake(name, entry.traceable(self.fake))
 
     def original(self, values: Sequence[Any]) -> list[Any]:
+        """Calls the wrapped op or function with autograd on, and returns a list of results."""
         wrapper, region = self.wrapper, cast(Any, contextlib.nullcontext())
         args, kwargs = self.entry.split(with_copies(values, self.copied))
         if wrapper.autocast:
@@ -187,22 +194,26 @@ class _Kernels:
         return with_copies(results, range(len(results) if wrapper.copy else 0))
 
     def results(self, values: Sequence[Any]) -> list[Any]:
+        """Returns the original's results unaliased, then any generator state for backward."""
         state = [generator_state(values)] if self.replays else []
         return unaliased(self.original(values), values) + state
 
     def real(self, *values: Any) -> Any:
+        """Computes the op on real tensors."""
         return packed(self.results(values))
 
     def fake(self, *values: Any) -> Any:
+        """Returns the rule's results, as `real` would pack them."""
         results = self.entry.results(self.entry.apply(values))
         copied = range(len(results) if self.wrapper.copy else 0)
         results = unaliased(with_copies(results, copied), values)
         if self.replays:
-            size = _STATE_BYTES.get(device_of(values).type) or 16
+            size = _STATE_BYTES.get(device_of(values).type) or _DEVICE_STATE_BYTES
             results.append(torch.empty(size, dtype=torch.uint8, device="cpu"))
         return packed(results)
 
     def autograd(self, *values: Any) -> Any:
+        """Runs the original on real tensors. In a trace, records the op with its backward."""
         tensors = tensors_in(values)
         is_opaque = _torch.is_tracing() or _torch_wrappers.is_checking_aliases()
         if not (is_opaque or any(t.is_meta or _torch.is_fake(t) for t in tensors)):
@@ -220,7 +231,10 @@ class _Kernels:
         return self.backward.attach(forward, values) if self.backward else forward()
 
     def detached(self, values: Sequence[Any]) -> Sequence[Any]:
-        """Decomposing drops the `detach` before a function that takes no gradient."""
+        """Returns `values`, with those detached that an inferred function takes no gradient for.
+
+        Decomposing drops the `detach` before a function that takes no gradient.
+        """
         if not (
             self.wrapper.function and (self.entry.inferred or self.entry.self_check)
         ):
@@ -230,7 +244,7 @@ class _Kernels:
         return [v if at in kept else detach(v) for at, v in enumerate(values)]
 
     def transformed(self, *values: Any) -> Any:
-        """Only the original has rules for `vmap` and the rest of `torch.func`."""
+        """Calls the original under `torch.func`, because only it has rules for `vmap` and such."""
         source = _torch.find_op(self.entry.name) if not self.wrapper.function else None
         if _torch.is_tracing() and (
             not source or written_by(self.op) != written_by(source)
@@ -242,7 +256,10 @@ class _Kernels:
         return packed(self.original(values) + state)
 
     def autocast(self, key: str, *values: Any) -> Any:
-        """The casts go into the graph, because a compiled program runs with autocast off."""
+        """Casts the arguments as the original's autocast rule does, and calls the op.
+
+        The casts go into the graph, because a compiled program runs with autocast off.
+        """
         if not _torch.is_tracing():
             return self.real(*values)
         args, kwargs = self.entry.split(values)
@@ -260,7 +277,10 @@ _STATE_BYTES = {"cpu": torch.get_rng_state().numel()}
 def _writing_caller(
     name: str, wrapper: Wrapper, op: Any, pure: Any, written: Sequence[int]
 ) -> Function:
-    """Where a gradient is needed, `pure` gives the results and `op` only the writes."""
+    """Returns a function that calls a wrapper op which writes and is differentiable.
+
+    Where a gradient is needed, `pure` gives the results and `op` only the writes.
+    """
 
     def call(*values: Any) -> Any:
         wanted = tensors_in([values[position] for position in wrapper.differentiable])
@@ -285,15 +305,15 @@ def _writing_caller(
 
 
 def _caller(entry: Entry, wrapper: Wrapper, op: Any) -> Function:
-    """Calls the wrapper as the original is called. Dynamo must be able to trace this."""
+    """Returns a function that takes the original's arguments, and calls the wrapper op.
+
+    Dynamo must be able to trace it.
+    """
     arguments = entry.parsed.arguments
     names = [argument.name for argument in arguments]
     defaults = {a.name: a.default_value for a in arguments if a.has_default_value()}
-    count, returned, name = (
-        len(entry.parsed.returns),
-        dict(wrapper.returned),
-        entry.name,
-    )
+    count = len(entry.parsed.returns)
+    returned, name = dict(wrapper.returned), entry.name
     kept = count - len(returned) + (wrapper.random and bool(wrapper.differentiable))
     takes_autocast = wrapper.autocast
 
@@ -317,7 +337,7 @@ def _caller(entry: Entry, wrapper: Wrapper, op: Any) -> Function:
 
 
 def _uniform(entry: Entry, arguments: Sequence[Any], results: list[Any]) -> list[Any]:
-    """`results` made contiguous. An empty one of another rank gets the rule's shape."""
+    """Returns `results` made contiguous. An empty one of another rank gets the rule's shape."""
 
     def conform(real: Any, wanted: Any) -> Any:
         if isinstance(real, (list, tuple)):
@@ -327,10 +347,9 @@ def _uniform(entry: Entry, arguments: Sequence[Any], results: list[Any]) -> list
             return real.reshape(wanted.shape) if is_void else real.contiguous()
         return real
 
-    is_plain = all(tensor.numel() for tensor in tensors_in(results))
-    rule = (
-        results
-        if is_plain
-        else _comparison.runner(entry, arguments)(_comparison.Sizes([0] * 64))
-    )
+    if all(tensor.numel() for tensor in tensors_in(results)):
+        rule = results
+    else:
+        run = _comparison.runner(entry, arguments)
+        rule = run(_comparison.Sizes([0] * _MAX_DYNAMIC_SIZES))
     return list(map(conform, results, rule))

@@ -73,7 +73,10 @@ class WriteCheck:
     def guarding(
         self, entry: Entry, positions: Sequence[int], guard: Callable[..., None]
     ) -> tuple[Callable[..., None], Callable[..., None]]:
-        """The kernels of the guards before and after a call, which are given `positions`."""
+        """Returns the kernels of the guards before and after a call.
+
+        They are given the arguments at `positions`.
+        """
 
         def arguments(values: Sequence[Any]) -> list[Any]:
             given = dict(zip(positions, values))
@@ -91,13 +94,13 @@ class WriteCheck:
 
 
 def _is_capturing() -> bool:
-    """A CUDA graph that is being captured runs no kernel, and allows no copy to the host."""
+    """Whether a CUDA graph is being captured, which allows no copy to the host."""
     cuda: Any = torch.cuda
     return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
 
 
 def _checksums(entry: Entry, arguments: Sequence[Any]) -> Iterator[tuple[str, int]]:
-    """Of each tensor that shares no memory with an argument that may be written."""
+    """Yields the name and checksum of each tensor that shares no memory with a written one."""
 
     def strided(values: Any) -> list[Tensor]:
         return [t for t in tensors_in(values) if t.layout is torch.strided]
