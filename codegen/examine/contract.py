@@ -36,7 +36,7 @@ def _breach(rule: str, detail: str = "", probe: Probe | None = None, **more: obj
 def _witness(
     log: ProbeLog, shows: Callable[[Outcome], object], ignored: Collection[Probe] = ()
 ) -> Probe | None:
-    """An observed call that shows something, or a sound probe that shows it twice."""
+    """Returns an observed call whose outcome `shows` accepts, or a sound probe that does so twice."""
     for probe, outcome in log.accepted:
         if shows(outcome) and probe not in ignored:
             tensors = probes.tensors(probe.arguments + outcome.results).values()
@@ -54,6 +54,7 @@ def _names(op: Examined, positions: Collection[int]) -> str:
 
 
 def has_right_fake(op: Examined, log: ProbeLog) -> Iterator[Breach]:
+    """Yields the faults of the op's fake, and what tracing found that its rule must change."""
     yield from map(Breach, op.once(fakes.examined).faults)
     if op.task.is_undecided and not op.saved:
         detail = "it branches on a size that the data decides"
@@ -70,6 +71,7 @@ UNSTEADY = _breach("unsteady-result", needs=Needs(flags=("uniform",)))
 
 
 def owns_results(op: Examined, log: ProbeLog) -> Iterator[Breach]:
+    """Yields a breach for a result that is an alias, has an offset, or is memory that the op keeps."""
     if not op.wrapper:
         yield from _aliases(op, log)
     yield Breach(None, Needs(fresh=tuple(_not_always_returned(op, log))))
@@ -86,7 +88,7 @@ def owns_results(op: Examined, log: ProbeLog) -> Iterator[Breach]:
 
 
 def _not_always_returned(op: Examined, log: ProbeLog) -> Iterator[int]:
-    """The results that are a written argument only for some calls, as after `.contiguous()`."""
+    """Yields the results that are a written argument only for some calls, as after `.contiguous()`."""
     first = op.capture.calls[0].outcome
     written = log.outcomes[log.observed[0]].written
     for alias in (a for a in first.aliases if a[2] and a[1] in written):
@@ -95,7 +97,10 @@ def _not_always_returned(op: Examined, log: ProbeLog) -> Iterator[int]:
 
 
 def _aliases(op: Examined, log: ProbeLog) -> Iterator[Breach]:
-    """A fake may follow a view or an offset that the schema declares. A rule cannot."""
+    """Yields a breach for each result that shares memory, or does not start at its storage's start.
+
+    A fake may follow a view or an offset that the schema declares. A rule cannot.
+    """
     refused = op.once(fakes.examined).refused
     for index, result in enumerate(op.schema.returns):
 
@@ -124,7 +129,10 @@ def _aliases(op: Examined, log: ProbeLog) -> Iterator[Breach]:
 
 
 def _write_through(op: Examined, declared: object) -> str:
-    """Why a copy of an aliased result may lose a write. `fix` reads that off the graph instead."""
+    """Returns why a copy of an aliased result may lose a write, or "" if it cannot.
+
+    `fix` reads that off the graph instead.
+    """
     if op.profile.proves or not op.profile.merges:
         return ""
     if op.task.is_made_up:
@@ -136,13 +144,14 @@ def _write_through(op: Examined, declared: object) -> str:
 
 
 def undeclared_writes(log: ProbeLog, schema: Schema) -> dict[int, Probe]:
-    """The arguments that are written although `schema` does not say so, each with such a call."""
+    """Maps each argument that is written, though `schema` does not say so, to such a call."""
     undeclared = (at for at, argument in enumerate(schema.arguments) if not argument.is_written)
     found = ((at, _witness(log, lambda outcome: at in outcome.written)) for at in undeclared)
     return {position: probe for position, probe in found if probe}
 
 
 def writes_as_declared(op: Examined, log: ProbeLog) -> Iterator[Breach]:
+    """Yields a breach for an argument that is resized, written undeclared, or declared in vain."""
     for probe, outcome in op.capture.observed:
         if outcome.resized:
             yield _breach("resized-argument", _names(op, outcome.resized), probe)
@@ -175,13 +184,14 @@ def _is_never_written(position: int, log: ProbeLog) -> bool:
 
 
 def has_only_effects(op: Examined) -> bool:
-    """With no result and no write, whatever the op is for lies outside torch."""
+    """Whether the op has no result and no write, so that all it does lies outside torch."""
     schema = op.saved.fake_schema if op.saved else op.schema
     declares = schema.returns or any(argument.is_written for argument in schema.arguments)
     return not declares and not undeclared_writes(op.log, op.schema)
 
 
 def is_pure(op: Examined, log: ProbeLog) -> Iterator[Breach]:
+    """Yields a breach if the op is random with no tag, has an effect, or was not shown to be pure."""
     draws = _witness(log, lambda outcome: outcome.random)
     is_known = (
         op.wrapper.random if op.wrapper else "nondeterministic_seeded" in op.registration.tags
@@ -207,7 +217,7 @@ def is_pure(op: Examined, log: ProbeLog) -> Iterator[Breach]:
 
 
 def _is_vouched_for(op: Examined) -> bool:
-    """An op's schema says that it is pure, and the user has asked that this is not tested."""
+    """Whether its schema is trusted that the op is pure, because the user asked for no test."""
     return not op.capture.function and (op.stop is Stop.FORBIDDEN or not op.profile.repeats)
 
 
@@ -235,11 +245,13 @@ _RESTRIDINGS = {
 
 
 def accepts_tagged_layouts(op: Examined, log: ProbeLog) -> Iterator[Breach]:
+    """Yields a breach if the op's results change with a layout that its tag lets Inductor pass."""
     if found := op.once(_contradicted_tag):
         yield _breach("wrong-layout-tag", *found, needs=Needs(flags=("exact_strides",)))
 
 
 def _contradicted_tag(op: Examined) -> tuple[str, Probe] | None:
+    """Returns a layout tag that the kernel does not honour, and the call that shows it; or None."""
     is_steady = op.may_call and not any(found.state for _, found in op.repeats)
     if not is_steady or (op.wrapper and op.wrapper.exact_strides):
         return None
@@ -268,6 +280,7 @@ def _restrided(probe: Probe, change: Callable[[TensorMeta], TensorMeta]) -> Prob
 
 
 def has_traceable_schema(op: Examined, log: ProbeLog) -> Iterator[Breach]:
+    """Yields a breach for an address or a size passed as `int`, or a returned written argument."""
     if op.capture.addresses:
         yield _breach("baked-address", _names(op, op.capture.addresses))
     if op.task.symbolic:
@@ -285,6 +298,7 @@ def has_traceable_schema(op: Examined, log: ProbeLog) -> Iterator[Breach]:
 
 
 def keeps_gradient(op: Examined, log: ProbeLog) -> Iterator[Breach]:
+    """Yields a breach if a trace of the op loses a gradient that an eager call gives."""
     if detail := op.once(_gradient_loss):
         yield _breach("lost-gradient", detail, counts=Counts.IF_UNWRAPPED)
 
@@ -301,6 +315,7 @@ def _gradient_loss(op: Examined) -> str:
 
 
 def has_pure_backward(op: Examined, log: ProbeLog) -> Iterator[Breach]:
+    """Yields a breach if a function's backward writes to its arguments or the incoming gradient."""
     if not op.capture.function or (op.wrapper and op.wrapper.backward_writes):
         return
     needs, written = Needs(flags=("backward_writes",)), op.once(_written_by_backward)
@@ -311,7 +326,7 @@ def has_pure_backward(op: Examined, log: ProbeLog) -> Iterator[Breach]:
 
 
 def _written_by_backward(op: Examined) -> list[str] | None:
-    """What a function's backward writes to, in words. None if it has one that could not be seen."""
+    """Returns in words what a function's backward writes to. None if it could not be watched."""
     if not (wanted := op.needing_gradients()):
         return []
     is_blind = simulated.is_simulated(op.capture) and op.capture.called != TRITON
@@ -339,6 +354,8 @@ def _dtypes(probe: Probe) -> list[str]:
 
 
 class Assumption(NamedTuple):
+    """A row of the contract: what a compiler assumes, and the check that yields its breaches."""
+
     text: str
     check: Callable[[Examined, ProbeLog], Iterator[Breach]]
 
@@ -357,7 +374,7 @@ CONTRACT = (
 
 
 def breaches(op: Examined) -> list[Breach]:
-    """All that the log shows so far. Asking again costs no second experiment."""
+    """Returns every breach that the log shows so far. Asking again repeats no experiment."""
     return [breach for row in CONTRACT for breach in row.check(op, op.log)]
 
 

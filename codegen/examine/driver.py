@@ -1,4 +1,4 @@
-"""Examines one op: replays its calls, holds it to the contract, plans its entry and infers a rule."""
+"""Examines one op: replays its calls, checks the contract, plans its entry and infers a rule."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,6 +19,10 @@ from codegen.process.hosts import Hosts
 def examine(
     task: Task, profile: Profile, hosts: Hosts, progress: Callable[[str], None]
 ) -> OpReport:
+    """Examines the task's op in a worker, and returns its faults and the entry that it needs.
+
+    An op whose dtypes depend on autocast is examined again, with the region as an argument.
+    """
     capture, known = task.capture, task.known if profile.merges else None
     if not capture.calls:
         faults = [Fault("op-not-simulated", capture.obstacle)] if capture.obstacle else []
@@ -37,6 +41,7 @@ def examine(
 
 
 def _report(op: Examined, hosts: Hosts) -> OpReport:
+    """Probes the op and settles its entry, unless tracing goes through it."""
     if op.capture.function and contract.is_transparent(op):
         return OpReport(op.capture, Stop.TRACEABLE)
     # A write to a buffer that already holds the answer shows only with other values in it.
@@ -60,7 +65,7 @@ def _report(op: Examined, hosts: Hosts) -> OpReport:
 
 
 def _repair(op: Examined, extra: Sequence[Breach] = ()) -> tuple[Plan, Settlement]:
-    """Plans again if the probes for a rule have shown a new write or alias."""
+    """Plans the entry and settles its rule. Repeats until probing finds no new write or alias."""
 
     def planned() -> Plan:
         found = [*contract.breaches(op), *extra]
@@ -98,7 +103,10 @@ def _summary(op: Examined, plan: Plan, settled: Settlement) -> OpReport:
 
 
 def _depends_on_autocast(op: Examined) -> bool:
-    """A replay is outside the region. An op with an autocast rule gets its casts from that."""
+    """Whether the op's dtypes differ in an autocast region, with no autocast rule to explain that.
+
+    A replay runs outside the region, so it is compared with the program's call.
+    """
     capture = op.capture
     if len(op.schema.arguments) > len(capture.calls[0].arguments) or capture.declared:
         return False

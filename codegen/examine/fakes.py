@@ -1,4 +1,4 @@
-"""Holds an op's existing fake to its kernel."""
+"""Compares an op's existing fake with its kernel."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -21,16 +21,25 @@ from codegen.spec.model import Wrap
 
 #: Symbolic sizes are slow, so beside the observed calls only about this many probes get them.
 _SYMBOLIC = 25
+#: A fake's constants are read from this many observed calls, since each costs a run of it.
+_CONSTANT_CALLS = 3
+#: A fake that has killed its worker this often is asked no more, since each restart is slow.
+_MAX_CRASHES = 3
+#: Rounds of shrinking, and probes in each. They only make a reproduction smaller, so they are few.
+_SHRINK_ROUNDS = 4
+_SHRINK_PROBES = 60
 
 
 class FakeFindings(NamedTuple):
+    """What comparing a fake with its kernel has shown."""
+
     faults: Sequence[Fault] = ()
     #: The probes that the kernel accepts and the fake refuses.
     refused: Collection[Probe] = ()
 
 
 def examined(op: Examined) -> FakeFindings:
-    """What is wrong with the op's fake, or with tracing through it."""
+    """Returns what is wrong with the op's fake, or with tracing through it."""
     with op.stage("fake"):
         faults = _faults_of(op)
     return FakeFindings(faults, {fault.probe for fault in op.verdict.refused if fault.probe})
@@ -70,22 +79,21 @@ def _is_minor(fault: Fault) -> bool:
 
 
 def reproduction_of(op: Examined) -> str:
-    """A program that shows the first fault of the op's fake, if the command wants one."""
+    """Returns a program that shows the fake's first fault, or "" if the command wants none."""
     faults, setup = op.once(examined).faults, op.profile.reproduction
     if setup is None or not faults or (probe := faults[0].probe) is None:
         return ""
     outcome = op.log.outcomes[probe].seen_through(op.wrapper)
     needs_symbols = not op.worker.ask_fakes(Runner.judge, [Question(probe, outcome, False)])[0]
-    program = op.worker.ask_fakes(Runner.program, [(probe, op.task.module, setup, needs_symbols)])[
-        0
-    ]
+    request = (probe, op.task.module, setup, needs_symbols)
+    program = op.worker.ask_fakes(Runner.program, [request])[0]
     return program if isinstance(program, str) else ""
 
 
 def fake_claim(
     worker: Worker, explorer: Explorer, twin: Wrap | None, function: str | None = None
 ) -> Claim:
-    """What the op's fake says, or the one that `function` names."""
+    """Returns the op's fake, or the one that `function` names, as a Claim that can be challenged."""
     observed = explorer.log.observed
     # Another program's call may have been on a device that this torch lacks.
     devices = {"cpu", "meta", *worker.capture.devices}
@@ -99,12 +107,17 @@ def fake_claim(
         questions = [Question(p, o.seen_through(twin), p in symbolic, function) for p, o in trials]
         return list(_faults(worker, questions))
 
-    answers = worker.ask_fakes(Runner.constants, observed[:3]) if explorer.log.is_open else ()
+    answers = (
+        worker.ask_fakes(Runner.constants, observed[:_CONSTANT_CALLS])
+        if explorer.log.is_open
+        else ()
+    )
     return Claim(judge, [n for found in answers if not isinstance(found, Died) for n in found])
 
 
 def _faults(worker: Worker, questions: Sequence[Question]) -> Iterator[Fault]:
-    for _ in range(3):
+    """Yields the fake's fault on each question that shows one. A crash is a fault too."""
+    for _ in range(_MAX_CRASHES):
         answers = worker.ask_fakes(Runner.judge, questions) if questions else ()
         for question, answer in zip(questions, answers):
             if isinstance(answer, Failed):
@@ -117,7 +130,7 @@ def _faults(worker: Worker, questions: Sequence[Question]) -> Iterator[Fault]:
 
 
 def plainest(verdict: Verdict, explorer: Explorer) -> list[Fault]:
-    """For each failure rule, the smallest of the calls that are most like an observed one.
+    """Returns one fault for each failure rule: that of the smallest call most like an observed one.
 
     To refuse a call is a fault only if the program makes it.
     """
@@ -141,7 +154,7 @@ def _plainest_first(faults: Sequence[Fault], observed: Sequence[Probe]) -> list[
 
 
 def _believable(op: Examined, verdict: Verdict) -> list[Fault]:
-    """The faults of a fake on made-up calls: one for each property that is wrong.
+    """Returns the faults of a fake on made-up calls: one for each property that is wrong.
 
     A difference that shows only on odd calls is a warning, because those may not be valid.
     """
@@ -166,7 +179,7 @@ def _believable(op: Examined, verdict: Verdict) -> list[Fault]:
 
 
 def _by_property(faults: Sequence[Fault], names: Sequence[str]) -> Iterator[Fault]:
-    """For each property that differs, the first fault that shows it, with all of its differences."""
+    """Yields for each property that differs the first fault that shows it, with all its differences."""
     groups: dict[tuple[str, str], list[tuple[Fault, Row | None]]] = {}
     for fault in faults:
         for row in fault.rows or (None,):
@@ -184,7 +197,7 @@ def _by_property(faults: Sequence[Fault], names: Sequence[str]) -> Iterator[Faul
 
 
 def _way(row: Row) -> str:
-    """How a property differs, without the sizes of the one call that shows it."""
+    """Returns how a property differs, without the sizes of the one call that shows it."""
     if row.part in ("dtype", "device"):
         return f"{row.claimed} for {row.real}"
     if row.what.endswith("size") and row.real.startswith("["):
@@ -195,21 +208,21 @@ def _way(row: Row) -> str:
 
 
 def _common_flags(calls: Sequence[Probe], names: Sequence[str]) -> str:
-    """The flags that have one value in all of these calls, as in ` where wide=True`."""
+    """Returns the flags that have one value in all of these calls, as in ` where wide=True`."""
     columns = zip(names, zip(*(probe.arguments for probe in calls)))
     fixed = [f"{n}={v[0]!r}" for n, v in columns if type(v[0]) in (bool, str) and len({*v}) == 1]
     return f" where {', '.join(fixed)}" if fixed else ""
 
 
 def shrunk(fault: Fault, claim: Claim, explorer: Explorer) -> Fault:
-    """The same fault on a smaller call of the same kind."""
+    """Returns the same fault on the smallest call of the same kind that a short search finds."""
 
     def size(each: Fault) -> int:
         return probes.elements(each.probe.arguments) if each.probe else 0
 
-    for _ in range(4 if explorer.log.is_open else 0):
+    for _ in range(_SHRINK_ROUNDS if explorer.log.is_open else 0):
         assert fault.probe is not None
-        explorer.walk(60, near=[fault.probe])
+        explorer.walk(_SHRINK_PROBES, near=[fault.probe])
         traits = probes.traits(fault.probe.arguments)
         alike = [(p, o) for p, o in explorer.log.accepted if probes.traits(p.arguments) == traits]
         smaller = [trial for trial in alike if probes.elements(trial[0].arguments) < size(fault)]

@@ -1,4 +1,4 @@
-"""From an op's breaches of the contract to its entry, apart from the rule. It calls no kernel."""
+"""Plans an op's entry, apart from its rule, from its breaches of the contract. It calls no kernel."""
 
 import enum
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -17,6 +17,10 @@ from codegen.spec.model import RESULT_PARTS, Op, Wrap
 from codegen.spec.reader import WRAP_FLAGS
 from codegen.spec.schema import Alias, Argument, Schema
 from codegen.spec.tree import Check, walk
+
+#: Alias sets are named `a` to `j`, then `a1` to `j1`, and so on: more than a schema needs.
+_ALIAS_LETTERS = "abcdefghij"
+_ALIAS_ROUNDS = 9
 
 
 class Counts(enum.Enum):
@@ -43,7 +47,10 @@ class Needs(NamedTuple):
 
 
 class Breach(NamedTuple):
-    """With no fault, it is a fact that only a wrapper op would have to know."""
+    """A fault, with what its repair needs and when it counts.
+
+    With no fault, it is a fact that only a wrapper op would have to know.
+    """
 
     fault: Fault | None
     needs: Needs = Needs()
@@ -51,6 +58,8 @@ class Breach(NamedTuple):
 
 
 class Plan(NamedTuple):
+    """The faults that count, and the entry that repairs them, which has no rule yet."""
+
     faults: Sequence[Fault]
     #: It has no `flagged` if the op needs no repair.
     entry: Entry
@@ -67,7 +76,10 @@ def plan(
     profile: Profile,
     differentiable: Callable[[], Sequence[int]],
 ) -> Plan:
-    """`differentiable` gives the arguments that need a gradient. Only a wrapper op asks for them."""
+    """Returns the faults among `breaches` that count, and the entry that would repair them.
+
+    `differentiable` gives the arguments that need a gradient. Only a wrapper op asks for them.
+    """
     saved = task.known if profile.merges else None
     counted = _counted(breaches, saved, profile.merges)
     # One fault of each kind is enough to decide on, and to read.
@@ -85,7 +97,7 @@ def plan(
 
 
 def _wrong_parts(task: Task, faults: Iterable[Fault]) -> tuple[str, ...] | None:
-    """What a rule is to correct in the op's own fake. None if it takes that fake's place.
+    """Returns what a rule is to correct in the op's own fake; None if it replaces that fake.
 
     Made-up calls may miss a whole kind of call, which the fake must then still answer.
     """
@@ -100,6 +112,7 @@ def _wrong_parts(task: Task, faults: Iterable[Fault]) -> tuple[str, ...] | None:
 
 
 def _counted(breaches: Sequence[Breach], saved: Op | None, merges: bool) -> list[Breach]:
+    """Returns the breaches whose `counts` condition holds."""
     counted: list[Breach] = []
     for counts in Counts:
         flagged = flags(breach.fault for breach in counted if breach.fault)
@@ -152,11 +165,17 @@ def _entry(task: Task, flagged: tuple[str, ...], wrap: Wrap | None) -> Entry:
 def _corrected(
     capture: Capture, written: Collection[int], symbolic: Collection[int], fresh: Collection[int]
 ) -> Schema:
-    """The schema with writes declared. A result stays an alias only if it is a written argument."""
+    """Returns the wrapper op's schema, with its writes and SymInts declared.
+
+    A result stays an alias only if it is a written argument.
+    """
     schema = capture.declared or capture.schema
     taken = {name for a in schema.arguments for alias in a.aliases for name in alias.before}
     letters = (
-        name for n in range(9) for c in "abcdefghij" if (name := f"{c}{n or ''}") not in taken
+        name
+        for n in range(_ALIAS_ROUNDS)
+        for c in _ALIAS_LETTERS
+        if (name := f"{c}{n or ''}") not in taken
     )
     arguments = []
     for position, argument in enumerate(schema.arguments):
@@ -184,7 +203,7 @@ def _wider(a: Argument, b: Argument) -> Argument:
 
 
 def inheriting(entry: Entry, known: Op) -> Entry:
-    """What was learned from other programs stays."""
+    """Returns `entry`, with the flags, `wrap` and assumptions that the spec's entry already has."""
     flagged = tuple(dict.fromkeys((*known.flagged, *entry.flagged))) or ("mismatched-fake-kernel",)
     if str(known.schema) != str(entry.schema):
         return replace(entry, flagged=entry.flagged or flagged)
@@ -200,7 +219,7 @@ def inheriting(entry: Entry, known: Op) -> Entry:
 
 
 def lack(entry: Entry, known: Op, task: Task) -> Objection | None:
-    """What `entry` has besides its rule, and `known` has not."""
+    """Returns what `entry` needs, besides its rule, that the spec's entry lacks; or None."""
     is_trained = any(call.needs_grad for call in task.capture.calls)
     if entry.wrap:
         has = known.wrap or Wrap(known.schema)

@@ -9,7 +9,7 @@ from codegen.observe.reading import requests
 
 
 def reader(task: Task, worker: Worker) -> Reader | None:
-    """Returns None for compiled code. Nothing is run until the reader is called."""
+    """Returns a function that runs the kernel on symbolic tensors, or None for compiled code."""
     if not (task.capture.function or task.capture.registration.has_python_kernel):
         return None
 

@@ -1,4 +1,4 @@
-"""Holds the function that an entry names as `reference` to the real kernel."""
+"""Compares the function that an entry names as `reference` with the real kernel."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -18,7 +18,10 @@ from codegen.spec.metadata import TensorMeta
 def open_log(
     task: Task, profile: Profile, worker: Worker, progress: Callable[[str], None]
 ) -> tuple[ProbeLog, Stop, str]:
-    """The log; and why it can get no probes, or FINISHED."""
+    """Replays the observed calls, and returns the op's log, a Stop and more on its cause.
+
+    The Stop is FINISHED if the log can take probes, and otherwise says why it cannot.
+    """
     capture, observed = task.capture, task.capture.observed
     seen = {call.arguments for call in capture.calls}
     count = len(capture.schema.arguments)  # which an autocast region may since have raised
@@ -90,6 +93,7 @@ def _why_different(again: Outcome, worker: Worker) -> str:
 
 
 def _repeats(again: Outcome, call: Call) -> bool:
+    """Whether a replay gave the metadata that the program's call did."""
     has_sizes = not (again.random or again.stale)
     # A replay is outside the autocast region. On a simulated device, the program's ATen ops are the CPU's.
     has_strides = has_sizes and not (call.autocast or call.outcome.stale)
@@ -101,8 +105,7 @@ def _repeats(again: Outcome, call: Call) -> bool:
         sizes = (has_sizes and value.shape, has_strides and value.strides)
         return value.device, call.autocast or value.dtype, sizes
 
-    ours, theirs = (
-        [facts(v) for _, _, v in probes.leaves(o.results)] for o in (again, call.outcome)
-    )
+    ours = [facts(value) for _, _, value in probes.leaves(again.results)]
+    theirs = [facts(value) for _, _, value in probes.leaves(call.outcome.results)]
     pairs = zip(ours, theirs)
     return again.ok and (ours == theirs if has_sizes else all(a == b for a, b in pairs if a and b))

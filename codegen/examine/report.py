@@ -33,7 +33,7 @@ class Stop(enum.Enum):
 
 
 class Objection(NamedTuple):
-    """Why the spec's entry will not do. One that is not wrong only lacks something."""
+    """Why the spec's entry must change. One that is not wrong only lacks something."""
 
     detail: str
     is_wrong: bool = False
@@ -41,6 +41,8 @@ class Objection(NamedTuple):
 
 @dataclass(frozen=True)
 class OpReport:
+    """The result of examining one op: its faults, the entry that it needs, and what was checked."""
+
     capture: Capture
     stop: Stop = Stop.FINISHED
     #: More on why it stopped.
@@ -48,7 +50,7 @@ class OpReport:
     faults: Sequence[Fault] = ()
     #: A program that shows the first fault.
     program: str = ""
-    #: What the op needs in a spec. It has no rule if `failure` says why, or if the spec's will do.
+    #: What the op needs in a spec. It has no rule if `failure` says why, or if the spec's is right.
     entry: Entry | None = None
     failure: str = ""
     objection: Objection | None = None
@@ -73,14 +75,17 @@ class OpReport:
 
     @property
     def is_examined(self) -> bool:
+        """Whether anything is known of the op's calls, if only of the program's own."""
         return self.stop not in (Stop.UNSEEN, Stop.UNSIMULATED, Stop.DIED)
 
     @property
     def is_probed(self) -> bool:
+        """Whether the kernel was called on inputs that the program did not give."""
         return self.stop in (Stop.FINISHED, Stop.CRASHES)
 
     @property
     def summary(self) -> str:
+        """A few words for a table: the op's faults, or that it has none."""
         clean = "ok" if self.is_probed else f"not probed: {self.why_stopped}"
         errors = [f.rule for f in self.faults if rule(f.rule).level is Level.ERROR]
         return ", ".join(flags(self.faults) or errors) or (
@@ -115,17 +120,20 @@ class OpReport:
 
 
 def flags(faults: Iterable[Fault]) -> tuple[str, ...]:
-    """The failure rules among `faults` that an entry can repair."""
+    """Returns the failure rules among `faults` that an entry can repair."""
     return tuple(dict.fromkeys(fault.rule for fault in faults if rule(fault.rule).generate))
 
 
 def needs_twin(flagged: Iterable[str]) -> bool:
+    """Whether one of these failure rules is repaired by a wrapper op."""
     return any("wrap" in rule(name).generate for name in flagged)
 
 
 def needs_rule(flagged: Iterable[str]) -> bool:
+    """Whether one of these failure rules is repaired by a generated fake."""
     return any("fake" in rule(name).generate for name in flagged)
 
 
 def keeps_calls(flagged: Iterable[str]) -> bool:
+    """Whether one of these failure rules is repaired by keeping every call of the op."""
     return any("effect" in rule(name).generate for name in flagged)

@@ -1,4 +1,4 @@
-"""Gives a planned entry its rule: the spec's own if that will do, and else an inferred one."""
+"""Gives a planned entry its rule: the spec's own if that is right, and else an inferred one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,9 +18,15 @@ from codegen.probe.challenge import Verdict
 from codegen.spec.entry import Entry
 from codegen.spec.model import Op, Wrap
 
+#: A saved rule's calls get the budget divided by this, so that most is left for inference.
+_SAVED_CALLS_DIVISOR = 3
+
 
 class Settlement(NamedTuple):
-    """`entry` has no rule if `failure` says why, if it needs none, or if the spec's will do."""
+    """A planned entry with its rule, and any objection to the spec's entry.
+
+    `entry` has no rule if `failure` says why, if it needs none, or if the spec's is right.
+    """
 
     entry: Entry | None = None
     objection: Objection | None = None
@@ -35,6 +41,7 @@ class Settlement(NamedTuple):
 
 
 def settle(op: Examined, plan: Plan) -> Settlement:
+    """Checks the spec's rule against the kernel, and infers one if that is missing or must change."""
     entry, saved = plan.entry, op.saved
     if plan.is_refused:
         return Settlement()
@@ -56,7 +63,7 @@ def settle(op: Examined, plan: Plan) -> Settlement:
 
 
 def _objection(op: Examined, saved: Op, entry: Entry) -> tuple[Objection | None, list[Probe]]:
-    """Why the spec's entry will not do, if it will not; and the probes that it is right on."""
+    """Returns why the spec's entry must change, or None; and the probes that it is right on."""
     if str(saved.schema) != str(entry.schema):
         return Objection(f"it is wrong about the schema, which is {entry.schema}", True), []
     with op.stage("saved rule"):
@@ -85,11 +92,11 @@ def _verdict_on(op: Examined, saved: Op) -> Verdict:
 def _inferred(
     op: Examined, entry: Entry, objection: Objection | None, agreed: Sequence[Probe]
 ) -> Entry:
-    """Raises Unexplained."""
+    """Returns `entry` with an inferred rule. Raises Unexplained if none is found."""
     saved, has_calls = op.saved, bool(op.task.earlier)
     if agreed and not has_calls:
-        # These stand in for the calls of the saved rule, which the new one must cover.
-        op.explorer.walk(op.profile.budget // 3, near=agreed)
+        # These take the place of the calls of the saved rule, which the new one must cover.
+        op.explorer.walk(op.profile.budget // _SAVED_CALLS_DIVISOR, near=agreed)
     read = reader(op.task, op.worker)
     inferred = infer(replace(entry, assume=()), op.explorer, op.profile.budget, read)
     checked, problems = inferred.check()
@@ -105,7 +112,10 @@ def _inferred(
 
 
 def _covers(op: Examined, new: Op, agreed: Sequence[Probe]) -> bool:
-    """Where an older rule's own calls were not kept, the probes that it is right on stand in."""
+    """Whether the new rule is right on the plain probes that the saved rule is right on.
+
+    They take the place of the saved rule's own calls, where those were not kept.
+    """
     tensors = ((probe, probes.tensors(probe.arguments).values()) for probe in agreed)
     plain = (probe for probe, ts in tensors if all(t.numel and t.is_contiguous() for t in ts))
     trials = [(probe, op.log.outcomes[probe]) for probe in plain]

@@ -21,14 +21,17 @@ from codegen.spec.evaluator import DYNAMIC, evaluator
 from codegen.spec.problem import Refusal
 
 _COMPUTED = "it waits for or reads a kernel's result, and no kernel ran"
+#: From this architecture on, the other generation to try is an older one; below it, a newer.
+_RECENT_SM = 89
 
 
 def is_simulated(capture: Capture) -> bool:
+    """Whether the op's calls were on a simulated CUDA device."""
     return bool(simulation.device() and capture.devices)
 
 
 def qualified(report: OpReport, task: Task, log: ProbeLog, hosts: Hosts) -> OpReport:
-    """`report` without a rule that may hold only because no kernel ran, or only on this device."""
+    """Returns `report` without a rule that may hold only on this device, or because no kernel ran."""
     stale, entry = [trial for trial in log.accepted if trial[1].stale], report.entry
     gaps = [f"sizes that depend on data: {_COMPUTED}"] if stale else []
     failure, returns = "", task.capture.schema.returns
@@ -79,10 +82,14 @@ def _leaves_open(entry: Entry, stale: Sequence[Trial]) -> bool:
 
 
 def _on_other_devices(task: Task, log: ProbeLog, hosts: Hosts) -> Fault | None:
-    """A smaller device of another generation; and for what that rejects, a smaller one of this."""
+    """Returns a fault if the op's results have other metadata on another simulated device.
+
+    It tries a smaller device of another generation, and for the calls that this rejects, a smaller
+    one of the same.
+    """
     own = simulation.device()
     pending = [probe for probe, _ in log.accepted if probe.fill is Fill.OBSERVED]
-    for other in ("sm_80" if int(own[3:]) >= 89 else "sm_90", own):
+    for other in ("sm_80" if int(own[3:]) >= _RECENT_SM else "sm_90", own):
         with Worker(task.capture, hosts, task.frozen, task.inner, f"{other} smaller") as worker:
             answers = dict(zip(pending, worker.run(pending) if pending else ()))
         for probe, outcome in answers.items():
@@ -96,6 +103,8 @@ def _on_other_devices(task: Task, log: ProbeLog, hosts: Hosts) -> Fault | None:
 
 
 def _on_cpu(task: Task, log: ProbeLog, hosts: Hosts) -> Fault | None:
+    """Returns a fault if the op's CPU kernel gives other metadata than its CUDA kernel."""
+
     def moved(values: tuple[Any, ...]) -> tuple[Any, ...]:
         tensors = probes.tensors(values).items()
         return probes.with_leaves(values, {at: t._replace(device="cpu") for at, t in tensors})

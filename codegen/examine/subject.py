@@ -32,7 +32,10 @@ _NO_CALLS = (Stop.FORBIDDEN, Stop.HAZARD, Stop.UNREPEATABLE, Stop.UNCONFINED, St
 
 
 class Examined:
-    """Its properties are experiments, each of which is made once, when a check first asks."""
+    """An op under examination, with its log and its worker.
+
+    Each experiment runs once, when a check first asks for its result.
+    """
 
     def __init__(
         self, task: Task, profile: Profile, worker: Worker, progress: Callable[[str], None]
@@ -53,6 +56,7 @@ class Examined:
 
     @contextlib.contextmanager
     def stage(self, name: str) -> Iterator[None]:
+        """Adds the time that the block takes to `seconds[name]`."""
         started = time.monotonic()
         try:
             yield
@@ -60,19 +64,22 @@ class Examined:
             self.seconds[name] = self.seconds.get(name, 0) + time.monotonic() - started
 
     def once(self, experiment: Callable[["Examined"], T]) -> T:
-        """The result of `experiment`, which is made only the first time."""
+        """Returns the result of `experiment`, which runs only the first time."""
         if experiment not in self._memo:
             self._memo[experiment] = experiment(self)
         return self._memo[experiment]  # type: ignore[return-value]
 
     @property
     def saved(self) -> Op | None:
-        """The spec's entry, if this command holds that to the kernel."""
+        """The spec's entry, if this command checks that against the kernel."""
         return self.task.known if self.profile.merges else None
 
     @property
     def is_plain_function(self) -> bool:
-        """A function that is no op yet. Its wrapper op declares its writes and copies its aliases."""
+        """Whether it is a function that is no op yet.
+
+        Its wrapper op will declare its writes and copy its aliases.
+        """
         return bool(self.capture.function and not self.wrapper)
 
     @property
@@ -81,10 +88,12 @@ class Examined:
         return self.profile.repeats and self.stop not in _NO_CALLS
 
     def explore(self) -> None:
+        """Probes the kernel with three quarters of the budget, which leaves one for a challenge."""
         with self.stage("probes"):
             self.explorer.explore(self.profile.check_budget * 3 // 4)
 
     def challenged(self, claim: Claim) -> Verdict:
+        """Tests a fake or a rule on the log and on fresh probes. Keeps and returns the verdict."""
         self.explore()
         self.verdict = challenge(claim, self.explorer, self.profile.check_budget // 4)
         return self.verdict
@@ -136,7 +145,10 @@ class Examined:
         return sorted(set[int]().union(*found)) if found else None
 
     def needing_gradients(self) -> Sequence[int]:
-        """The arguments that a wrapper op must differentiate. In doubt, no gradient is dropped."""
+        """Returns the arguments that a wrapper op must differentiate.
+
+        If the kernel cannot be asked, those are all floating tensors that it does not write.
+        """
         if self.differentiable is not None:
             return self.differentiable
         first = self.capture.calls[0]

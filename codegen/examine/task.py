@@ -11,7 +11,7 @@ from codegen.spec.model import Op
 
 @dataclass(frozen=True)
 class Profile:
-    """All that tells `scan`, `record`, `verify` and `fix` apart."""
+    """How a command wants its ops examined: all that tells `scan`, `record` and the rest apart."""
 
     #: Probes for a new rule, and for a fake or a rule that exists. With 0, no input is made up.
     budget: int
@@ -20,9 +20,9 @@ class Profile:
     repeats: bool
     #: Whether a faulty op gets an entry with a rule.
     infers: bool = False
-    #: Whether the spec's entry is held to the kernel. Otherwise only its `probe` key counts.
+    #: Whether the spec's entry is checked against the kernel. Otherwise only its `probe` key counts.
     merges: bool = False
-    #: Whether the command goes on to hold a traced program to the eager model.
+    #: Whether the command goes on to compare a traced program with the eager model.
     proves: bool = False
     #: If given, a wrong fake is shown by a program, which has these lines after its imports.
     reproduction: Sequence[str] | None = None
@@ -31,16 +31,19 @@ class Profile:
     def within(
         cls, budget: int, repeats: bool, infers: bool = False, merges: bool = False
     ) -> "Profile":
+        """Returns a profile with `budget` probes for a new rule, and at most that for a check."""
         return cls(budget, min(budget, tuning.CHECK_BUDGET), repeats, infers, merges)
 
     @classmethod
     def merging(cls, budget: int) -> "Profile":
-        """For a command that writes a spec."""
+        """Returns the profile of a command that writes a spec."""
         return cls.within(budget, repeats=budget > 0, infers=True, merges=True)
 
 
 @dataclass(frozen=True)
 class Task:
+    """One op to examine: its calls, its entry in the spec, and what tracing has shown of it."""
+
     capture: Capture
     #: Its entry in the spec, and the calls of other programs that the entry was inferred from.
     known: Op | None = None

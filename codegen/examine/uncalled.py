@@ -47,13 +47,13 @@ def examine_uncalled(
     if report.failure and calls[1:] and not task.recorded:
         # A rule must cover each first call, and those of other ranks may be nonsense.
         report = examined_on(calls[:1])
-    # The kernel is the better witness of whether an op needs a fake, and of what it writes.
+    # The kernel shows better than the schema whether an op needs a fake, and of what it writes.
     misfits = [f for f in static if rule(f.rule).has("wrong-fake") and not flags(report.faults)]
     return replace(report, faults=[*report.faults, *misfits])
 
 
 def _on_recorded_calls(task: Task, hosts: Hosts) -> list[Fault]:
-    """The fake's first fault on the calls that `record` saved, for which no kernel need run."""
+    """Returns the fake's first fault on the calls that `record` saved. No kernel runs."""
     if not (task.recorded and task.capture.registration.has_fake):
         return []
     questions = [Question(probe, outcome, False) for probe, outcome in task.recorded]
@@ -65,7 +65,7 @@ def _on_recorded_calls(task: Task, hosts: Hosts) -> list[Fault]:
 def _first_calls(
     task: Task, hosts: Hosts, progress: Callable[[str], None]
 ) -> tuple[list[Call], Outcome]:
-    """Calls with their values, and the last error."""
+    """Searches for calls that the kernel accepts. Returns them, and the last error."""
 
     def run(calls: Sequence[Arguments]) -> list[tuple[Arguments, Outcome]]:
         progress("")

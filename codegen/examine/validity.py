@@ -25,7 +25,7 @@ _UNMIXED = {"float16", "bfloat16", "float64"}
 
 
 def screened(task: Task, worker: Worker) -> Kernel:
-    """Runs probes. For made-up calls, what the op's own fake refuses counts as rejected.
+    """Returns a function that runs probes. It rejects a made-up call that the op's fake refuses.
 
     A fake often checks more than its kernel does, so its messages also lead the search.
     """
