@@ -7,6 +7,7 @@ from codegen.cli.terminal import emit_report, print_table, print_unchecked, stat
 
 
 def run(arguments: list[str]) -> int:
+    """Runs the command, and returns 1 if it finds an error that is not expected."""
     parser = commands.parser_for("audit")
     add = parser.add_argument
     add("modules", nargs="+", metavar="MODULE", help="a module that registers ops")
@@ -43,10 +44,7 @@ def run(arguments: list[str]) -> int:
         rows = ((op, column, str(count)) for op, (column, count) in result.verdicts.items())
         print_table(("op", "fake", "calls that agree"), rows)
         totals = {name: str(count) for name, count in result.counts.items() if name != "written"}
-        print(
-            f"\n{options.write}: {result.counts['written']} rules written\n"
-            if options.write
-            else ""
-        )
+        written = f"\n{options.write}: {result.counts['written']} rules written\n"
+        print(written if options.write else "")
         print_table([*totals], [[*totals.values()]])
     return int(any(finding.fails for finding in findings))

@@ -25,9 +25,12 @@ COMMANDS = {
     "examples": "list the bundled examples, or a folder of your own cases",
     "docs": "write the example gallery, the rule reference and a page per op, for Sphinx",
 }
+#: `--timeout` stays below this, about a day, so that infinity never reaches a timer.
+_MAX_TIMEOUT = 1e5
 
 
 def parser_for(command: str, epilog: str = "") -> argparse.ArgumentParser:
+    """Returns a parser with the command's name and description, and no options yet."""
     summary = COMMANDS[command].removesuffix(" (the default)")
     return argparse.ArgumentParser(
         prog="fakegen" if command == "generate" else f"fakegen {command}",
@@ -39,7 +42,10 @@ def parser_for(command: str, epilog: str = "") -> argparse.ArgumentParser:
 
 
 def add_spec_options(parser: argparse.ArgumentParser, many: str | None = "+") -> None:
-    """`many` is None where a following positional argument must not be taken for a value."""
+    """Adds `--spec` and `--library`, with `many` as their `nargs`.
+
+    `many` is None where a following positional argument must not be taken for a value.
+    """
     action = "extend" if many else "append"
     add = functools.partial(parser.add_argument, nargs=many, action=action, default=[])
     add("--spec", type=Path, metavar="FILE", help="a spec")
@@ -47,21 +53,25 @@ def add_spec_options(parser: argparse.ArgumentParser, many: str | None = "+") ->
 
 
 def add_rules_option(parser: argparse.ArgumentParser, many: str | None = None) -> None:
+    """Adds `--rules`, with `many` as its `nargs`."""
     add = functools.partial(parser.add_argument, "--rules", type=Path, default=[], metavar="FILE")
     add(nargs=many, action="extend" if many else "append", help="overrides of the failure rules")
 
 
 def add_case(parser: argparse.ArgumentParser) -> None:
+    """Adds the CASE argument and the run options."""
     parser.add_argument("case", metavar="CASE", help="a Python file, a module or a bundled example")
     add_run_options(parser)
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
+    """Adds `--strict` and `--no-grad`, which say how the model is to be exported."""
     parser.add_argument("--strict", action="store_true", help="export with strict=True")
     parser.add_argument("--no-grad", action="store_true", help="the model is only served")
 
 
 def add_standalone(parser: argparse.ArgumentParser) -> None:
+    """Adds `--standalone`, which asks for one plain module in the place of a package."""
     parser.add_argument(
         "--standalone",
         action="store_true",
@@ -70,6 +80,7 @@ def add_standalone(parser: argparse.ArgumentParser) -> None:
 
 
 def add_baseline(parser: argparse.ArgumentParser) -> None:
+    """Adds `--baseline`, which names a report of known findings."""
     parser.add_argument(
         "--baseline",
         type=Path,
@@ -91,6 +102,7 @@ class _Unconfined(argparse.Action):
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
+    """Adds the options of each command that runs kernels. Parse them with `parse_run`."""
     parser.add_argument(
         "--probe-unconfined",
         nargs=0,
@@ -125,7 +137,7 @@ def _device(text: str) -> str:
 
 
 def parse_run(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
-    """For a command with the run options. To simulate a device, it starts the process again."""
+    """Parses a command that has the run options. To simulate a device, it restarts the process."""
     words = [*arguments]
     if simulation.FLAG in words:  # alone, it would take the next word for its device
         words[words.index(simulation.FLAG)] += f"={simulation.DEFAULT_DEVICE}"
@@ -135,13 +147,17 @@ def parse_run(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse
 
 
 def add_report_options(parser: argparse.ArgumentParser) -> None:
+    """Adds `--format` and `--out`, for the report."""
     add, formats = parser.add_argument, ("text", "sarif", "html", "json")
     add("--format", choices=formats, help="default: what --out's name suggests, else text")
     add("--out", type=Path, metavar="FILE", help="write the report here; .gz compresses")
 
 
 def check_report_file(options: argparse.Namespace) -> None:
-    """`fix` and `record` take the spec as `--out`, so that slip is an easy one."""
+    """Raises if `--out` cannot be written, or would replace an input or a source file.
+
+    `fix` and `record` take the spec as `--out`, so that slip is an easy one.
+    """
     out: Path | None = options.out
     if out is None:
         return
@@ -165,6 +181,8 @@ def check_outputs(files: dict[str, Path | None], options: argparse.Namespace) ->
 
 
 def add_budget(parser: argparse.ArgumentParser, default: int = defaults.BUDGET) -> None:
+    """Adds `--budget`, the number of probes per op."""
+
     def count(text: str) -> int:
         if int(text) < 0:
             raise ValueError
@@ -175,8 +193,10 @@ def add_budget(parser: argparse.ArgumentParser, default: int = defaults.BUDGET) 
 
 
 def add_timeout(parser: argparse.ArgumentParser) -> None:
+    """Adds `--timeout`, the time limit of the eager run."""
+
     def seconds(text: str) -> float:
-        if not 0 < float(text) < 1e5:
+        if not 0 < float(text) < _MAX_TIMEOUT:
             raise argparse.ArgumentTypeError("give more than 0 and less than 100000 seconds")
         return float(text)
 
@@ -186,6 +206,7 @@ def add_timeout(parser: argparse.ArgumentParser) -> None:
 
 
 def add_bank_options(parser: argparse.ArgumentParser) -> None:
+    """Adds `--cases`, `--tag` and `--level`, which choose among example cases."""
     levels = [level.name.lower().replace("_", "-") for level in SupportLevel]
 
     def level(text: str) -> SupportLevel:

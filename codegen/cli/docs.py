@@ -7,6 +7,7 @@ from codegen.cli.terminal import say
 
 
 def run(arguments: list[str]) -> int:
+    """Writes the site's sources, and returns 0. An example at the wrong level is a warning."""
     parser = commands.parser_for("docs")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the reST")
     commands.add_spec_options(parser)

@@ -5,6 +5,7 @@ from codegen.cli.terminal import print_table, say
 
 
 def run(arguments: list[str]) -> int:
+    """Prints a table of the cases, and returns 2 if one of them cannot be read."""
     parser = parser_for("examples")
     add_bank_options(parser)
     options = parser.parse_args(arguments)

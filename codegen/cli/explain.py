@@ -9,6 +9,7 @@ from codegen.files.errors import FakegenError
 
 
 def run(arguments: list[str]) -> int:
+    """Prints one failure rule's help, or a list of them all, and returns 0."""
     parser = parser_for("explain")
     parser.add_argument("rule", nargs="?", metavar="RULE", help="a name or an id; none lists all")
     name = parser.parse_args(arguments).rule

@@ -104,7 +104,7 @@ def _print(lines: Iterable[str]) -> None:
 
 
 def _repairs(result: "Repair") -> Iterator[str]:
-    """A line for each change to the spec, and the reason for each op that is no plain function."""
+    """Yields a line for each change to the spec, and notes on ops that are no plain function."""
     yield from (f"{change.op}: {change.summary}" for change in result.changes)
     yield from (f"{shim.name}: in `{shim.key}`" for shim in result.survey.shims)
     for capture in (report.capture for report in result.survey.reports if report.entry):
@@ -119,7 +119,7 @@ def _repairs(result: "Repair") -> Iterator[str]:
 
 
 def _what_to_do(result: "Repair", job: "Options") -> Iterator[str]:
-    """What to commit, and how to use the generated code."""
+    """Yields what to commit, and how to use the generated code."""
     folder = job.install_dir if job.standalone else job.install_dir / "python"
     if any(finding.rule.has("harm") for finding in result.remaining):
         yield f"Do not use {job.out} or {job.install_dir} as they are."
@@ -149,16 +149,16 @@ def _offer(patch: "Patch", path: Path | None) -> None:
 
 
 def _verdict(result: "Repair", job: "Options") -> Iterator[str]:
-    """What the proof showed, and what is left."""
+    """Yields what the proof showed, and what is left."""
     from codegen.observe.trace.modes import NO_VALUES
 
     if result.proof.graph and all(f.rule.level is not Level.ERROR for f in result.remaining):
-        how = " in sizes and dtypes. Not all values were compared" if result.proof.unsteady else ""
-        how = (
-            " in sizes and dtypes. No values were compared"
-            if NO_VALUES in result.proof.gaps
-            else how
-        )
+        if NO_VALUES in result.proof.gaps:
+            how = " in sizes and dtypes. No values were compared"
+        elif result.proof.unsteady:
+            how = " in sizes and dtypes. Not all values were compared"
+        else:
+            how = ""
         yield f"torch.export.export succeeds, and the program agrees with the eager model{how}."
     if job.onnx:
         yield result.proof.onnx or f"{job.onnx} was not written."

@@ -11,8 +11,12 @@ from codegen.diagnostics.errors import SpecError
 from codegen.emit.generate import DEFAULT_SHARDS, generate
 from codegen.files.resources import PACKAGE, resource
 
+#: Allocations between garbage collections while black runs. Python's default is far lower.
+_GC_THRESHOLD = 200_000
+
 
 def run(arguments: list[str]) -> int:
+    """Runs the command, and returns 1 if an op is left out or `--check` finds a stale file."""
     parser = _parser()
     if arguments and not arguments[0].startswith("-"):
         parser.error(
@@ -36,7 +40,7 @@ def run(arguments: list[str]) -> int:
     # The model has no cycles, and collecting it again and again takes a third of a large run.
     # Only black's trees need the collector.
     thresholds = gc.get_threshold()
-    gc.set_threshold(0 if options.no_format else 200_000)
+    gc.set_threshold(0 if options.no_format else _GC_THRESHOLD)
     try:
         status = _generate(options)
     except SpecError as error:

@@ -13,7 +13,10 @@ from codegen.files.errors import FakegenError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """0: done, or clean. 1: findings remain. 2: bad usage or input."""
+    """Runs a command, and returns its exit status.
+
+    That is 0 if it is done or clean, 1 if findings remain, and 2 for bad usage or input.
+    """
     _prepare_streams()
     try:
         try:
@@ -58,7 +61,7 @@ def _prepare_streams() -> None:
 
 
 def _drop_unwritable_output() -> None:
-    """Python would fail again on flushing a closed or full stream at exit."""
+    """Points a closed or full stream at /dev/null, or Python would fail to flush it at exit."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()

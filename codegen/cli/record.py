@@ -8,6 +8,7 @@ from codegen.cli.terminal import print_findings, print_table, print_unchecked, s
 
 
 def run(arguments: list[str]) -> int:
+    """Runs the command, and returns 1 if the program fails or an error remains."""
     parser = parser_for("record")
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="SPEC", help="the spec to write or merge into")
@@ -16,7 +17,8 @@ def run(arguments: list[str]) -> int:
     add("-m", dest="module", nargs=argparse.REMAINDER, help="a module and its arguments")
     parser.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS]")
     options = parse_run(parser, arguments)
-    given = options.script[options.script[:1] == ["--"] :]
+    has_separator = options.script[:1] == ["--"]
+    given = options.script[1:] if has_separator else options.script
     words = given if options.module is None else options.module + options.script
     if not words:
         parser.error("give a script, or -m and a module")

@@ -5,6 +5,7 @@ from codegen.cli.terminal import emit_report, print_unchecked, status_line
 
 
 def run(arguments: list[str]) -> int:
+    """Runs the command, and returns 1 if it finds an error that is not expected."""
     parser = commands.parser_for("scan")
     commands.add_case(parser)
     commands.add_report_options(parser)

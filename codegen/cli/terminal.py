@@ -18,18 +18,22 @@ from codegen.files.escaping import printable
 _CLEAR = "\r\x1b[K"
 #: In a log, a step that takes longer than this is named again.
 _REMINDER_SECONDS = 30
+#: The width of a table that is piped: so wide that each row stays one line.
+_PIPED_WIDTH = 1000
 
 
 def wants_colour(stream: TextIO) -> bool:
+    """Whether the stream is a terminal, and neither NO_COLOR nor TERM rules colour out."""
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 def say(message: str) -> None:
-    """Progress, on stderr."""
+    """Prints a line on stderr, with unprintable characters escaped."""
     print(printable(message), file=sys.stderr, flush=True)
 
 
 def report_error(error: FakegenError) -> None:
+    """Prints the error on stderr. That of a spec shows each finding at its place."""
     from codegen.diagnostics.errors import SpecError
     from codegen.diagnostics.text import render_text, summary
 
@@ -42,7 +46,9 @@ def report_error(error: FakegenError) -> None:
 
 @contextlib.contextmanager
 def status_line(first: str, verbose: bool = False) -> Iterator[Callable[[str], None]]:
-    """Progress, and with `verbose` the log. On a terminal it overwrites itself, and counts seconds.
+    """Yields a function that shows progress on stderr. With `verbose`, the log is shown too.
+
+    On a terminal the line overwrites itself, and counts seconds.
 
     Elsewhere a slow step is named again from time to time. A timer's signal does both, because
     a spinner's thread would not survive a fork.
@@ -82,6 +88,7 @@ def status_line(first: str, verbose: bool = False) -> Iterator[Callable[[str], N
 
 
 def print_unchecked(lines: Sequence[str]) -> None:
+    """Prints the "Not checked" list on stderr, after all that is on stdout."""
     sys.stdout.flush()
     say("\n  ".join(["Not checked:", *lines]))
 
@@ -93,6 +100,7 @@ def print_list(heading: str, lines: Sequence[str]) -> None:
 
 
 def print_findings(findings: Iterable[Finding]) -> None:
+    """Prints the findings as text on stdout."""
     from codegen.diagnostics.text import render_text
 
     sys.stdout.write(render_text(findings, wants_colour(sys.stdout)))
@@ -105,6 +113,7 @@ def emit_report(
     out: Path | None,
     unchecked: Sequence[str] = (),
 ) -> None:
+    """Writes the report to `out`, or else to stdout. Without `format`, the file's name decides."""
     from codegen.diagnostics.formats import FORMATS, format_of, save
     from codegen.diagnostics.text import summary
 
@@ -120,6 +129,7 @@ def emit_report(
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Prints a table on stdout."""
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
@@ -133,9 +143,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     )
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    # Piped output is not wrapped, so that each row stays one line.
     console = Console(
-        width=None if sys.stdout.isatty() else 1000, force_terminal=wants_colour(sys.stdout)
+        width=None if sys.stdout.isatty() else _PIPED_WIDTH, force_terminal=wants_colour(sys.stdout)
     )
     with console.capture() as capture:
         console.print(table)

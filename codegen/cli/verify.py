@@ -6,6 +6,7 @@ from codegen.repair import defaults
 
 
 def run(arguments: list[str]) -> int:
+    """Runs the command, and returns 1 if it finds an error that is not expected."""
     parser = commands.parser_for("verify")
     commands.add_case(parser)
     commands.add_spec_options(parser, many=None)

@@ -19,7 +19,10 @@ class Formatted(str):
 
 
 class Formatter:
-    """`known` maps a piece's digest to its formatted text; `used` is the same for this run."""
+    """Formats generated code as black would, and runs black only where it must.
+
+    `known` maps a piece's digest to its formatted text; `used` is the same for this run.
+    """
 
     def __init__(self, known: Mapping[str, str]) -> None:
         self._known = known
@@ -68,7 +71,7 @@ class Formatter:
 
 
 def _broken(text: str, width: int) -> list[str] | None:
-    """None where only black can say."""
+    """Returns the lines that black would break `text` into, or None if black must be asked."""
     if len(text) <= width or re.fullmatch(rf"(\w+=)?{_STRING},?", text):
         return [text]
     # With a comma after each item, black keeps a tuple as it finds it.
@@ -88,7 +91,7 @@ def _broken(text: str, width: int) -> list[str] | None:
 
 
 def _items(text: str) -> list[str]:
-    """Split at the commas outside any bracket. Nothing, if the brackets do not pair."""
+    """Splits `text` at the commas outside any bracket. Empty if the brackets do not pair."""
     depth, start, items = 0, 0, []
     for token in re.finditer(rf"{_STRING}|[()\[\]{{}},]", text):
         depth += (token[0] in "([{") - (token[0] in ")]}")

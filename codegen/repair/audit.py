@@ -39,7 +39,9 @@ class Verdict(NamedTuple):
 
 @dataclass(frozen=True)
 class Audit:
-    """`verdicts` has each op. `counts` has their number, that of each column, and the rules written.
+    """The result of `audit`.
+
+    `verdicts` has each op. `counts` has their number, that of each column, and the rules written.
 
     `unchecked` says what was not checked, and why.
     """
@@ -111,7 +113,7 @@ def audit(
 def _imported(
     modules: Sequence[str], globs: Sequence[str]
 ) -> Iterator[tuple[Hosts, list[Capture], list[Finding]]]:
-    """A template that has imported `modules`, the chosen ops, and what else the import shows."""
+    """Yields hosts with `modules` imported, the chosen ops, and what else the import shows."""
 
     def setup() -> tuple[list[Capture], list[Finding]]:
         startup.prepare()
@@ -134,13 +136,13 @@ def _imported(
 
 
 def _made_up(task: Task, recorded: Sequence[History]) -> Task:
-    """The task of an op that no program calls here, with the calls that `record` saved of it."""
+    """Returns the task of an op that no program calls here, with any calls that `record` saved."""
     saved = [trial for each in recorded for trial in each.get(str(task.capture.schema), ())]
     return replace(task, is_made_up=True, earlier=[*task.earlier, *saved], recorded=saved)
 
 
 def _nothing_examined(reports: Sequence[OpReport], module: str) -> Finding:
-    """An audit that has looked at nothing must not pass."""
+    """Returns the error that fails an audit which could examine no op."""
     make = rule("op-not-examined").finding
     hint = "Run `fakegen record` on the library's tests, and give its calls to `audit --calls`."
     if not reports:

@@ -14,5 +14,5 @@ SLOW = 10
 
 
 def backend() -> str:
-    """The backend of torch.compile in the proof: by default, torch's own."""
+    """Returns the backend of torch.compile in the proof: by default, torch's own."""
     return os.environ.get(variables.BACKEND) or "inductor"

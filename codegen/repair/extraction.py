@@ -21,7 +21,10 @@ _BACK_TO_TORCH = matchers.Call(matchers.Attribute(attr=_MAKERS) | matchers.Name(
 
 
 def extracted(module: cst.Module, places: Places, location: Location) -> Replacements:
-    """The changes that move the code which leaves torch at `location`. Empty if none will do."""
+    """Returns the changes that move the code which leaves torch at `location` into a new function.
+
+    They are empty if it cannot be moved.
+    """
 
     def innermost(kind: type) -> list[Any]:
         """The nodes of this kind around the location, innermost first."""
@@ -36,15 +39,12 @@ def extracted(module: cst.Module, places: Places, location: Location) -> Replace
     first = next(at for at, each in enumerate(body) if places[each].end.line >= location.line)
     moved, arrays = _outside_torch(module, body[first:])
     loops = [n for n in innermost(cst.For) + innermost(cst.While) if n is not function]
-    start = places[loops[-1]].start.line if loops else places[moved[-1]].end.line + 1
-    statements = matchers.findall(function.body, matchers.SimpleStatementLine())
-    headers = matchers.findall(function.body, matchers.If() | matchers.For() | matchers.While())
-    later = [each for each in (*statements, *headers) if places[each].start.line >= start]
-    later = [each for each in later if each not in moved]
-    needed = {name for each in later for name in _names(module, each, ast.Load)}
+    needed = _read_later(module, places, function, moved, loops)
     assigned = [name for each in moved for name in _names(module, each, ast.Store)]
     earlier = {name for each in moved[:-1] for name in _names(module, each, ast.Store)}
 
+    # The new function returns the last statement's tensor if that is all the rest needs.
+    # Otherwise it returns each variable that it assigns and the rest reads.
     conversion = _last_conversion(module, moved[-1], arrays)
     if conversion and not earlier & (needed | _rest_of(module, moved[-1], conversion)):
         lines, parts = [*moved[:-1], _returning(conversion)], [*moved[:-1], conversion]
@@ -55,15 +55,7 @@ def extracted(module: cst.Module, places: Places, location: Location) -> Replace
         results = ", ".join(dict.fromkeys(name for name in assigned if name in needed))
         lines, parts = [*moved, cst.parse_statement(f"return {results}")], moved
         replaced = moved[-1]
-    inputs = _inputs(module, function, parts)
-    name = _free_name(module, f"{function.name.value.strip('_')}_in_numpy")
-    is_method = "self" in inputs
-    given = ", ".join(each for each in inputs if each != "self")
-    call = f"{'self.' if is_method else ''}{name}({given})"
-    parameters = ", ".join(filter(None, ("self" if is_method else "", given)))
-    new: Any = cst.parse_statement(f"def {name}({parameters}): pass")
-    lines[0] = lines[0].with_changes(leading_lines=())
-    new = new.with_changes(body=cst.IndentedBlock(lines))
+    new, call, is_method = _new_function(module, function, lines, parts)
 
     changes: dict[cst.CSTNode, Callable[[Any], Any]] = {}
     changes |= dict.fromkeys(moved[:-1], lambda _: cst.RemoveFromParent())
@@ -76,8 +68,41 @@ def extracted(module: cst.Module, places: Places, location: Location) -> Replace
     return changes
 
 
+def _read_later(
+    module: cst.Module, places: Places, function: Any, moved: Sequence[Any], loops: Sequence[Any]
+) -> set[str]:
+    """Returns the variables that `function` may read after the `moved` statements have run.
+
+    Inside `loops`, that includes what their next turn reads.
+    """
+    start = places[loops[-1]].start.line if loops else places[moved[-1]].end.line + 1
+    statements = matchers.findall(function.body, matchers.SimpleStatementLine())
+    headers = matchers.findall(function.body, matchers.If() | matchers.For() | matchers.While())
+    later = [each for each in (*statements, *headers) if places[each].start.line >= start]
+    later = [each for each in later if each not in moved]
+    return {name for each in later for name in _names(module, each, ast.Load)}
+
+
+def _new_function(
+    module: cst.Module, function: cst.FunctionDef, lines: list[Any], parts: Sequence[Any]
+) -> tuple[cst.FunctionDef, str, bool]:
+    """Returns a function whose body is `lines`, the text of its call, and whether it is a method.
+
+    Its parameters are the variables of `function` that `parts` read.
+    """
+    inputs = _inputs(module, function, parts)
+    name = _free_name(module, f"{function.name.value.strip('_')}_in_numpy")
+    is_method = "self" in inputs
+    given = ", ".join(each for each in inputs if each != "self")
+    call = f"{'self.' if is_method else ''}{name}({given})"
+    parameters = ", ".join(filter(None, ("self" if is_method else "", given)))
+    new: Any = cst.parse_statement(f"def {name}({parameters}): pass")
+    lines[0] = lines[0].with_changes(leading_lines=())
+    return new.with_changes(body=cst.IndentedBlock(lines)), call, is_method
+
+
 def _outside_torch(module: cst.Module, statements: Sequence[Any]) -> tuple[list[Any], set[str]]:
-    """The statements up to the last that uses what the first computes outside torch.
+    """Returns the statements up to the last that uses what the first computes outside torch.
 
     Also returns the variables that hold such values.
     """
@@ -93,7 +118,7 @@ def _outside_torch(module: cst.Module, statements: Sequence[Any]) -> tuple[list[
 
 
 def _last_conversion(module: cst.Module, statement: Any, arrays: set[str]) -> Any:
-    """The statement's one call that makes a tensor, if all of its work outside torch is in that."""
+    """Returns the statement's one call that makes a tensor, if all work outside torch is in that."""
     calls = matchers.findall(statement, _BACK_TO_TORCH)
     if not isinstance(statement, cst.SimpleStatementLine) or len(calls) != 1:
         return None
@@ -103,12 +128,12 @@ def _last_conversion(module: cst.Module, statement: Any, arrays: set[str]) -> An
 
 
 def _rest_of(module: cst.Module, statement: Any, call: cst.CSTNode) -> set[str]:
-    """The variables that a statement reads outside one call."""
+    """Returns the variables that a statement reads outside one call."""
     return set(_names(module, statement.deep_replace(call, cst.Name("None")), ast.Load))
 
 
 def _names(module: cst.Module, node: cst.CSTNode, context: type) -> list[str]:
-    """The variables that a statement or an expression reads or assigns, in order."""
+    """Returns the variables that a statement or an expression reads or assigns, in order."""
     code = module.code_for_node(node)
     code = f"({code})" if isinstance(node, cst.BaseExpression) else textwrap.dedent(code)
     nodes = list(ast.walk(ast.parse(code)))
@@ -123,7 +148,7 @@ def _names(module: cst.Module, node: cst.CSTNode, context: type) -> list[str]:
 
 
 def _inputs(module: cst.Module, function: cst.FunctionDef, parts: Sequence[Any]) -> list[str]:
-    """The function's variables that `parts` read before they assign them."""
+    """Returns the function's variables that `parts` read before they assign them."""
     parameters = matchers.findall(function.params, matchers.Param())
     local = {each.name.value for each in parameters if isinstance(each, cst.Param)}
     local |= set(_names(module, function, ast.Store))
@@ -144,7 +169,7 @@ def _free_name(module: cst.Module, wanted: str) -> str:
 
 
 def _before(new: cst.FunctionDef, node: Any, is_method: bool) -> Any:
-    """`new` and then `node`, with blank lines as PEP 8 has them. Comments stay with `node`."""
+    """Returns `new` and then `node`, with PEP 8's blank lines. Comments stay with `node`."""
     blanks = [cst.EmptyLine(indent=False)] * (1 if is_method else 2)
     comments = [line for line in node.leading_lines if line.comment]
     above = [line for line in node.leading_lines if not line.comment]

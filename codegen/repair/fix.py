@@ -36,6 +36,8 @@ from codegen.repair.schedule import Examiner, Progress
 
 @dataclass(frozen=True)
 class Options:
+    """The settings of one `fix`. Each is the command's flag of that name."""
+
     out: Path
     install_dir: Path
     name: str = "fakes"
@@ -49,12 +51,16 @@ class Options:
 
     @property
     def package(self) -> Package:
+        """The package, or the standalone module, that this run generates."""
         return Package(self.install_dir.absolute(), self.name, self.standalone)
 
 
 @dataclass
 class Repair:
-    """`found` is all that the scan found; `remaining` what a person must still decide."""
+    """The result of one `fix`.
+
+    `found` is all that the scan found, and `remaining` what a person must still decide.
+    """
 
     found: list[Finding]
     changes: list[Change]
@@ -66,6 +72,7 @@ class Repair:
 
     @property
     def unchecked(self) -> list[str]:
+        """A line for each thing that the scan and the proof did not check, with the reason."""
         gaps = (
             []
             if self.proof.graph
@@ -79,10 +86,13 @@ class Repair:
 
     @property
     def failed(self) -> bool:
+        """Whether an error remains that is not expected."""
         return any(finding.fails for finding in self.remaining)
 
 
 class NotRepaired(FakegenError):
+    """Raised when the model does not export after `fix`. `findings` says why."""
+
     def __init__(self, findings: Sequence[Finding]) -> None:
         super().__init__(findings)
         self.findings = tuple(findings)
@@ -94,7 +104,10 @@ class NotRepaired(FakegenError):
 def repair(
     load: Callable[[], Subject], job: Options, progress: Progress, hides_package: bool = True
 ) -> Repair:
-    """With `hides_package`, a case that imports the package is examined as it is without it."""
+    """Scans the case, merges entries into the spec, generates the package and proves the repair.
+
+    With `hides_package`, a case that imports the package is examined as it is without it.
+    """
     check_package_name(job.name)
     check_backend(job.backend)
     policy, spec = load_policy(job.rules), SpecFile(job.out)
@@ -109,9 +122,8 @@ def repair(
             job.install_dir, job.out, rules=job.rules, name=job.name, standalone=job.standalone
         )
         changes = [change for change in result.changes if change.flagged]
-        remaining, proof = _unrepaired(result, [*generated.left_out, *generated.to_replace]), Proof(
-            []
-        )
+        remaining = _unrepaired(result, [*generated.left_out, *generated.to_replace])
+        proof = Proof([])
         if all(f.rule.level is not Level.ERROR or f.rule.has("provable") for f in remaining):
             progress("proving the repair")
             captures = [report.capture for report in result.reports]
@@ -135,7 +147,7 @@ def repair(
 
 
 def _unrepaired(result: Survey, left_out: Sequence[str]) -> list[Finding]:
-    """The findings that the spec does not repair."""
+    """Returns the findings that the spec does not repair."""
     changes = [change for change in result.changes if change.flagged]
     # An op that got no rule has a finding that says so, in place of its faults.
     handled = {(c.op, name) for c in changes for name in c.flagged if not rule(name).has("branch")}
@@ -183,6 +195,7 @@ def fix(
 def fix_subject(
     subject: Subject, out: PathLike | None, install_dir: PathLike | None, **options: Any
 ) -> Any:
+    """Does what `fix` does, for a model that is already loaded. `options` are those of Options."""
     if out is None or install_dir is None:
         scratch = Path(tempfile.mkdtemp(prefix="fakegen-"))
         atexit.register(shutil.rmtree, scratch, ignore_errors=True)

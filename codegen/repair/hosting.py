@@ -52,6 +52,7 @@ class Run:
 
     @property
     def slow_seconds(self) -> float:
+        """The time limit of a job that loads or traces the case."""
         return self.timeout * defaults.SLOW
 
 
@@ -63,7 +64,9 @@ def hosted(
     package: Package | None = None,
     spec: Spec | None = None,
 ) -> Iterator[Run]:
-    """The run, while its templates live. Raises FakegenError if the case does not load.
+    """Loads the case, runs it once, and yields the Run. Its templates live as long as the block.
+
+    Raises FakegenError if the case does not load.
 
     An import of the generated package `hidden` does nothing. `package` is imported after the run.
     The functions that `spec` wraps for a branch on data are captured, to be checked again.
@@ -127,7 +130,10 @@ def _eager_run(
     branching: frozenset[str],
     stack: contextlib.ExitStack,
 ) -> Run:
-    """The job lives as long as `stack`, because some ops may exist only there."""
+    """Runs the model in a job that captures its ops.
+
+    The job lives as long as `stack`, because some ops may exist only there.
+    """
     assert found.clean is not None
     job = stack.enter_context(
         Job(found.clean, functools.partial(watched_run.watch, found.folder, package, branching))
@@ -173,7 +179,10 @@ def _eager_run(
 def _in_both_branches(
     found: Hosts, timeout: float, package: Package | None, known: dict[str, Capture]
 ) -> dict[str, Capture]:
-    """Export traces both branches of a `torch.cond`, so a confined job looks for ops in the others."""
+    """Returns the ops in the branches of each `torch.cond` that the run did not take.
+
+    Export traces both branches. Running the other is a made-up call, so the job is confined.
+    """
     assert found.clean is not None
     scratch, work = found.scratch(), watched_run.watch_both_branches
     with Job(found.clean, functools.partial(work, scratch, package), scratch) as job:
@@ -184,7 +193,7 @@ def _in_both_branches(
 
 
 def _from(job: Job, timeout: float) -> Any:
-    """A message from before or after the model's own run."""
+    """Returns the job's next message, from before or after the model's own run."""
     try:
         return job.receive(timeout * defaults.SLOW)
     except Died as death:

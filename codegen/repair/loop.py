@@ -1,4 +1,4 @@
-"""Examines each op of a case, traces the case, and goes round again with what tracing found."""
+"""Examines each op of a case, traces the case, and repeats with what tracing found."""
 
 import functools
 import tempfile
@@ -36,7 +36,7 @@ _PACKAGE = "fakegen_trial"
 
 
 class Survey(NamedTuple):
-    """All that was found out about a case."""
+    """The scan result: all that was found out about a case."""
 
     findings: Sequence[Finding]
     reports: Sequence[OpReport]
@@ -52,7 +52,10 @@ class Survey(NamedTuple):
 
 
 class Loop:
-    """Of `spec` only the `probe` keys count. The spec to merge into is the examiner's."""
+    """Examines and traces one case, until a trace shows nothing more to repair.
+
+    Of `spec` only the `probe` keys count. The spec to merge into is the examiner's.
+    """
 
     def __init__(
         self, run: Run, examiner: Examiner, spec: Spec | None = None, assume: bool = False
@@ -67,7 +70,7 @@ class Loop:
         self.shims = list(self.file.read()[1].shims if self.file else ())
 
     def tasks_of(self, run: Run) -> dict[str, Task]:
-        """A task for each op and function that the run has captured, by name."""
+        """Returns a task for each op and function that the run has captured, by name."""
         tasks = [
             replace(task, known=self.spec.find(task.capture.name) if self.spec else None)
             for task in tasks_for(run.captures, run.case.module)
@@ -75,7 +78,7 @@ class Loop:
         return {t.capture.name: t for t in (self.file.informed(tasks) if self.file else tasks)}
 
     def survey(self, traces: bool = True) -> Survey:
-        """Examines the ops, and then traces until a trace shows nothing more to repair."""
+        """Examines the ops, traces until nothing more can be repaired, and returns the scan result."""
         traces &= self.run.is_whole
         spared = [task for task in self.tasks.values() if traces and self.may_trace(task)]
         self.examine([task for task in self.tasks.values() if task not in spared])
@@ -124,6 +127,7 @@ class Loop:
         return self.run.case.strict and is_launcher and not (is_trained or task.known)
 
     def examine(self, tasks: Sequence[Task]) -> None:
+        """Examines these ops, and updates `results` and `tasks`."""
         for result in self.examiner.results(tasks, self.run.hosts):
             self.results[result.change.op], self.tasks[result.change.op] = result, result.task
         # The order in which they finished must not reach the spec.
@@ -149,7 +153,7 @@ class Loop:
         return [*learned, *shimmed]
 
     def taught(self, found: list[Traced], op: str) -> Task:
-        """The op's task with what tracing found, as far as an entry can hold that."""
+        """Returns the op's task with what tracing found, as far as an entry can hold that."""
         task, own = self.tasks[op], [each for each in found if each.finding.op == op]
         symbolic = {*task.symbolic, *(position for each in own for position in each.symbolic)}
         assume = [each.assumption for each in own if each.assumption is not None and self.assume]
@@ -161,6 +165,7 @@ class Loop:
         )
 
     def has_learned(self, traced: Traced) -> bool:
+        """Whether the op's entry now takes account of this finding."""
         entry = self.results[traced.finding.op].report.entry
         is_assumed = self.assume and entry and traced.assumption in ("", *entry.assume)
         return bool(traced.symbolic or is_assumed or traced.is_undecided)
@@ -172,15 +177,16 @@ class Loop:
         return bool(traced.is_undecided and is_ours)
 
     def settled(self, traced: list[Finding]) -> list[Finding]:
-        """Code that leaves torch and cannot become an op is at fault only if it stops the trace.
+        """Returns the findings to report, given those of the last trace.
 
-        It may well work on constants alone, or only take an address.
+        Code that leaves torch and cannot become an op is reported only if it stops the trace. It
+        may well work on constants alone, or only take an address.
         """
         others = [finding for finding in traced if not finding.rule.has("last-resort")]
         return [*self.run.findings, *others] if self.run.findings and others != traced else traced
 
     def summary(self, findings: list[Finding], edits: list[tuple[Finding, Edit]]) -> Survey:
-        """`findings` and `edits` are from the last trace."""
+        """Returns the scan result. `findings` and `edits` are from the last trace."""
         places = ((f, stacks.blamed(f.stack, in_forward=False)) for f in findings)
         moves = [(f, Edit(Kind.MOVE, at)) for f, at in places if at and f.rule.has("movable")]
         findings = [*findings, *(t.finding for t in self.learned if t.symbolic or t.shim)]
@@ -198,7 +204,10 @@ class Loop:
         )
 
     def trace(self) -> list[Traced]:
-        """With the rules found so far in place, so that what they uncover is seen too."""
+        """Traces the case in a job, and returns what that finds.
+
+        The rules found so far are in place, so that what they uncover is seen too.
+        """
         run, changes = self.run, [result.change for result in self.results.values()]
         usable = [c for c in changes if c.is_repaired and self.profile.infers]
         faulty = [c.op for c in changes if c.is_faulty and c not in usable]
@@ -216,6 +225,7 @@ class Loop:
         return found if faulty else self.with_other_mode(found, package)
 
     def trial_package(self, changes: Sequence[Change]) -> Package | None:
+        """Generates a temporary package from the spec and `changes`. None if it would be empty."""
         source, spec, _ = self.file.read() if self.file else (Source("ops.yaml", ""), Spec(), None)
         entries = [change.entry for change in changes if change.entry]
         if not (entries or spec.ops or self.shims):
@@ -227,7 +237,7 @@ class Loop:
         return Package(folder, _PACKAGE)
 
     def with_other_mode(self, found: list[Traced], package: Package | None) -> list[Traced]:
-        """Where export is stuck for good, says so if its other mode is not."""
+        """Returns `found`, with a hint on each finding with no repair if export's other mode works."""
         stuck = [t for t in found if t.finding.rule.has("last-resort")]
         strict = self.run.case.strict
         other = EXPORTS[not strict]
@@ -245,11 +255,12 @@ class Loop:
 
 
 def _needs_python(report: OpReport) -> bool:
+    """Whether a program that calls the op can run only in a process with Python."""
     capture, wrap = report.capture, report.entry and report.entry.wrap
     if capture.function or (wrap and (wrap.autocast or wrap.uniform)):
         return report.entry is not None
     writes = wrap and wrap.differentiable and any(a.is_written for a in wrap.schema.arguments)
-    # Traced with gradients, a twin that writes becomes two ops, and C++ has only one of them.
+    # Traced with gradients, a wrapper op that writes becomes two ops, and C++ has only one of them.
     if capture.is_catch_all and not wrap:  # decomposition removes it
         return False
     is_trained = any(call.needs_grad for call in capture.calls)

@@ -32,7 +32,7 @@ class Patch(NamedTuple):
 
 
 def patch_for(case: CaseFile, job: Options, outcome: Repair, progress: Progress) -> Patch | None:
-    """The edits with which `fix` gets further than it did in `outcome`, if there are any."""
+    """Returns the edits with which `fix` gets further than it did in `outcome`, or None."""
     copies, errors = dict[str, bytes](), _errors(outcome)
     best: Patch | None = None
     for _ in range(_ROUNDS):
@@ -55,7 +55,7 @@ def _errors(outcome: Repair) -> list[Finding]:
 
 
 def _edited(copies: Mapping[str, bytes], edits: Sequence[Edit]) -> dict[str, bytes]:
-    """`copies`, with these edits too."""
+    """Returns `copies`, which maps paths to edited contents, with these edits made too."""
     by_file: dict[str, list[Edit]] = {}
     for edit in dict.fromkeys(edits):
         by_file.setdefault(os.path.abspath(edit.location.path), []).append(edit)
@@ -82,7 +82,7 @@ def _trial(case: CaseFile, job: Options, progress: Progress) -> Repair:
 
 
 def _diff(copies: Mapping[str, bytes]) -> tuple[bytes, str]:
-    """The diff, and the folder in which to apply it: this one, or one above that has every file."""
+    """Returns the diff, and the nearest folder, from this one up, that holds all of its files."""
     folder, lines = os.path.commonpath([os.getcwd(), *map(os.path.dirname, copies)]), list[bytes]()
     for path, new in sorted(copies.items()):
         name = os.fsencode(os.path.relpath(path, folder))

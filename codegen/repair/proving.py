@@ -1,4 +1,4 @@
-"""The last step of `fix`: holds the repaired model to the eager one, in each way to run it."""
+"""The last step of `fix`: compares the repaired model with the eager one, in each way to run it."""
 
 import functools
 import os
@@ -41,6 +41,8 @@ _WITHOUT_REPAIR = (
 
 @dataclass(frozen=True)
 class Proof:
+    """What running the repaired model under export and `torch.compile` has shown."""
+
     findings: Sequence[Finding] = ()
     #: On the other ways to run the model that do not work, with the repair or without.
     notes: Sequence[str] = ()
@@ -61,11 +63,13 @@ def proof_of(
 
     With `has_state`, an op whose calls are kept explains why two eager runs may differ.
     """
-    found, (backend, caveats) = _variants(run), _usable(backend)
+    found = _variants(run)
+    backend, caveats = _usable(backend)
     own = Mode(EXPORTS[run.case.strict], run.case.strict, variants=found)
     others = list(_other_modes(own, backend)) if captures or run.findings else []
     works = [functools.partial(modes.attempt, mode, package, None) for mode in others]
-    first, *rest = _results(run, [functools.partial(modes.attempt, own, package, captures), *works])
+    export = functools.partial(modes.attempt, own, package, captures)
+    first, *rest = _results(run, [export, *works])
     if isinstance(first, Died):
         failure = rule("export-failed").finding(detail=f"its process {first}")
         return Proof([_not_run(run, own, first) if isinstance(first, Failed) else failure])
@@ -83,32 +87,15 @@ def proof_of(
     after = list(zip(others, rest))
     if others and backend != TRACING_BACKEND and (error := _backend_error(rest[0])):
         # The backend cannot build this model, which says nothing of how it traces.
-        again = _results(
-            run,
-            [
-                functools.partial(
-                    modes.attempt, others[0]._replace(backend=TRACING_BACKEND), package, None
-                )
-            ],
-        )
-        after.append(
-            (
-                others[0]._replace(
-                    name=f"torch.compile with {TRACING_BACKEND}", backend=TRACING_BACKEND
-                ),
-                again[0],
-            )
-        )
-        proof = replace(
-            proof,
-            gaps=[
-                *gaps,
-                f"{backend.title()}: it raises {error}, so torch.compile ran with {TRACING_BACKEND}",
-            ],
-        )
+        tracing = others[0]._replace(backend=TRACING_BACKEND)
+        again = _results(run, [functools.partial(modes.attempt, tracing, package, None)])
+        after.append((tracing._replace(name=f"torch.compile with {TRACING_BACKEND}"), again[0]))
+        gap = f"{backend.title()}: it raises {error}, so torch.compile ran with {TRACING_BACKEND}"
+        proof = replace(proof, gaps=[*gaps, gap])
     harm = list(_harm(run, after))
     findings = [each for each in harm if isinstance(each, Finding)]
-    return replace(proof, findings=findings, notes=[each for each in harm if isinstance(each, str)])
+    notes = [each for each in harm if isinstance(each, str)]
+    return replace(proof, findings=findings, notes=notes)
 
 
 def with_onnx(proof: Proof, run: Run, package: Package, path: Path) -> Proof:
@@ -152,12 +139,14 @@ def _backend_error(result: Attempt | Died) -> str:
 
 
 def exports(run: Run, strict: bool, package: Package | None) -> bool:
+    """Whether the case exports in this mode and agrees with eager, with `package` imported."""
     mode = Mode(EXPORTS[strict], strict)
     (result,) = _results(run, [functools.partial(modes.attempt, mode, package, None)])
     return isinstance(result, Attempt) and not result.failure
 
 
 def _variants(run: Run) -> Variants:
+    """Finds in a job the second size and the other training mode at which to run the model."""
     try:
         with Job(run.origin, variants.find, run.hosts.scratch()) as job:
             found: Variants = job.receive(run.slow_seconds)
@@ -169,7 +158,7 @@ def _variants(run: Run) -> Variants:
 
 
 def _usable(backend: str) -> tuple[str, list[str]]:
-    """The backend to compile with, and a line that says so if it is not the one that was wanted."""
+    """Returns the backend to compile with, and a line that says so if it is not the wanted one."""
     compilers = shlex.split(os.environ.get("CXX", ""))[:1] or ["g++", "clang++"]
     if backend != "inductor" or (not simulation.device() and any(map(shutil.which, compilers))):
         return backend, []
@@ -178,7 +167,7 @@ def _usable(backend: str) -> tuple[str, list[str]]:
 
 
 def _other_modes(own: Mode, backend: str) -> Iterator[Mode]:
-    """The slowest comes first, so that the others run beside it."""
+    """Yields the other ways to run the model, slowest first so that the rest run beside it."""
     yield Mode("torch.compile", backend=backend, variants=own.variants)
     if own.variants.has_other_mode:
         after = "after switching between training and eval mode"
@@ -218,7 +207,7 @@ def _gradient_hint(attempt: Attempt) -> str:
 
 
 def _harm(run: Run, after: Sequence[tuple[Mode, Attempt | Died]]) -> Iterator[Finding | str]:
-    """What the package breaks, and a note on each mode that raises both with it and without."""
+    """Yields a finding for what the package breaks, and a note on a mode that fails without it too."""
     failed = [(mode, r) for mode, r in after if isinstance(r, Died) or r.failure]
     before = _results(
         run, [functools.partial(modes.attempt, mode, None, None) for mode, _ in failed]

@@ -16,7 +16,10 @@ from codegen.spec.model import Op
 
 @dataclass(frozen=True)
 class Change:
-    """`entry` is what to write, if anything; `finding` what a person must still decide."""
+    """What examining one op does to the spec.
+
+    `entry` is what to write, if anything, and `finding` what a person must still decide.
+    """
 
     op: str
     outcome: str
@@ -33,6 +36,7 @@ class Change:
 
     @property
     def is_faulty(self) -> bool:
+        """Whether the op needs a repair, even one that cannot be made."""
         return bool(self.flagged) or self.is_refused
 
     @property
@@ -41,15 +45,20 @@ class Change:
 
     @property
     def is_repaired(self) -> bool:
+        """Whether the op needs a repair, and the spec has it with this change."""
         return bool(self.flagged) and self.finding is None
 
     @property
     def summary(self) -> str:
+        """The outcome in words, with the failure rules that it is for."""
         return f"{self.outcome} ({', '.join(self.flagged)})" if self.flagged else self.outcome
 
 
 def reconcile(report: OpReport, task: Task, merges: bool) -> Change:
-    """Unless the command `merges`, the spec's entry is left out of account."""
+    """Returns whether the op's entry is added, updated or kept, or left for a person to decide.
+
+    Unless the command `merges`, the spec's entry is left out of account.
+    """
     entry, objection, name = report.entry, report.objection, report.capture.name
     known = task.known if merges else None
     if refusals := [fault.rule for fault in report.faults if rule(fault.rule).has("refuses")]:
@@ -93,7 +102,7 @@ def reconcile(report: OpReport, task: Task, merges: bool) -> Change:
 
 
 def _replaced(task: Task) -> Finding | None:
-    """An entry with no digest may have been edited, so its old text is shown."""
+    """Returns a warning with the old entry's text, if that has no digest and so may be edited."""
     known = task.known
     if known is None or known.digest or not known.has_rule:
         return None
@@ -102,7 +111,10 @@ def _replaced(task: Task) -> Finding | None:
 
 
 def _may_replace(known: Op, report: OpReport) -> bool:
-    """A simulated device cannot refute a real one, and neither can refute the CPU, or it them."""
+    """Whether the new entry may overwrite the spec's.
+
+    A simulated device cannot refute a real one, nor can the CPU and a GPU refute each other.
+    """
     assert report.entry and report.objection
     if not known.is_rewritable or (report.simulated and known.device == "cuda"):
         return False

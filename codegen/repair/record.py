@@ -32,11 +32,16 @@ NO_CALLS = (
 )
 #: Seconds between looks at whether the program is still alive. Its children may hold its pipe.
 _POLL_SECONDS = 0.05
+#: This interrupt kills the program, which may have caught the earlier ones.
+_KILLING_INTERRUPT = 3
 
 
 @dataclass(frozen=True)
 class Recording:
-    """`outcomes` says in words what became of each op; `failure` how the program ended, if badly."""
+    """The result of `record`.
+
+    `outcomes` says in words what became of each op; `failure` how the program ended, if badly.
+    """
 
     outcomes: dict[str, str] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
@@ -77,6 +82,8 @@ def record(
 
 
 class _Recorder:
+    """Follows one program, and merges an entry for each of its faulty ops into the spec."""
+
     def __init__(self, spec: SpecFile, budget: int, module: str, progress: Progress) -> None:
         self.spec, self.module, self.progress = spec, module, progress
         self.examiner = Examiner(Profile.merging(budget), spec, progress)
@@ -103,10 +110,11 @@ class _Recorder:
         if self.ended is None or process.returncode:
             failure = f"the program {jobs.ending(process.returncode)}"
             self.ended = (self.ended or Ended(""))._replace(failure=failure)
-        # Of a program that crashed, and of children that it did not wait for.
+        # These are the ops of a program that crashed, and of children that it did not wait for.
         self.examine(collect(found.folder), found)
 
     def examine(self, captures: Mapping[str, Capture], found: Hosts) -> None:
+        """Examines the ops that are new, and saves their entries or their calls."""
         new = [t for t in tasks_for(captures, self.module) if self.is_new(t.capture)]
         total = len({*self.results, *(task.capture.name for task in new)})
         for result in self.examiner.results(self.spec.informed(new), found):
@@ -119,7 +127,7 @@ class _Recorder:
             self.progress(f"[{len(self.results)}/{total}] {change.op}: {change.outcome}")
 
     def is_new(self, capture: Capture) -> bool:
-        """False for an op that tests define again and again, if its last rule covers these calls."""
+        """Whether the op needs examining: not if it is defined again, and its last rule still fits."""
         calls = (probes.tensors(call.arguments + call.outcome.results) for call in capture.calls)
         if capture.is_catch_all and not any(calls):  # such as a library's version query
             return False
@@ -130,6 +138,7 @@ class _Recorder:
         return bool(claim_of(op).judge(capture.observed))
 
     def recording(self) -> Recording:
+        """Finishes the spec, and returns the result."""
         ended = self.ended or Ended("")
         refused = reporting.refused(ended.refusals)
         if not self.examiner.order:
@@ -148,7 +157,7 @@ class _Recorder:
 
 
 def _messages(process: "subprocess.Popen[bytes]", connection: Connection) -> Iterator[Any]:
-    """Until the program has exited. It takes as long as it would alone, so there is no limit."""
+    """Yields the program's messages until it exits, with no time limit."""
     with contextlib.suppress(EOFError, ConnectionError):
         while process.poll() is None or connection.poll():
             if connection.poll(_POLL_SECONDS):
@@ -158,14 +167,17 @@ def _messages(process: "subprocess.Popen[bytes]", connection: Connection) -> Ite
 
 @contextlib.contextmanager
 def _forwarding_interrupts(pid: int) -> Iterator[None]:
-    """The first Ctrl-C or SIGTERM stops the program but not the inference; the third kills it."""
+    """Passes Ctrl-C and SIGTERM to the program, so that they stop it but not the inference.
+
+    The third kills it.
+    """
     count = 0
 
     def forward(*_: Any) -> None:
         nonlocal count
         count += 1
         with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGINT if count < 3 else signal.SIGKILL)
+            os.kill(pid, signal.SIGINT if count < _KILLING_INTERRUPT else signal.SIGKILL)
 
     if threading.current_thread() is not threading.main_thread():
         yield

@@ -1,4 +1,4 @@
-"""Reports as findings, and as a list of what was not checked."""
+"""Turns the reports on ops into findings, and into a list of what was not checked."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -19,7 +19,10 @@ from codegen.process import simulation
 def findings(
     report: OpReport, opaque: Collection[str] = (), shows_calls: bool = False
 ) -> Iterator[Finding]:
-    """Each fault at each line where tracing meets the op. One with a program stands once."""
+    """Yields a finding for each fault at each line where tracing meets the op.
+
+    A fault with a program that reproduces it is given only once.
+    """
     capture, observed = report.capture, [probe for probe, _ in report.capture.observed]
     faults = [Fault("op-not-examined", report.cause)] if report.stop is Stop.DIED else report.faults
     for index, fault in enumerate(f for f in faults if not rule(f.rule).has("traced")):
@@ -46,7 +49,7 @@ def findings(
 
 
 def _place_of_fake(capture: Capture) -> tuple[tuple[str, Location], ...]:
-    """As a finding's `related`. Empty unless the op has a fake in a Python file."""
+    """Returns the fake's place as a finding's `related`. Empty unless it is in a Python file."""
     file, _, line = capture.registration.fake_source.rpartition(":")
     is_shown = os.path.isfile(file) and not stacks.is_generated(file)
     return (("the fake is", place(file, int(line))),) if is_shown else ()
@@ -58,7 +61,7 @@ def unchecked(
     defect: str = "",
     last: str = "ops that this run did not call",
 ) -> list[str]:
-    """What a clean result does not promise, and why."""
+    """Returns a line for each thing that a clean result does not promise, with the reason."""
     lines = [f"{report.capture.name}, {gap}" for report in reports for gap in report.unchecked]
     if backward_failure and defect:
         lines.append(f"gradients: a fork of this process cannot compute them, because {defect}")
@@ -78,7 +81,7 @@ def unchecked(
 
 
 def refused(refusals: Iterable[tuple[str, str, Stack]]) -> list[Finding]:
-    """Functions that leave torch and cannot become ops."""
+    """Returns a finding for each function that leaves torch and cannot become an op."""
     make = rule("unsupported-argument").finding
     return [
         replace(make(stacks.blamed(stack), function=name, detail=reason), stack=stack)
@@ -87,6 +90,7 @@ def refused(refusals: Iterable[tuple[str, str, Stack]]) -> list[Finding]:
 
 
 def unexplained(report: OpReport) -> Finding:
+    """Returns the finding for an op that got no rule, with its faults and its calls."""
     capture = report.capture
     blind = [rule(fault.rule) for fault in report.faults if rule(fault.rule).has("blind")]
     cause = "" if report.is_probed or blind else f", and it was not probed: {report.why_stopped}"
@@ -105,7 +109,7 @@ def unexplained(report: OpReport) -> Finding:
 
 
 def tidy(findings: Iterable[Finding]) -> list[Finding]:
-    """Repeats merged and counted, in the order of the source, with paths as the user would type them."""
+    """Returns the findings in source order, with repeats merged and counted, and paths relative."""
     merged: dict[object, Finding] = {}
     for finding in findings:
         # A loop makes new symbols on each turn, so the expression's text is not the same.

@@ -18,7 +18,7 @@ _ATOMS = (cst.Name, cst.Attribute, cst.Subscript, cst.Call)
 
 
 def rewritten(source: bytes, edits: Sequence[Edit]) -> bytes:
-    """The file with those of the edits that can be made. Its encoding and line ends stay."""
+    """Returns the file with those of the edits that can be made. Its encoding and line ends stay."""
     try:
         wrapper = MetadataWrapper(cst.parse_module(source))
     except (cst.ParserSyntaxError, UnicodeError):
@@ -34,7 +34,7 @@ def rewritten(source: bytes, edits: Sequence[Edit]) -> bytes:
 
 
 def _numbers(edit: Edit, places: Mapping[cst.CSTNode, CodeRange]) -> list[cst.CSTNode]:
-    """The expressions at the edit's location that make a tensor's number concrete."""
+    """Returns the expressions at the edit's location that make a tensor's number concrete."""
     inside = [node for node, place in places.items() if _is_within(place, edit.location)]
     if edit.kind is Kind.ARGUMENT:
         holders = (cst.Arg, cst.Element, cst.Index)
@@ -65,6 +65,7 @@ class _Editor(cst.CSTTransformer):
         self._numbers, self._replacements = numbers, replacements
 
     def on_leave(self, original_node: cst.CSTNodeT, updated_node: cst.CSTNodeT) -> Any:
+        """Returns the node's replacement, or the node itself if no edit is for it."""
         if original_node in self._replacements:
             return self._replacements[original_node](updated_node)
         if (kind := self._numbers.get(original_node)) is None:

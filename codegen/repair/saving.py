@@ -18,6 +18,8 @@ from codegen.spec.model import Shim, Spec
 
 
 class Result(NamedTuple):
+    """One examined op: what was asked, what was found, and what that does to the spec."""
+
     task: Task
     report: OpReport
     change: Change
@@ -36,10 +38,11 @@ class SpecFile:
         disk.check_writable(path)
 
     def read(self) -> tuple[Source, Spec, History]:
+        """Returns the spec's text, its model and its saved calls, as they are on disk now."""
         return *open_spec(self.path), read_history(self.path)
 
     def informed(self, tasks: Sequence[Task]) -> list[Task]:
-        """Each task with its op's entry as it is now, and the calls behind that."""
+        """Returns each task with its op's entry as it is now, and the calls behind that."""
         source, spec, history = self.read()
         informed = []
         for task in tasks:
@@ -51,7 +54,9 @@ class SpecFile:
         return informed
 
     def save(self, result: Result, imports: Sequence[str], order: Sequence[str]) -> bool:
-        """Returns False, and writes nothing, if the op's entry has changed since it was read.
+        """Writes the op's entry, imports and calls, and returns True.
+
+        Returns False, and writes nothing, if the op's entry has changed since it was read.
 
         New entries stand as their ops do in `order`, whichever is finished first.
         """

@@ -91,9 +91,8 @@ def scan(
         return Report(tuple(findings), "draft export", lambda: subject_from(model), tuple(paths))
     load = loader(model, args, kwargs, dynamic_shapes, strict, preserve_module_call_signature)
     profile = Profile.within(defaults.BUDGET if probe else 0, repeats=True, infers=probe)
-    examiner, given = Examiner(profile, None, progress or (lambda _: None)), load_spec(
-        as_paths(spec)
-    )
+    examiner = Examiner(profile, None, progress or (lambda _: None))
+    given = load_spec(as_paths(spec))
     with hosted(load, timeout) as run:
         result = Loop(run, examiner, given).survey()
     findings = policy.apply(reporting.tidy(result.findings))

@@ -27,7 +27,7 @@ _CONFLICTS = 8
 
 
 def tasks_for(captures: Mapping[str, Capture], module: str = "") -> list[Task]:
-    """`module` is the one that makes the calls."""
+    """Returns a task for each capture. `module` is the one that makes the calls."""
 
     def inner(outer: Capture) -> list[Capture]:
         return [c for c in captures.values() if any(outer.key in s.inside for s, _ in c.sites)]
@@ -37,7 +37,10 @@ def tasks_for(captures: Mapping[str, Capture], module: str = "") -> list[Task]:
 
 @dataclass
 class Examiner:
-    """`spec` is where entries are merged, if anywhere. `driver` names the function for one op."""
+    """Examines ops in parallel jobs.
+
+    `spec` is where entries are merged, if anywhere. `driver` names the function for one op.
+    """
 
     profile: Profile
     spec: SpecFile | None = None
@@ -49,14 +52,14 @@ class Examiner:
     order: list[str] = field(default_factory=list)
 
     def results(self, tasks: Sequence[Task], hosts: Hosts) -> Iterator[Result]:
-        """Callers are examined before the ops that they call."""
+        """Yields each op's result once it is saved. An op is examined before those that it calls."""
         pending = {task.capture.name: task for task in tasks}
         self.order += [name for name in pending if name not in self.order]
         while pending:
             inner = {c.name for n, task in pending.items() for c in task.inner if c.name != n}
-            ready = [
-                pending.pop(name) for name in [n for n in pending if n not in inner] or [*pending]
-            ]
+            outermost = [name for name in pending if name not in inner]
+            # Ops that call each other in a cycle go together.
+            ready = [pending.pop(name) for name in outermost or [*pending]]
             yield from self._saved([t for t in ready if t.capture.traced_sites(self.opaque)], hosts)
 
     def _saved(self, tasks: list[Task], hosts: Hosts) -> Iterator[Result]:
@@ -89,13 +92,16 @@ class Examiner:
 
 
 def _imports(result: Result) -> list[str]:
-    """Importing the module that makes the calls would run it."""
+    """Returns the modules that the spec must import for the op.
+
+    The module that makes the calls is left out, because importing it would run it.
+    """
     needed = result.task.capture.imports if result.report.entry else ()
     return [name for name in needed if name != result.task.module]
 
 
 def _examine(driver: str, task: Task, profile: Profile, hosts: Hosts, _: object) -> OpReport:
-    """A job. The driver is given by name, so that `record` itself need not import torch."""
+    """Examines one op, in a job. The driver is given by name, so `record` need not import torch."""
 
     def progress(text: str) -> None:
         jobs.connection().send(jobs.Progress(text))

@@ -1,4 +1,4 @@
-"""`verify`: holds fakes to their real kernels on varied inputs."""
+"""`verify`: compares fakes with their real kernels on varied inputs."""
 
 import tempfile
 import warnings
@@ -60,6 +60,11 @@ def verified(
     timeout: float = defaults.TIMEOUT,
     progress: Progress = lambda _: None,
 ) -> Survey:
+    """Runs the case, compares its ops' fakes with their kernels, and returns the scan result.
+
+    With `paths` or `libraries`, the fakes are those of these specs. Raises FakegenError if the case
+    fails, or calls no op to verify.
+    """
     spec, is_given = load_spec(paths, library_specs(libraries)), bool(paths or libraries)
     setup = [
         "import codegen, tempfile",
