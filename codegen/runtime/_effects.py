@@ -11,24 +11,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _comparison, _guards, _torch
+from . import _comparison, _guards, _torch, _torch_effects
 from ._entry import NAMESPACE, Entry, listed, packed
 from ._tensors import tensors_in, with_copies, written_by
 
 
 @dataclass(frozen=True)
 class Effect:
-    """`signature` is that of the op that is traced in the place of the entry's."""
+    """The feature of an op whose every call must be kept.
+
+    `signature` is that of the op that is traced in the place of the entry's.
+    """
 
     signature: str
     #: False for an op that only draws from torch's generator, which torch can replay.
     ordered: bool = True
 
     def register(self, entry: Entry) -> None:
+        """Tells torch not to drop, merge or recompute calls of the entry's op."""
         op = _torch.find_op(entry.traced)
         if self.ordered:
             _torch.keep_in_order(entry.traced)
-        _torch.always_save(op)
+        _torch_effects.always_save(op)
         returns = _torch.schema_of(op).returns
         if not (returns or _torch.has_fake(entry.traced)):
             _torch.register_fake(entry.traced, lambda *args, **kwargs: None)
@@ -51,6 +55,7 @@ class _Once:
             _torch.keep_in_order(name)
 
     def run(self, *values: Any) -> Any:
+        """Calls the op on copies of its written arguments. Returns its results, then those."""
         copies = with_copies(values if self.ordered else values[:-1], self.written)
         args, kwargs = (copies, {}) if self.entry.wrapper else self.entry.split(copies)
         results = listed(self.op, _torch.unrouted(self.op)(*args, **kwargs))
@@ -59,6 +64,7 @@ class _Once:
         return packed(kept or [torch.empty(0, device="cpu")])
 
     def real(self, *values: Any) -> Any:
+        """Does `run` on real tensors, and checks the results of an inferred rule."""
         returned = self.run(*values)
         if self.entry.self_check and not self.returned:
             self.check(
@@ -67,20 +73,23 @@ class _Once:
         return returned
 
     def replacement(self, *args: Any, **kwargs: Any) -> Any:
+        """Traces one call of the op. Returns NotImplemented if the op itself will do."""
         is_void = not _torch.schema_of(self.op).returns
         # Export merges and moves no call, and a token would be one more input of its graph.
         name = (self.once if self.written else self.op).name()
         is_plain = self.ordered and (self.written or not is_void)
         if is_plain and torch.compiler.is_exporting() and _torch.has_effects(name):
-            with _torch.without_token(name):
+            with _torch_effects.without_token(name):
                 return self.op(*args, **kwargs)
-        is_needed = self.written or (is_void and not _torch.loads_void_effects())
+        is_needed = self.written or (
+            is_void and not _torch_effects.loads_void_effects()
+        )
         if not (is_needed or _torch.is_compiling()):
             return NotImplemented
         values = self.entry.bind(args, kwargs)
         # A compiler merges no two calls of `empty`, and so none that take its results.
         token = [] if self.ordered else [torch.empty(0, device="cpu")]
-        with _torch.saving():
+        with _torch_effects.saving():
             results = listed(self.once, self.once(*values, *token))
         copies = tensors_in([results.pop() for _ in self.written][::-1])
         write_back([values[position] for position in self.written], copies)
@@ -93,13 +102,14 @@ class _Once:
 
 
 def write_back(arguments: Sequence[Any], copies: Sequence[Tensor]) -> None:
+    """Copies each of `copies` into the matching tensor of `arguments`."""
     for tensor, copy in zip(tensors_in(arguments), copies, strict=True):
         is_buffer = copy.requires_grad and not tensor.requires_grad
         tensor.copy_(copy.detach() if is_buffer else copy)
 
 
 def _returned(op: Any) -> dict[int, int]:
-    """Results that are a written argument: the result's position, and the argument's."""
+    """Maps the position of each result that is a written argument to that argument's."""
     schema = _torch.schema_of(op)
     return {
         at: position
