@@ -1,4 +1,4 @@
-"""The one test that every claim meets: the whole log, then fresh probes aimed at its constants."""
+"""Tests a fake or a rule against the whole log, then against fresh probes aimed at it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from codegen.probe.explorer import Explorer
 
 
 class Verdict(NamedTuple):
-    """How a claim fared on the accepted probes."""
+    """The accepted probes that a claim agreed on, and its refusals and errors on the rest."""
 
     agreed: list[Probe] = []
     refused: list[Fault] = []
@@ -18,11 +18,17 @@ class Verdict(NamedTuple):
 
 
 def challenge(claim: Claim, explorer: Explorer, count: int, near: Sequence[Probe] = ()) -> Verdict:
-    """About `count` fresh probes, some of them `near` the calls that are most in doubt."""
+    """Returns the verdict on `claim`, from the log and about `count` fresh probes.
+
+    Some of the fresh probes are mutations of `near`, the calls that are most in doubt.
+    """
     log = explorer.log
-    faults, known = claim.judge(log.accepted), len(log.outcomes)
+    faults = claim.judge(log.accepted)
+    known = len(log.outcomes)
     explorer.aim(claim.constants, count, near)
-    faults += claim.judge([trial for trial in list(log.outcomes.items())[known:] if trial[1].ok])
+    fresh = list(log.outcomes.items())[known:]
+    faults += claim.judge([trial for trial in fresh if trial[1].ok])
+    # A probe that crashed may have corrupted the worker first, so wrong answers are run again.
     if log.counts[Status.CRASHED]:
         log.confirm([fault.probe for fault in faults if fault.probe and not fault.is_refusal])
     faults = [fault for fault in faults if fault.probe and log.outcomes[fault.probe].ok]

@@ -14,57 +14,77 @@ from codegen.probe.hints import hints, named_in, wording
 
 #: Runs calls, and gives those that have an outcome.
 Run = Callable[[Sequence[Arguments]], Iterable[tuple[Arguments, Outcome]]]
+#: Gives the calls to try next, from a rejected call and its error message.
 Proposals = Callable[[Arguments, str], Iterable[Arguments]]
+#: Batches after which another error message gets its turn, since the newest may be a dead end.
+_ROTATE_EVERY = 4
+#: A family is tried at these fractions of its size, to find how small its steps can be.
+_DIVISORS, _MULTIPLIERS = (2, 3, 4, 5, 8, 16, 32, 64), (1, 3)
+#: The first guess at a total is this many times the largest size, to be safely large enough.
+_TOTAL_MARGIN = 8
 
 
 def mend(start: Sequence[Arguments], propose: Proposals, run: Run, limit: int) -> Arguments | None:
-    """An accepted call, within `limit` tries. A new complaint means that an old one was met."""
-    queue, heard, tried = deque([iter(start)]), set[str](), set[Arguments]()
+    """Repairs a call: returns the first accepted one within about `limit` tries, or None.
+
+    It tries `start`, then what `propose` suggests for each new error message. A different error
+    means that the earlier check passed, so its proposals are tried first.
+    """
+    queue, seen_errors, tried = deque([iter(start)]), set[str](), set[Arguments]()
     while queue and len(tried) < limit:
         fresh = (arguments for arguments in queue[0] if arguments not in tried)
         batch = list(dict.fromkeys(itertools.islice(fresh, tuning.MENDING_BATCH)))
         tried.update(batch)
-        # The newest complaint gets most of the tries, but not all.
+        # The newest error message gets most of the tries, but not all.
         if not batch:
             queue.popleft()
-        elif len(tried) // tuning.MENDING_BATCH % 4 == 0:
+        elif len(tried) // tuning.MENDING_BATCH % _ROTATE_EVERY == 0:
             queue.rotate(-1)
         for arguments, outcome in run(batch):
             if outcome.ok:
                 return arguments
-            if outcome.status is Status.REJECTED and wording(outcome.message) not in heard:
-                heard.add(wording(outcome.message))
+            if outcome.status is Status.REJECTED and wording(outcome.message) not in seen_errors:
+                seen_errors.add(wording(outcome.message))
                 queue.appendleft(iter(propose(arguments, outcome.message)))
     return None
 
 
 def completed(seed: Draft, changed: Arguments, run: Run) -> Arguments | None:
-    """An accepted call that has the change from `seed` to `changed`, and whatever that needs."""
+    """Returns an accepted call that keeps the change from `seed` to `changed`, or None.
+
+    Other arguments are changed as far as the kernel needs.
+    """
     moved = [at for at, pair in enumerate(zip(seed.arguments, changed)) if pair[0] != pair[1]]
 
     def propose(arguments: Arguments, message: str) -> Iterator[Arguments]:
         draft = seed.at(arguments)
-        kinds = (_following(seed, draft, message), hints(draft, message), _beside(seed, draft))
-        found = filter(None, itertools.chain(*itertools.zip_longest(*kinds)))
+        kinds = (_following(seed, draft, message), hints(draft, message), _companions(seed, draft))
+        in_turns = itertools.chain(*itertools.zip_longest(*kinds))
+        found = filter(None, in_turns)
         return (a for a in found if all(a[at] != seed.arguments[at] for at in moved))
 
     return mend([changed], propose, run, tuning.MENDING)
 
 
 def families(seed: Draft, run: Run) -> Iterator[Family]:
-    """The sizes and ints that can only be scaled together. Each is then tried at other scales."""
+    """Yields each group of sizes and ints that can only be scaled together.
+
+    Each group is also probed at other scales.
+    """
     is_large = probes.elements(seed.arguments) > tuning.LARGE
     left = {slot: value for slot, value in seed.slots.items() if value > 1}
     while left:
-        value = left.pop(slot := next(iter(left)))
+        slot = next(iter(left))
+        value = left.pop(slot)
         new = value // 2 if is_large else value * 2
-        found = probes.slots(completed(seed, with_slots(seed.arguments, {slot: new}), run) or ())
+        repaired = completed(seed, with_slots(seed.arguments, {slot: new}), run)
+        found = probes.slots(repaired or ())
         family = [s for s, n in seed.slots.items() if found.get(s, n) != n]
         if family[1:] and all(found[s] * value == seed.slots[s] * new for s in family):
             yield tuple(sorted(family, key=lambda s: -seed.slots[s]))
             left = {s: n for s, n in left.items() if s not in family}
             common = math.gcd(*(seed.slots[s] for s in family))
-            scales = ((by, over) for over in (2, 3, 4, 5, 8, 16, 32, 64) for by in (1, 3))
+            scales = ((by, over) for over in _DIVISORS for by in _MULTIPLIERS)
             sizes = (
                 {s: seed.slots[s] // o * by for s in family} for by, o in scales if not common % o
             )
@@ -74,7 +94,7 @@ def families(seed: Draft, run: Run) -> Iterator[Family]:
 
 
 def _following(seed: Draft, draft: Draft, message: str) -> Iterator[Arguments]:
-    """One more size or int, or a group of equal ones, moves as the first did."""
+    """Yields calls in which one more slot, or group of equal slots, follows the changed one."""
     still = {slot: n for slot, n in draft.slots.items() if seed.slots.get(slot) == n}
     moved = ((seed.slots.get(slot, n), n) for slot, n in draft.slots.items())
     old, new = next(((a, b) for a, b in moved if 0 != a != b), (0, 0))
@@ -94,8 +114,8 @@ def _following(seed: Draft, draft: Draft, message: str) -> Iterator[Arguments]:
         yield with_slots(draft.arguments, dict.fromkeys(group, still[group[0]] + new - old))
 
 
-def _beside(seed: Draft, draft: Draft) -> Iterator[Arguments]:
-    """What a change of another kind may need: a second optional, a dim, a total."""
+def _companions(seed: Draft, draft: Draft) -> Iterator[Arguments]:
+    """Yields the other changes that one may need: a second optional, a new dim, a total."""
     pairs = list(zip(seed.arguments, draft.arguments, draft.types))
     for old, new, type in pairs:
         if (old is None) != (new is None):
@@ -114,6 +134,6 @@ def _beside(seed: Draft, draft: Draft) -> Iterator[Arguments]:
     sizes = sorted({draft.slots[slot] for slot in draft.sizes}, reverse=True)
     yield from (
         draft.set(at, n)
-        for n in (*(8 * n for n in sizes[:1]), *sizes)
+        for n in (*(_TOTAL_MARGIN * n for n in sizes[:1]), *sizes)
         for at in draft.of_type("int")
     )

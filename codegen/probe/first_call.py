@@ -20,12 +20,22 @@ from codegen.spec.dtypes import DTYPES
 from codegen.spec.metadata import TensorMeta, dense_strides
 from codegen.spec.schema import Argument, Schema
 
-#: With every size the same, most ties between sizes hold. A GPU's kernels work in larger blocks.
+#: The sizes to guess. If all are equal, most ties between them hold. GPU kernels need larger ones.
 _SIZES = {"cpu": (4, 8), "cuda": (128, 8)}
 _DTYPES = {"cpu": ("float32", "int64"), "cuda": ("float16", "float32", "bfloat16", "int32")}
 _RANKS = (2, 1, 3, 4, 5)
 #: First calls of different ranks that are kept; and strings that are tried from one source.
 _CALLS, _WORDS = 3, 30
+#: The combinations of the two bits of `style` in `_guess`.
+_STYLES = 4
+#: Random mutations that are tried for an error message, once its hints have run out.
+_RANDOM_MUTATIONS = 60
+#: The largest size guessed above rank 2, where a GPU's sizes would make a huge tensor.
+_HIGH_RANK_SIZE = 8
+#: What each outcome counts as, in crashes. The search gives up at half of `tuning.WARY_CRASHES`.
+_DEATH_COSTS = {Status.CRASHED: 1, Status.HUNG: 10, Status.UNSIMULATED: 10}
+#: The values to try for an int: the usual counts and block sizes, and the first and last dim.
+_INTS = (1, 2, 4, 8, 0, -1, 16)
 
 
 class FirstCalls:
@@ -48,30 +58,31 @@ class FirstCalls:
         self._deaths, self.last_error, self._device = 0, Outcome(Status.UNUSABLE), device
 
     def find(self, recorded: Sequence[Arguments] = ()) -> list[Arguments]:
-        """A few accepted calls of different ranks, or none. `recorded` calls are tried first."""
+        """Returns a few accepted calls of different ranks, or none.
+
+        `recorded` calls are tried first.
+        """
         if accepted := [arguments for arguments, outcome in self._ask(recorded) if outcome.ok]:
             return accepted[:MAX_CALLS]
         found: dict[object, Arguments] = {}
         guesses = list(dict.fromkeys(self._guesses()))
-        for arguments, outcome in self._ask(guesses[: 4 * len(_RANKS)]):
+        for arguments, outcome in self._ask(guesses[: _STYLES * len(_RANKS)]):
             if outcome.ok:
-                found.setdefault(
-                    tuple(t.ndim for t in probes.tensors(arguments).values()), arguments
-                )
-        if not found and (
-            call := coupling.mend(guesses, self._proposals, self._ask, tuning.FIRST_CALL)
-        ):
-            found[None] = call
+                ranks = tuple(t.ndim for t in probes.tensors(arguments).values())
+                found.setdefault(ranks, arguments)
+        if not found:
+            call = coupling.mend(guesses, self._proposals, self._ask, tuning.FIRST_CALL)
+            if call:
+                found[None] = call
         return list(found.values())[:_CALLS]
 
     def _ask(self, calls: Sequence[Arguments]) -> list[tuple[Arguments, Outcome]]:
+        """Runs the calls that are new and not too large. Returns each that has an outcome."""
         fresh = [c for c in calls if c not in self._outcomes and probes.elements(c) < tuning.LARGE]
         while fresh and self._deaths < tuning.WARY_CRASHES // 2:
             answers = list(self._run(fresh))
             for arguments, outcome in answers:
-                self._deaths += {Status.CRASHED: 1, Status.HUNG: 10, Status.UNSIMULATED: 10}.get(
-                    outcome.status, 0
-                )
+                self._deaths += _DEATH_COSTS.get(outcome.status, 0)
                 self.last_error = outcome if outcome.message else self.last_error
                 # A call with nothing to compute proves little, and shows no sizes.
                 if outcome.ok and not all(t.numel for t in probes.tensors(arguments).values()):
@@ -81,11 +92,12 @@ class FirstCalls:
         return [(call, self._outcomes[call]) for call in calls if call in self._outcomes]
 
     def _guesses(self) -> Iterator[Arguments]:
+        """Yields a call for each size, dtype, style and rank, the likeliest first."""
         kind, given = self._device.partition(":")[0], list(self._types)
         if given and str(given[0]) == "Tensor?":  # the op's input, however it is declared
             given[0] = given[0].inner
         for size, dtype, style, rank in itertools.product(
-            _SIZES[kind], _DTYPES[kind], range(4), _RANKS
+            _SIZES[kind], _DTYPES[kind], range(_STYLES), _RANKS
         ):
             yield tuple(
                 _guess(a, t, size, rank, dtype, style, self._device)
@@ -93,6 +105,7 @@ class FirstCalls:
             )
 
     def _proposals(self, arguments: Arguments, message: str) -> Iterator[Arguments]:
+        """Yields the calls to try after `arguments` was rejected with `message`."""
         words = [*COMMON_MODES, *re.findall(r"[A-Za-z_][\w-]*", message)]
         draft = Draft(
             arguments, self._rng, self._types, frozenset(), {}, words, self._schema.rule_names
@@ -102,7 +115,9 @@ class FirstCalls:
             options = [*dict.fromkeys((*self._words(arguments)[:_WORDS], *words[:_WORDS]))]
             yield from (draft.set(at, word) for at in strings for word in options)
         yield from _one_change(draft)
-        for mutate in self._rng.choices(list(MUTATIONS), list(MUTATIONS.values()), k=60):
+        for mutate in self._rng.choices(
+            list(MUTATIONS), list(MUTATIONS.values()), k=_RANDOM_MUTATIONS
+        ):
             try:
                 yield mutate(draft)
             except Inapplicable:
@@ -110,7 +125,7 @@ class FirstCalls:
 
 
 def _one_change(draft: Draft) -> Iterator[Arguments]:
-    """For a message that names nothing."""
+    """Yields calls with one dtype, shape or int changed, for a message that names nothing."""
     tensors = draft.tensors
     for dtype in (
         "int64",
@@ -143,13 +158,16 @@ def _one_change(draft: Draft) -> Iterator[Arguments]:
             (*t.shape[:-1], 4 * n),
         )
         yield from (with_leaves(draft.arguments, {at: reshaped(t, s)}) for s in shapes)
-    yield from (draft.set(at, n) for n in (1, 2, 4, 8, 0, -1, 16) for at in draft.of_type("int"))
+    yield from (draft.set(at, n) for n in _INTS for at in draft.of_type("int"))
 
 
 def _guess(
     argument: Argument, type: types.Type, size: int, rank: int, dtype: str, style: int, device: str
 ) -> Any:
-    """In `style`, bit 0 is for small numbers, and bit 1 for short lists and indices of full rank."""
+    """Returns a likely value for an argument, from its type, its default and its name.
+
+    In `style`, bit 0 asks for small numbers, and bit 1 for short lists and indices of full rank.
+    """
     meaning, default = meaning_of(argument.name), argument.default
     if (
         argument.has_default
@@ -167,7 +185,7 @@ def _guess(
         )
         return () if default == () else (item,) * count
     if type.kind == "Tensor":
-        size = min(size, 8) if rank > 2 else size
+        size = min(size, _HIGH_RANK_SIZE) if rank > 2 else size
         is_index = meaning in ("offsets", "lengths", "order", "indices")
         shape = (
             (size + (meaning == "offsets"),)

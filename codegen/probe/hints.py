@@ -14,17 +14,26 @@ _DTYPES |= {"bfloat16": "bfloat16", "complexfloat": "complex64", "complex": "com
 _DTYPES |= {"integer": "int64", "integral": "int64", "floating": "float32", "boolean": "bool"}
 _DTYPES |= {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp8": "float8_e4m3fn"}
 _DTYPES |= {name: name for name in (*_DTYPES.values(), "float8_e4m3fn", "float8_e5m2")}
+#: The size that is tried where a message gives only a name for one.
 _ANY = 8
+#: The numbers that words in a message stand for.
 _WORDS = {"scalar": 0, "one": 1, "vector": 1, "two": 2, "matrix": 2, "three": 3, "matrices": 2}
+#: Numbers taken from a message, and tensors retyped together. Both are tried in combinations.
+_MAX_NUMBERS, _MAX_RETYPED = 6, 6
+#: A larger number in a message is taken for a size, and not for a rank.
+_MAX_RANK = 5
 
 
 def wording(message: str) -> str:
-    """The same for two messages of one check."""
+    """Returns `message` with its sizes and shapes masked, so that one check gives one text."""
     return re.sub(r"(?<!\w)[\[(][\d, -]*[\])]|(?<![\w(\[])-?\d+(?![\dD])", "#", message)
 
 
 def named_in(draft: Draft, message: str) -> set[int]:
-    """The arguments that the message names, in any case and with or without underscores."""
+    """Returns the positions of the arguments that `message` names.
+
+    Case and underscores do not count.
+    """
     words = set(re.findall(r"\w+", message))
     words |= {word.replace("_", "").lower() for word in words if len(word) > 1}
     plain = ((at, name, name.replace("_", "").lower()) for at, name in enumerate(draft.names))
@@ -32,12 +41,17 @@ def named_in(draft: Draft, message: str) -> set[int]:
 
 
 def hints(draft: Draft, message: str) -> Iterator[Arguments]:
-    """The arguments that the message names come first."""
+    """Yields the call changed to the dtypes, sizes and layouts that `message` mentions.
+
+    Changes to the arguments that it names come first.
+    """
     words = re.findall(r"[A-Za-z]\w*", message)
     named = named_in(draft, message)
     lowered = [re.sub(r"^k(?=[A-Z])|_t$", "", word).lower() for word in words]
     numbers = [int(n) for n in re.findall(r"(?<![\w.:])(\d{1,6})(?!\.?\d)", message)]
-    numbers = [*dict.fromkeys((*numbers, *(_WORDS[w] for w in lowered if w in _WORDS)))][:6]
+    numbers = [*dict.fromkeys((*numbers, *(_WORDS[w] for w in lowered if w in _WORDS)))][
+        :_MAX_NUMBERS
+    ]
     lists = re.findall(r"\[([\w *]+(?:,[\w *]+)*)\]|\((\d+(?:, ?\d+)*),?\)", message)
     # In `[batch, 64]`, a size that has only a name may be anything.
     items = ("".join(texts).replace(" ", "").split(",") for texts in lists)
@@ -60,13 +74,14 @@ def _retyped_together(draft: Draft, dtypes: list[str]) -> Iterator[Arguments]:
     present = [tensor.dtype for tensor in draft.tensors.values()]
     pairs = itertools.permutations(dtypes, 2) if dtypes[1:] else itertools.product(dtypes, present)
     for wanted, found in dict.fromkeys(pairs):
-        wrong = [(at, t) for at, t in draft.tensors.items() if t.dtype == found][:6]
+        wrong = [(at, t) for at, t in draft.tensors.items() if t.dtype == found][:_MAX_RETYPED]
         groups = (g for n in (len(wrong), 2, 3) for g in itertools.combinations(wrong, n))
         for group in groups:
             yield with_leaves(draft.arguments, {at: t._replace(dtype=wanted) for at, t in group})
 
 
 def _retyped(draft: Draft, positions: set[int], dtypes: list[str]) -> Iterator[Arguments]:
+    """Yields the call with each argument at `positions` in each of `dtypes`."""
     for dtype, position in itertools.product(dtypes, sorted(positions)):
         if position in draft.of_type("dtype"):
             yield draft.set(position, dtype)
@@ -77,6 +92,7 @@ def _retyped(draft: Draft, positions: set[int], dtypes: list[str]) -> Iterator[A
 
 
 def _by_columns(draft: Draft, positions: set[int]) -> Iterator[Arguments]:
+    """Yields the call with each matrix at `positions` made column-major."""
     for at, tensor in draft.tensors.items():
         if at[0] in positions and tensor.ndim == 2:
             yield with_leaves(draft.arguments, {at: tensor._replace(strides=(1, tensor.shape[0]))})
@@ -89,11 +105,12 @@ def _resized(
     shapes: list[tuple[int, ...]],
     is_named: bool,
 ) -> Iterator[Arguments]:
+    """Yields the call with a message's `shapes`, and its `numbers` as ranks, sizes and ints."""
     slots = {slot: n for slot, n in draft.slots.items() if slot.argument in positions}
     for at, tensor in (pair for pair in draft.tensors.items() if pair[0][0] in positions):
         if is_named or tensor.shape in shapes:
             yield from (with_leaves(draft.arguments, {at: reshaped(tensor, s)}) for s in shapes)
-        for rank in (n for n in numbers if n <= 5 and (is_named or tensor.ndim in numbers)):
+        for rank in (n for n in numbers if n <= _MAX_RANK and (is_named or tensor.ndim in numbers)):
             shape = (*[2] * rank, *tensor.shape)[tensor.ndim :]
             yield with_leaves(draft.arguments, {at: reshaped(tensor, shape)})
     for slot, value in slots.items():

@@ -18,20 +18,45 @@ PROBED_DTYPES = (
     *("int64", "int32", "int16", "int8", "uint8", "bool", "complex64", "complex128"),
 )
 _REALS = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 2.5, 3.0, -1.0, math.inf)
+#: The range of a medium size: past the small ones, and across the usual block sizes.
+_MEDIUM_LOW, _MEDIUM_HIGH = 10, 300
+#: How often equal sizes or all lists change together, and how often optionals of one type do. A
+#: kernel may or may not tie them, so both are tried.
+_TOGETHER_CHANCE, _ALL_OPTIONALS_CHANCE = 0.6, 0.25
+#: How often related slots are shifted, which keeps a difference, instead of scaled.
+_SHIFT_CHANCE = 0.25
+#: How often a shape follows another as a whole, and how often one is borrowed unchanged. The rest
+#: try ties between single sizes.
+_WHOLE_SHAPE_CHANCE, _SAME_SHAPE_CHANCE = 0.6, 0.3
+#: How often a list follows a new rank, and a rank or a size follows a new length. They may have
+#: been equal by accident.
+_LIST_FOLLOWS_CHANCE, _RANK_FOLLOWS_CHANCE, _SIZE_FOLLOWS_CHANCE = 0.4, 0.3, 0.7
+#: How often an int is reset when tensors become scalars. It may be a dim, or something else.
+_RESET_DIM_CHANCE = 0.6
+#: How often a list grows instead of shrinking, and the cap that stops it growing for ever.
+_GROW_LIST_CHANCE, _MAX_LENGTH = 0.55, 8
+#: How often a `Scalar` is an int, which can decide a result's dtype.
+_INT_SCALAR_CHANCE = 0.4
+#: How often any other layout gets gaps, so that gaps and a permuted order are seen together.
+_EXTRA_GAPS_CHANCE = 0.1
+#: How many slots move together, and by what, each drawn evenly. Small steps keep a probe cheap.
+_RELATED_SLOTS, _SCALES, _SHIFTS = (2, 2, 3), (1, 2, 2, 3, 5), (-1, 1, 2, 3, 8)
 
 
 def _one_size(draft: Draft) -> Arguments:
+    """Changes one size of one tensor."""
     slot = draft.pick(draft.sizes)
     return _retied(draft, with_slots(draft.arguments, {slot: draft.new_size(slot)}))
 
 
 def _tied_sizes(draft: Draft) -> Arguments:
+    """Changes a size together with slots that equal it."""
     slot = draft.pick(draft.sizes)
     return with_slots(draft.arguments, dict.fromkeys(draft.tied(slot), draft.new_size(slot)))
 
 
 def _every_size(draft: Draft) -> Arguments:
-    """Distinct sizes all round, which tell apart rules that agree on the observed ones."""
+    """Redraws every size, keeping ties, to tell apart rules that agree on the observed ones."""
     values = sorted({draft.slots[slot] for slot in draft.sizes if draft.slots[slot] > 1})
     new = dict(zip(values, draft.rng.sample(range(2, 9 + len(values)), len(values))))
     chosen = draft.slots if draft.rng.random() < 0.5 else draft.sizes
@@ -41,16 +66,19 @@ def _every_size(draft: Draft) -> Arguments:
 
 
 def _medium_size(draft: Draft) -> Arguments:
+    """Sets a group of equal slots to a value between the small sizes and the large ones."""
     slot = draft.pick(list(draft.slots))
-    size = draft.rng.randint(10, 300)
+    size = draft.rng.randint(_MEDIUM_LOW, _MEDIUM_HIGH)
     size += -size % max(draft.steps.get(slot, 1), 1) * draft.rng.randrange(2)
     return with_slots(draft.arguments, dict.fromkeys(draft.tied(slot), size))
 
 
 def _degenerate(size: int) -> Callable[[Draft], Arguments]:
+    """Returns a mutation that sets a size, or a group of equal ones, to `size`."""
+
     def mutate(draft: Draft) -> Arguments:
         slot = draft.pick(draft.sizes)
-        chosen = draft.tied(slot) if draft.rng.random() < 0.6 else [slot]
+        chosen = draft.tied(slot) if draft.rng.random() < _TOGETHER_CHANCE else [slot]
         return _retied(draft, with_slots(draft.arguments, dict.fromkeys(chosen, size)))
 
     return mutate
@@ -59,23 +87,24 @@ def _degenerate(size: int) -> Callable[[Draft], Arguments]:
 def _related(draft: Draft) -> Arguments:
     """Scales or shifts a few slots together, which keeps `a == b * c` and `a == b + c`."""
     rng = draft.rng
-    picked = rng.sample(list(draft.slots), min(len(draft.slots), rng.choice((2, 2, 3))))
+    picked = rng.sample(list(draft.slots), min(len(draft.slots), rng.choice(_RELATED_SLOTS)))
     chosen = {s: draft.slots[s] for slot in picked for s in draft.tied(slot)}
     common = math.gcd(*chosen.values())
-    by, over = rng.choice((1, 2, 2, 3, 5)), rng.choice([d for d in range(1, 9) if common % d == 0])
-    shift = rng.choice((-1, 1, 2, 3, 8))
-    if rng.random() < 0.25:
+    by, over = rng.choice(_SCALES), rng.choice([d for d in range(1, 9) if common % d == 0])
+    shift = rng.choice(_SHIFTS)
+    if rng.random() < _SHIFT_CHANCE:
         return with_slots(draft.arguments, {s: value + shift for s, value in chosen.items()})
     return with_slots(draft.arguments, {s: value // over * by for s, value in chosen.items()})
 
 
 def _family(draft: Draft) -> Arguments:
+    """Scales a family of sizes that must keep their ratios."""
     family = draft.pick(draft.families)
     return draft.sized(family, draft.steps[family[0]] * draft.rng.randint(1, 9))
 
 
 def _views(shape: tuple[int, ...]) -> dict[tuple[str, int], Any]:
-    """What another argument may be tied to in a tensor of this shape."""
+    """Returns the sizes and parts of `shape` that another argument may be tied to, by role."""
     found: dict[tuple[str, int], Any] = {}
     for k, size in enumerate(shape):
         back = k - len(shape)
@@ -102,7 +131,9 @@ def _retied(draft: Draft, changed: Arguments) -> Arguments:
     updates: dict[tuple[int, int], Any] = {}
     for at, tensor in draft.tensors.items():
         if at not in moved:
-            whole = follow(tensor.shape) if draft.rng.random() < 0.6 else tensor.shape
+            whole = (
+                follow(tensor.shape) if draft.rng.random() < _WHOLE_SHAPE_CHANCE else tensor.shape
+            )
             shape = whole if whole != tensor.shape else tuple(map(follow, tensor.shape))
             updates[at] = reshaped(tensor, shape)
     for position in draft.of_type("int", "int[]"):
@@ -112,6 +143,7 @@ def _retied(draft: Draft, changed: Arguments) -> Arguments:
 
 
 def _rank(draft: Draft) -> Arguments:
+    """Adds or drops a dim in some tensors, and adjusts the ints and lists that name dims."""
     rng, chosen = draft.rng, draft.some_tensors()
     n, k = rng.choice((1, 2, 2, 3, 4)), rng.randint(1, 3)
     dropped = rng.choice([draft.slots[slot] for slot in draft.sizes] or [1])
@@ -136,7 +168,7 @@ def _rank(draft: Draft) -> Arguments:
         value = draft.arguments[position]
         if type(value) is int and not -rank <= value < rank and -draft.rank <= value < draft.rank:
             changes[position, -1] = rng.choice((value, 0, -1))
-        elif probes.is_list(value) and rng.random() < 0.4:
+        elif probes.is_list(value) and rng.random() < _LIST_FOLLOWS_CHANCE:
             fresh = tuple(rng.sample(range(rank), rank))
             is_order = (
                 len(value) == draft.rank and len({d % draft.rank for d in value}) == draft.rank
@@ -146,7 +178,7 @@ def _rank(draft: Draft) -> Arguments:
 
 
 def _scalars(draft: Draft) -> Arguments:
-    """The least calls: scalars and single elements, with the only dims that those have."""
+    """Makes tensors scalars or tiny vectors, and sets dims to the few that are valid for those."""
     rng = draft.rng
     shapes = rng.choice((((),), ((),), ((), (1,)), ((), (1,)), ((1,),), ((3,),), ((0,),)))
     chosen = draft.tensors if len(shapes) > 1 else draft.some_tensors()
@@ -154,20 +186,29 @@ def _scalars(draft: Draft) -> Arguments:
         at: reshaped(draft.tensors[at], rng.choice(shapes)) for at in chosen
     }
     for name, options in (("int", (0, 0, -1, 1)), ("int[]", ((), (0,), (-1,)))):
-        changes |= {(i, -1): rng.choice(options) for i in draft.of_type(name) if rng.random() < 0.6}
+        changes |= {
+            (i, -1): rng.choice(options)
+            for i in draft.of_type(name)
+            if rng.random() < _RESET_DIM_CHANCE
+        }
     return with_leaves(draft.arguments, changes)
 
 
 def _borrowed_shape(draft: Draft) -> tuple[int, ...]:
-    """A shape that one of the other arguments suggests."""
+    """Returns a random shape that one of the other arguments suggests."""
     lists = [draft.arguments[i] for i in draft.of_type("int[]") if draft.arguments[i]]
     shapes = [t.shape for t in draft.tensors.values()] + [s for s in lists if min(s) >= 0]
     shape = draft.rng.choice(shapes or [(3,)])
-    view = shape if draft.rng.random() < 0.3 else draft.rng.choice(list(_views(shape).values()))
+    view = (
+        shape
+        if draft.rng.random() < _SAME_SHAPE_CHANCE
+        else draft.rng.choice(list(_views(shape).values()))
+    )
     return view if isinstance(view, tuple) else (view,)
 
 
 def _other_shape(draft: Draft) -> Arguments:
+    """Gives some tensors a shape that another argument suggests."""
     shape = _borrowed_shape(draft)
     return with_leaves(
         draft.arguments, {at: reshaped(draft.tensors[at], shape) for at in draft.some_tensors()}
@@ -175,6 +216,7 @@ def _other_shape(draft: Draft) -> Arguments:
 
 
 def _any_int(draft: Draft, near: int = 2) -> int:
+    """Returns a random dim, small number, size or power of two, or an int close to `near`."""
     rng = draft.rng
     size = draft.slots[rng.choice(draft.sizes)] if draft.sizes else 3
     dim = rng.randint(-draft.rank - 1, draft.rank)
@@ -185,6 +227,7 @@ def _any_int(draft: Draft, near: int = 2) -> int:
 
 
 def _ints(draft: Draft) -> Arguments:
+    """Changes one or two ints."""
     candidates = [slot for slot in draft.slots if slot.dim < 0]
     if not candidates:
         raise Inapplicable
@@ -193,6 +236,7 @@ def _ints(draft: Draft) -> Arguments:
 
 
 def _any_list(draft: Draft, old: tuple[int, ...]) -> tuple[int, ...]:
+    """Returns a random list of ints: dims, small numbers, a shape, or an edit of `old`."""
     rng, rank = draft.rng, draft.rank
     dims = [d - rank * rng.randrange(2) for d in rng.sample(range(rank), rank)]
     small = tuple(rng.randint(1, 4) for _ in range(rng.randint(1, max(rank, 3))))
@@ -202,11 +246,11 @@ def _any_list(draft: Draft, old: tuple[int, ...]) -> tuple[int, ...]:
             *(old[:1], old[1:], (*old, rng.randint(1, 4)), old * rng.randint(2, 3)),
             *(small[:1] * len(old), _borrowed_shape(draft), (*old, *old[-2:]), old[:-2]),
         )
-    )[:8]
+    )[:_MAX_LENGTH]
 
 
 def _resummed(draft: Draft, changed: Arguments) -> Arguments:
-    """Half the time, a size that was a multiple of a list's sum stays one."""
+    """Returns `changed`. Half the time, a size that was a multiple of a list's sum stays one."""
     sizes = probes.slots(changed)
     for position in draft.of_type("int[]") if draft.rng.random() < 0.5 else ():
         old, new = (sum(arguments[position] or ()) for arguments in (draft.arguments, changed))
@@ -218,38 +262,40 @@ def _resummed(draft: Draft, changed: Arguments) -> Arguments:
 
 
 def _int_list(draft: Draft) -> Arguments:
+    """Replaces one list of ints."""
     position = draft.pick(draft.of_type("int[]"))
     return _resummed(draft, draft.set(position, _any_list(draft, draft.arguments[position] or ())))
 
 
 def _list_length(draft: Draft) -> Arguments:
-    """Lists grow and shrink alone or together, and a size may count their items."""
+    """Grows or shrinks lists by one item, and at times the sizes and ranks that count them."""
     rng = draft.rng
     lists = [
         i for i, v in enumerate(draft.arguments) if probes.is_list(v) and i not in draft.frozen
     ]
     first = draft.pick(lists)
-    length, grow = len(draft.arguments[first]), rng.random() < 0.55
+    length, grow = len(draft.arguments[first]), rng.random() < _GROW_LIST_CHANCE
     changed = draft.arguments
     if rng.random() < 0.5:
         counting = [s for s in draft.sizes if draft.slots[s] == length and s.item < 0]
-        chosen = [s for s in counting if rng.random() < 0.7]
+        chosen = [s for s in counting if rng.random() < _SIZE_FOLLOWS_CHANCE]
         changed = with_slots(changed, dict.fromkeys(chosen, length + (1 if grow else -1)))
-    if rng.random() < 0.3:
+    if rng.random() < _RANK_FOLLOWS_CHANCE:
         owners = {
             at: t for at, t in probes.tensors(changed).items() if t.ndim == length and at[1] < 0
         }
         shapes = {at: (*t.shape, 3) if grow else t.shape[:-1] for at, t in owners.items()}
         changed = with_leaves(changed, {at: reshaped(owners[at], s) for at, s in shapes.items()})
-    chosen_lists = lists if rng.random() < 0.6 else [first]
+    chosen_lists = lists if rng.random() < _TOGETHER_CHANCE else [first]
     edits = {
-        (i, -1): (*changed[i], *changed[i][-1:])[:8] if grow else changed[i][:-1]
+        (i, -1): (*changed[i], *changed[i][-1:])[:_MAX_LENGTH] if grow else changed[i][:-1]
         for i in chosen_lists
     }
     return _resummed(draft, with_leaves(changed, edits))
 
 
 def any_value(draft: Draft, type: Type, old: Any) -> Any:
+    """Returns a random value of `type`, to replace `old`. It is not None for an optional."""
     rng = draft.rng
     like = rng.choice(list(draft.tensors.values()) or [TensorMeta((), (), "float32")])
     match type.kind:
@@ -268,8 +314,11 @@ def any_value(draft: Draft, type: Type, old: Any) -> Any:
         case "int":
             return _any_int(draft)
         case "float":
-            # A Scalar may be an int too, and that can decide a dtype.
-            return rng.randint(0, 3) if type.symbolic and rng.random() < 0.4 else rng.choice(_REALS)
+            return (
+                rng.randint(0, 3)
+                if type.symbolic and rng.random() < _INT_SCALAR_CHANCE
+                else rng.choice(_REALS)
+            )
         case "str":
             return rng.choice(draft.words or [""])
         case "dtype":
@@ -282,6 +331,8 @@ def any_value(draft: Draft, type: Type, old: Any) -> Any:
 
 
 def _value_of(*names: str) -> Callable[[Draft], Arguments]:
+    """Returns a mutation that redraws one argument of these types."""
+
     def mutate(draft: Draft) -> Arguments:
         position = draft.pick(draft.of_type(*names))
         return draft.set(
@@ -292,6 +343,7 @@ def _value_of(*names: str) -> Callable[[Draft], Arguments]:
 
 
 def _optional(draft: Draft) -> Arguments:
+    """Gives an absent optional a value, or makes a given one None."""
     types = enumerate(draft.types)
     optionals = [i for i, type in types if type.kind == "optional" and i not in draft.frozen]
     items = [
@@ -303,11 +355,13 @@ def _optional(draft: Draft) -> Arguments:
     absent = draft.arguments[first] is None
     value = any_value(draft, draft.types[first], None) if absent else None
     alike = [i for i in optionals if draft.types[i] == draft.types[first]]
-    chosen = alike if draft.rng.random() < 0.25 else [first]
+    chosen = alike if draft.rng.random() < _ALL_OPTIONALS_CHANCE else [first]
     return with_leaves(draft.arguments, {(position, -1): value for position in chosen})
 
 
 def _dtypes(choices: Sequence[str], together: bool) -> Callable[[Draft], Arguments]:
+    """Returns a mutation that retypes one tensor, or if `together` all that share its dtype."""
+
     def mutate(draft: Draft) -> Arguments:
         first, new = draft.pick(list(draft.tensors)), draft.rng.choice(choices)
         old = draft.tensors[first].dtype
@@ -326,6 +380,7 @@ def _dtypes(choices: Sequence[str], together: bool) -> Callable[[Draft], Argumen
 
 
 def _layout(draft: Draft) -> Arguments:
+    """Gives some tensors other strides: permuted, with gaps, or expanded."""
     rng, kind = draft.rng, draft.rng.randrange(7)
     shuffled = rng.sample(range(MAX_RANK), MAX_RANK)
 
@@ -337,8 +392,9 @@ def _layout(draft: Draft) -> Arguments:
             [*dims[:1], *dims[2:], *dims[1:2]],
             dims[::-1],
         )
+        # Kinds 0 to 3 are those orders, 4 and 5 have gaps, and 6 expands one dim.
         strides = dense_strides(tensor.shape, orders[kind] if kind < 4 else None)
-        if kind in (4, 5) or rng.random() < 0.1:
+        if kind in (4, 5) or rng.random() < _EXTRA_GAPS_CHANCE:
             strides = tuple(2 * stride for stride in strides)
         elif kind == 6 and dims:
             expanded = rng.choice(dims)
@@ -350,7 +406,8 @@ def _layout(draft: Draft) -> Arguments:
     )
 
 
-#: Each with its weight. One raises Inapplicable if the call has nothing of its kind.
+#: Each mutation with its weight in the draw. It raises Inapplicable if the call has nothing of
+#: its kind.
 MUTATIONS: Mapping[Callable[[Draft], Arguments], float] = {
     _one_size: 3,
     _tied_sizes: 3,

@@ -8,13 +8,17 @@ from codegen.probe import tuning
 
 
 class Pace:
-    """A kernel that is not slow gets every probe, so that no clock decides its rule."""
+    """Times a kernel's calls, and drops a share of its probes if it is slow.
+
+    A kernel that is not slow gets every probe, so that its rule does not depend on timing.
+    """
 
     def __init__(self) -> None:
         self._recent = deque[float](maxlen=tuning.PACE_WINDOW)
         self._spent, self._offered, self._credit = 0.0, 0, 0.5
 
     def note(self, calls: int, seconds: float) -> None:
+        """Records that a batch of `calls` took `seconds` in all."""
         self._recent += [seconds / calls] * calls
         self._spent += seconds
 
@@ -26,12 +30,17 @@ class Pace:
         return total / len(self._recent) if is_slow else 0
 
     def thinned(self, batch: Sequence[Probe]) -> list[Probe]:
-        """An even share of `batch`, so that each kind of probe still gets its turn."""
+        """Returns all of `batch`, or for a slow kernel the share that fits the time left.
+
+        The share is spread evenly, so that each kind of probe still gets its turn.
+        """
         left = max(tuning.BUDGET - self._offered, tuning.CHECK_BUDGET)
         self._offered += len(batch)
         if not self.per_call:
             return list(batch)
-        share, kept = (tuning.PROBING_SECONDS - self._spent) / (self.per_call * left), []
+        seconds_left = tuning.PROBING_SECONDS - self._spent
+        share = seconds_left / (self.per_call * left)
+        kept = []
         for probe in batch:
             self._credit += min(max(share, 0), 1)
             if self._credit >= 1:

@@ -10,7 +10,7 @@ from codegen.probe import tuning
 from codegen.probe.coupling import Run
 from codegen.probe.draft import Draft, Family, Relation
 
-#: Each with its number of sources, likeliest first. A constant factor is fitted to each.
+#: The formulas to try, each with its number of sources, likeliest first.
 _FORMS: Sequence[tuple[int, Callable[..., Fraction]]] = (
     (2, lambda a, b: Fraction(a * b)),
     (2, lambda a, b: Fraction(a + b)),
@@ -21,14 +21,17 @@ _FORMS: Sequence[tuple[int, Callable[..., Fraction]]] = (
     (2, lambda a, b: Fraction(a, b)),
     (2, lambda a, b: Fraction(a + 2 * b)),
 )
-#: Items to a byte or a word, and tensors that lie side by side.
+#: The factors to try: for items packed into a byte or a word, and for tensors side by side.
 _FACTORS = (Fraction(1), *(Fraction(1, 2**n) for n in range(1, 7)), Fraction(2), Fraction(3))
-#: The forms grow with the fourth power of the sizes.
+#: Groups of sizes that are considered. The candidates grow with the fourth power of this.
 _MAX_GROUPS = 7
 
 
 def relations(seed: Draft, observed: Sequence[Arguments], run: Run) -> Iterator[Relation]:
-    """Those that hold in each of `observed`, and under which the kernel accepts other values."""
+    """Yields at most one relation between sizes that the kernel demands.
+
+    It holds in each of `observed`, and the kernel accepts other values that keep it.
+    """
 
     def is_accepted(arguments: Arguments) -> bool:
         return any(outcome.ok for _, outcome in run([arguments]))
@@ -57,7 +60,8 @@ def relations(seed: Draft, observed: Sequence[Arguments], run: Run) -> Iterator[
 def _candidates(
     groups: Sequence[Family], calls: Sequence[Mapping[Slot, int]]
 ) -> Iterator[Relation]:
-    # Forms that only name their sources in another order agree on these too.
+    """Yields the distinct relations between `groups` that hold in all of `calls`."""
+    # Relations that agree on these arbitrary values differ only in the order of their sources.
     distinct = {slot: 64 * (3 + at) ** 3 for at, group in enumerate(groups) for slot in group}
     for factor, (count, form) in itertools.product(_FACTORS, _FORMS):
         seen = set[object]()

@@ -11,9 +11,17 @@ from codegen.probe.mutations import PROBED_DTYPES, any_value
 from codegen.probe.tuning import OPEN_LENGTH, OPEN_RANK
 from codegen.spec.metadata import dense_strides
 
+#: The values that each int takes: the usual dims, modes and block sizes.
+_INTS = (*range(-2, 9), 16, 32, 64)
+#: Arguments whose subsets change dtype, and mixes of `()` and `(1,)`. Both grow exponentially.
+_MAX_RETYPED, _MAX_SCALAR_MIXES = 5, 8
+#: Tensors that an absent one is modelled on, and list items that are emptied. Each change may take
+#: a whole repair.
+_MAX_MODELS, _MAX_EMPTIED = 3, 3
+
 
 def each_value(draft: Draft, defaults: Sequence[Any]) -> Iterator[Arguments]:
-    """Every default, None, dtype and small int."""
+    """Yields the call with each default, None, dtype and small int in turn."""
     for at, (type, default) in enumerate(zip(draft.types, defaults)):
         if at not in draft.frozen:
             is_plain = isinstance(default, (int, float)) and type.base in ("int", "float", "bool")
@@ -33,22 +41,22 @@ def each_value(draft: Draft, defaults: Sequence[Any]) -> Iterator[Arguments]:
     alike = [[at for at in tensors if tensors[at].dtype == t.dtype] for t in tensors.values()]
     for group, dtype in itertools.product([*alike, *([at] for at in tensors)], PROBED_DTYPES):
         yield with_leaves(draft.arguments, {at: tensors[at]._replace(dtype=dtype) for at in group})
-    yield from (draft.set(i, n) for i in draft.of_type("int") for n in (*range(-2, 9), 16, 32, 64))
+    yield from (draft.set(i, n) for i in draft.of_type("int") for n in _INTS)
     # Some of the index tensors, or of the float ones, may have to share their dtype.
     for old, new in (("int32", "int64"), ("int64", "int32"), ("float32", "float16")):
-        positions = sorted({at[0] for at, t in tensors.items() if t.dtype == old})[:5]
+        positions = sorted({at[0] for at, t in tensors.items() if t.dtype == old})[:_MAX_RETYPED]
         for chosen in (c for n in (2, 3, 4) for c in itertools.combinations(positions, n)):
             changed = {at: t._replace(dtype=new) for at, t in tensors.items() if at[0] in chosen}
             yield with_leaves(draft.arguments, changed)
 
 
 def each_change(draft: Draft) -> Iterator[Arguments]:
-    """Changes that a kernel may accept only beside another."""
+    """Yields changes to flags, optionals, lists and empty sizes that may need a second change."""
     arguments, values = draft.arguments, sorted(set(draft.slots.values()) - {0})
     yield from (draft.set(at, not arguments[at]) for at in draft.of_type("bool"))
     for at, type in enumerate(draft.types):
         if arguments[at] is None and type.kind == "optional" and at not in draft.frozen:
-            largest = sorted(draft.tensors.values(), key=lambda tensor: -tensor.numel)[:3]
+            largest = sorted(draft.tensors.values(), key=lambda tensor: -tensor.numel)[:_MAX_MODELS]
             like = [
                 t._replace(dtype=d)
                 for t in largest
@@ -76,13 +84,13 @@ def each_change(draft: Draft) -> Iterator[Arguments]:
                 arguments, {s: draft.slots.get(s._replace(argument=other), 0) for s in empty}
             )
         yield from (with_slots(arguments, {empty[0]: value}) for value in values[-2:])
-    for item in sorted({slot.item for slot in draft.sizes if slot.item >= 0})[:3]:
+    for item in sorted({slot.item for slot in draft.sizes if slot.item >= 0})[:_MAX_EMPTIED]:
         firsts = [slot for slot in draft.sizes if slot.item == item and slot.dim == 0]
         yield from (with_slots(arguments, dict.fromkeys(g, 0)) for g in (firsts, *zip(firsts)))
 
 
 def each_rank(draft: Draft) -> Iterator[Arguments]:
-    """The tensors of the top rank with a dim repeated or dropped, and so each list that goes by dims."""
+    """Yields the call with a dim repeated or dropped, in the widest tensors and the int lists."""
     widest = {at: t for at, t in draft.tensors.items() if t.ndim == draft.rank}
     lists = [at for at in draft.of_type("int[]") if len(draft.arguments[at] or ()) > 1]
     edits: list[Callable[[tuple[int, ...]], tuple[int, ...]]] = [lambda s: s[:-1], lambda s: s[1:]]
@@ -96,7 +104,10 @@ def each_rank(draft: Draft) -> Iterator[Arguments]:
 
 
 def each_length(draft: Draft) -> Iterator[Arguments]:
-    """Each list of ints at other lengths, with a size that is a multiple of its sum kept so."""
+    """Yields the call with each int list at other lengths.
+
+    A size that was a multiple of the list's sum stays one.
+    """
     for at in draft.of_type("int[]"):
         items = draft.arguments[at] or ()
         total = sum(items)
@@ -108,7 +119,10 @@ def each_length(draft: Draft) -> Iterator[Arguments]:
 
 
 def channels_last(draft: Draft) -> Iterator[Arguments]:
-    """The tensors of the top rank as images and volumes. Kernels look for all of them to be so."""
+    """Yields the call with its widest tensors as channels-last images and volumes.
+
+    They change together, because kernels take that path only if all of them have the layout.
+    """
     for rank in range(max(draft.rank, 4), OPEN_RANK + 1):
         changes = {}
         for at, tensor in draft.tensors.items():
@@ -120,8 +134,9 @@ def channels_last(draft: Draft) -> Iterator[Arguments]:
 
 
 def each_pair(draft: Draft) -> Iterator[Arguments]:
-    """Each small int with each optional given and absent, and with each flag: one may decide what
-    the other means.
+    """Yields each small int at each dim, with each flag flipped and each optional toggled.
+
+    One argument may decide what the other means.
     """
     others = [draft.set(at, not draft.arguments[at]) for at in draft.of_type("bool")]
     for at, type in enumerate(draft.types):
@@ -137,7 +152,7 @@ def each_pair(draft: Draft) -> Iterator[Arguments]:
 
 
 def each_form(draft: Draft, position: int) -> Iterator[Arguments]:
-    """One argument's tensors with gaps, transposed, at other ranks and in other dtypes."""
+    """Yields the call with one argument strided, transposed, at other ranks and in other dtypes."""
     return (with_leaves(draft.arguments, change) for change in _forms(draft, position))
 
 
@@ -159,7 +174,9 @@ def _forms(draft: Draft, position: int) -> Iterator[dict[tuple[int, int], Any]]:
     for group, ones in itertools.product((mine, tensors), ((1,) * n for n in more)):
         yield {at: reshaped(t, (*ones, *t.shape)) for at, t in group.items()}
         yield {at: reshaped(t, (*t.shape, *ones)) for at, t in group.items()}
-    for shapes in itertools.islice(itertools.product(((), (1,)), repeat=len(tensors)), 8):
+    for shapes in itertools.islice(
+        itertools.product(((), (1,)), repeat=len(tensors)), _MAX_SCALAR_MIXES
+    ):
         least = {at: reshaped(t, shape) for (at, t), shape in zip(tensors.items(), shapes)}
         yield from (least, least | {(i, -1): 0 for i in draft.of_type("int")})
     like = next(iter(mine.values())).dtype

@@ -2,13 +2,13 @@
 
 #: Probes per op for a new rule. With a fifth of them, 5 points fewer of ATen's calls are exact.
 BUDGET = 2500
-#: Probes per op for a fake or a rule that exists: to refute takes fewer than to find.
+#: Probes per op to check a fake or a saved rule. Refuting takes fewer probes than inferring.
 CHECK_BUDGET = 600
 #: Probes per op for a rule that was read. They only check it, and find its dtypes and layouts.
 READ_BUDGET = 900
 #: Probes per message to the worker. Each batch is mutated from those before it.
 BATCH = 60
-#: Tries to make a rejected call valid, and how many go in one message.
+#: Tries to repair a rejected call, and how many go in one message to the worker.
 MENDING, MENDING_BATCH = 60, 6
 #: Tries to find a first call of an op that no program has called.
 FIRST_CALL = 1500
@@ -18,12 +18,13 @@ ENOUGH_COMPARED = 20
 SMALL, LARGE = 6000, 600_000
 #: A size whose results have more elements than this is taken no higher.
 LARGE_RESULT = 300_000
-#: Just past the usual blocks and caps. The first pass reaches the top even on a small budget.
+#: Sizes to try, each just past a usual block size or cap, as a coarse pass and a fine one.
+#: The first pass reaches the top even on a small budget.
 LADDERS = ((33, 513, 4097, 70001), (13, 17, 65, 129, 257, 1025, 2049, 8193, 16385, 32769))
 #: Elements of the calls in which several sizes grow at once, and how many calls at the full budget.
 #: Each is just past a power of two, where kernels change their method.
 VOLUMES = {2**11: 32, 2**14: 32, 2**17: 24, 2**20: 20, 2**22: 3, 2**24: 1}
-#: The most of those for a fake or a rule that exists, and for a rule that cannot be read.
+#: The largest of those volumes for a fake or a saved rule, and for a rule that cannot be read.
 LARGEST_CHECK, LARGEST = 2**22, 2**24
 #: CPU seconds of a call, past which one of 4 to 8 times its volume might be taken for a hang.
 GROWTH_SECONDS = 0.15
@@ -48,13 +49,15 @@ SETTINGS = 32
 READING_DEMANDS, READING_POINTS = 40, 3000
 #: Elements of a call along a path, with its results, past which the reading alone is the evidence.
 LARGE_WITNESS = 2**22
-#: Each death costs a new process. Past these, probing gets wary, and then stops.
+#: Each crash or hang costs a new process. Past WARY_CRASHES, one crash is enough to avoid probes
+#: like it. At MAX_CRASHES or MAX_HANGS, probing stops.
 WARY_CRASHES, MAX_CRASHES, MAX_HANGS = 60, 180, 8
 #: Times that a refuted rule is fitted again, before it is cut back to calls like those seen.
 ROUNDS = 5
-#: Per part of a result. A person would not believe more, nor this many in a whole rule.
+#: Cases and excluded conditions per part of a result, and both together in a whole rule. A rule
+#: that needs more is probably overfitted.
 MAX_CASES, MAX_EXCLUSIONS, MAX_CONDITIONS = 4, 4, 7
-#: Characters of a conditional inside a conditional, past which nobody would believe it.
+#: Characters of a conditional inside a conditional, past which it is probably overfitted.
 MAX_TANGLE = 200
 #: A case that fewer probes need is more likely an accident than a branch of the kernel.
 MIN_SUPPORT = 3
@@ -69,3 +72,10 @@ MAX_TERMS = 9
 FEW_VALUES = 4
 #: A rank or a list length that is accepted this high is taken to go on.
 OPEN_RANK, OPEN_LENGTH = 5, 4
+#: Each phase of `Explorer.explore` may take about `budget // divisor` probes, so that none starves
+#: the later ones. A last random walk gets what is left.
+COUPLING_DIVISOR, VALUES_DIVISOR, WALK_DIVISOR, TENSORS_DIVISOR, CLIMB_DIVISOR = 4, 5, 4, 6, 4
+#: An int with no more values than this may be a mode, so each value is a possible case.
+MAX_MODES = 6
+#: A term of fewer nodes is at most one operator on two leaves, and is not worth shortening.
+MIN_SHORTENED = 4
