@@ -1,1 +1,1 @@
-"""Plans probes and finds rules. It works on metadata, never on tensors."""
+"""Infers a rule from an op's probes. It works on metadata, never on tensors."""

@@ -12,6 +12,7 @@ from codegen.infer.grammar.table import NEUTRAL, Table
 from codegen.infer.rule import InferredRule
 from codegen.spec.scope import Scope
 
+#: Characters of a size or a dtype, past which it is worth a name.
 _LONG = 28
 #: Characters of a tensor or a shape, past which its parts get names. No real name counts.
 _WIDE = 90
@@ -23,7 +24,7 @@ def render(
     results: Sequence[Any],
     dynamic: Mapping[Node, Node],
 ) -> InferredRule:
-    """The rule for `results`, where `checks` are known to hold."""
+    """Returns the rule for `results`, laid out on the assumption that `checks` hold."""
     scope = table.scope
     for test in checks:
         scope = _assuming(scope, test)
@@ -51,7 +52,7 @@ def _assuming(scope: Scope, test: Node | None) -> Scope:
 
 
 def _chosen(then: Node, when: Node, otherwise: Node) -> Node:
-    """The test in its positive form, around no more than the one part that it changes."""
+    """Returns a conditional, with its test positive and around only the part that it changes."""
     if when.form is Form.NOT or (when.label == "is" and otherwise.form is not Form.IF):
         then, when, otherwise = otherwise, ~when, then
     pairs = list(zip(then.parts, otherwise.parts))
@@ -81,6 +82,7 @@ def _chosen(then: Node, when: Node, otherwise: Node) -> Node:
 
 
 def _pick(rule: Any, index: int) -> Any:
+    """Returns `rule` with each choice in it replaced by its case at `index`."""
     if isinstance(rule, TensorRule):
         return TensorRule._make([*(Choice([(None, _pick(p, index))]) for p in rule[:4]), *rule[4:]])
     if isinstance(rule, ListRule):
@@ -91,11 +93,13 @@ def _pick(rule: Any, index: int) -> Any:
 
 
 class _Writer:
+    """Turns fitted results into nodes, and collects in `let` the values that it names."""
+
     def __init__(self, table: Table, scope: Scope, let: dict[Node, Node]) -> None:
         self.table, self.scope, self.let = table, scope, let
 
     def unproven(self, rules: Sequence[Any], scope: Scope) -> list[Node]:
-        """The optionals that `rules` look into with no test, and that may be None here."""
+        """Returns the optionals that `rules` use without a test, and that may be None here."""
         nodes = [node for rule in nested(rules) if isinstance(rule, Node) for node in rule.walk()]
         tested = {
             node.parts[0] for node in nodes if node.parts and node.label in ("is", "is not", "or")
@@ -104,12 +108,16 @@ class _Writer:
         return [name for name in absent if name in nodes and name not in tested]
 
     def narrowed(self, when: Node | None, rules: Sequence[Any], scope: Scope) -> Node | None:
-        """`when`, and that each optional in `rules` is there. That changes no accepted probe."""
+        """Returns `when`, with a test that each optional in `rules` is given.
+
+        That changes the answer for no accepted probe.
+        """
         for name in self.unproven(rules, _assuming(scope, when)):
             when = ~name.is_none & when if when else ~name.is_none
         return when
 
     def value(self, rule: Any, scope: Scope) -> Node:
+        """Returns the node for a fitted rule of any kind."""
         if isinstance(rule, TensorRule):
             return self.tensor(rule, scope)
         if isinstance(rule, ListRule):
@@ -124,7 +132,11 @@ class _Writer:
     def conditional(
         self, cases: Sequence[tuple[Any, Any]], scope: Scope, other: Any = None
     ) -> Node:
-        """`other` is for calls that lack an optional of the last case, of which none was seen."""
+        """Returns `cases` as nested conditionals.
+
+        `other` is the value for calls that lack an optional of the last case, of which none was
+        seen.
+        """
         (when, rule), rest = cases[0], cases[1:]
         if rest or other is not None:
             when = self.narrowed(when, [rule], scope)
@@ -135,7 +147,10 @@ class _Writer:
         return _chosen(self.value(rule, _assuming(scope, when)), when, otherwise)
 
     def named(self, stem: str, node: Node) -> Node:
-        """A `let` stands outside any loop, and is typed before any test of an optional."""
+        """Returns a new `let` name for `node`, or `node` itself if it cannot have one.
+
+        A `let` stands outside any loop, and is typed before any test of an optional.
+        """
         is_outer = set(node.variables) <= {*self.table.arguments, *self.let}
         if not is_outer or self.unproven([node], self.scope) or node.has("dynamic"):
             return node
@@ -143,7 +158,7 @@ class _Writer:
         return next(name for name in names if self.let.setdefault(name, node) is node)
 
     def with_shared_size(self, returns: Sequence[Node]) -> InferredRule:
-        """A long size that stands twice gets a name."""
+        """Returns a rule of one case, with a name for its longest repeated size if that is long."""
         nodes = Counter(node for root in (*self.let.values(), *returns) for node in root.walk())
         sizes = [node for node, n in nodes.items() if n > 1 and node.form is Form.ARITHMETIC]
         size, let = max(sizes, key=lambda node: node.width, default=node_of(0)), dict(self.let)
@@ -152,6 +167,7 @@ class _Writer:
         return InferredRule([(None, [value.replaced(names) for value in returns])], let)
 
     def tensor(self, rule: TensorRule, scope: Scope) -> Node:
+        """Returns the call that makes a tensor: `empty_like`, `new_empty` or a strided form."""
         shape, dtype, device = (self.value(part, scope) for part in rule[:3])
         like, base = shape.owner_of("shape"), device.owner_of("device")
         like = like if base and like not in rule.elsewhere else None

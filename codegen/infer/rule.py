@@ -11,11 +11,13 @@ from codegen.spec.lowering import Case, Clauses, lower
 
 
 class Unexplained(Exception):
-    """No rule fits. The message says which part has none."""
+    """Raised when no rule fits. The message says which part of the result has none."""
 
 
 @dataclass(frozen=True)
 class InferredRule:
+    """A rule as nodes: its cases, the values that they name, and its conditions on a call."""
+
     cases: Sequence[tuple[Node | None, Sequence[Node]]]
     let: Mapping[Node, Node] = field(default_factory=dict)
     requires: Sequence[Node] = ()
@@ -25,7 +27,10 @@ class InferredRule:
     is_open: bool = False
 
     def claim(self, entry: Entry) -> Claim:
-        """What it says as the rule of `entry`."""
+        """Returns the rule as a claim about the op of `entry`.
+
+        Raises Unexplained if the rule language does not accept it.
+        """
         printer = Printer(entry.fake_schema.rule_names)
         syntax = printer.syntax
         clauses = Clauses(
@@ -42,6 +47,7 @@ class InferredRule:
         return rule_claim(body, entry.fake_schema, entry.wrap)
 
     def written_into(self, entry: Entry, probes: int) -> Entry:
+        """Returns `entry` with this rule as text. `probes` counts the calls that agree with it."""
         text = Printer(entry.fake_schema.rule_names).text
         return replace(
             entry,

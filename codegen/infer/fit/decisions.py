@@ -11,14 +11,33 @@ from codegen.infer.grammar.nodes import Form, Node
 from codegen.infer.grammar.table import MISSING, Mask, Table
 from codegen.probe.tuning import MAX_CASES, MAX_EXCLUSIONS, MIN_SUPPORT
 
+#: The conditions that cover most rows are tried in pairs. The cost is quadratic in this.
+_MAX_PAIRED = 70
+#: The answers that cover most rows are each tried as the last case. Each is a whole search.
+_MAX_DEFAULTS = 3
+#: Characters that a case, and an `and` or `or`, count as. Fewer cases beat shorter conditions.
+_CASE_WIDTH, _JOIN_WIDTH = 40, 30
+#: What a row counts for if it takes two conditions, which fit by accident more often than one.
+_PAIR_DISCOUNT = 0.7
+#: The cost of any exclusion, and of losing all rows. Losing all usual calls costs 1, far more.
+_BASE_COST, _LOST_ROWS_COST = 0.05, 0.3
+#: What an exclusion costs more for a second condition, and for one on a size or on contiguity, so
+#: that the plainer of two like exclusions wins.
+_PAIR_COST, _FRAGILE_COST = 0.04, 0.05
+
 
 class Answer(NamedTuple):
+    """A candidate for one part of a result, and the rows in which it is right."""
+
     node: Node
     holds: Mask
 
 
 class Decision(NamedTuple):
-    """The first case whose condition holds gives the answer. The last has none."""
+    """A list of cases. The first whose condition holds gives the answer, and the last has none.
+
+    `gaps` are the unprobed values around its bounds. It has no answer outside its `limits`.
+    """
 
     cases: list[tuple[Node | None, Node]]
     gaps: list[range] = []
@@ -26,7 +45,7 @@ class Decision(NamedTuple):
 
 
 class _Test(NamedTuple):
-    """One condition or two, with their kinds."""
+    """One condition or two, with their kinds, and as `bits` the rows in which they hold."""
 
     parts: tuple[Node, ...]
     kinds: tuple[str, ...]
@@ -48,7 +67,10 @@ def _bits(mask: Mask) -> int:
 
 
 def _belong_together(a: _Test, b: _Test) -> bool:
-    """Two conditions on unrelated things fit a few probes by accident far more often than by design."""
+    """Returns whether two conditions may be joined with `and`.
+
+    Two on unrelated things fit a few probes by accident far more often than by design.
+    """
     kinds = {*a.kinds, *b.kinds}
     if kinds == {"int"}:
         return a.node.variables[0] is b.node.variables[0]
@@ -57,7 +79,11 @@ def _belong_together(a: _Test, b: _Test) -> bool:
 
 
 class Decider:
-    """Sets of rows are the bits of an int, so that pairs of conditions are cheap to try."""
+    """Finds the conditions that choose between answers, from those of some `kinds`.
+
+    Sets of rows are the bits of an int, so that pairs of conditions are cheap to try. If
+    `cautious`, it uses no pairs, and no kind that often fits by accident.
+    """
 
     def __init__(
         self, table: Table, kinds: tuple[str, ...], observed: Mask, cautious: bool = False
@@ -71,7 +97,10 @@ class Decider:
     def decide(
         self, answers: Sequence[Answer], rows: Mask, may_exclude: bool = True
     ) -> Decision | None:
-        """None if the observed calls themselves cannot be kept in the domain."""
+        """Returns cases that answer `rows`, with limits that exclude the rows that none explains.
+
+        Returns None if that would exclude an observed call, or need too many limits.
+        """
         options = [(answer.node, _bits(answer.holds)) for answer in answers]
         live, limits, gaps = _bits(rows), list[Node](), list[range]()
         if not options or not live:
@@ -96,7 +125,8 @@ class Decider:
         return np.unpackbits(packed, count=count, bitorder="little").astype(bool)
 
     def _tests(self, inside: int, outside: int, live: int) -> Iterator[_Test]:
-        """The conditions that are defined on `live` and hold for some of `inside`, then pairs.
+        """Yields the conditions that are defined on `live` and hold for some of `inside`, then
+        pairs.
 
         Bounds are put between `inside` and `outside`.
         """
@@ -115,20 +145,22 @@ class Decider:
                 and values[rows].min() > MISSING
             ):
                 yield tests.setdefault(bits, _Test((node,), (kind,), bits, gap))
-        strong = set(sorted(tests, key=lambda bits: -(bits & inside).bit_count())[:70])
+        strong = set(sorted(tests, key=lambda bits: -(bits & inside).bit_count())[:_MAX_PAIRED])
         pairs = itertools.combinations((t for t in tests.values() if t.bits in strong), 2)
         for a, b in () if self._cautious else pairs:
             if _belong_together(a, b):
                 yield _Test(a.parts + b.parts, a.kinds + b.kinds, a.bits & b.bits, a.gap or b.gap)
 
     def _cases(self, options: Sequence[_Option], live: int) -> tuple[Decision, int]:
-        """The best list of cases, and the rows that it gets wrong."""
+        """Returns the best list of cases, and the rows that it gets wrong."""
         attempts: list[tuple[int, int, int, Decision, int]] = []
-        for default in sorted(options, key=lambda option: -(option[1] & live).bit_count())[:3]:
+        for default in sorted(options, key=lambda option: -(option[1] & live).bit_count())[
+            :_MAX_DEFAULTS
+        ]:
             decision, wrong = self._before(default, options, live)
             whens = [when for when, _ in decision.cases if when]
             joins = sum(len(when.parts) - 1 for when in whens if when.form is Form.LOGICAL)
-            size = sum(when.width + 40 for when in whens) + 30 * joins
+            size = sum(when.width + _CASE_WIDTH for when in whens) + _JOIN_WIDTH * joins
             attempts.append((wrong.bit_count(), size, len(attempts), decision, wrong))
             if not wrong and len(whens) <= 1 and not joins:
                 break
@@ -137,6 +169,7 @@ class Decider:
     def _before(
         self, default: _Option, options: Sequence[_Option], live: int
     ) -> tuple[Decision, int]:
+        """Returns greedily chosen cases that end in `default`, and the rows that they get wrong."""
         decision = Decision([], [])
         while (wrong := live & ~default[1]) and len(decision.cases) < MAX_CASES - 1:
             best: tuple[float, _Test, Node] | None = None
@@ -144,11 +177,10 @@ class Decider:
                 needed, spoilers = wrong & bits, live & ~bits
                 if needed.bit_count() < self._support and not needed & self._observed:
                     continue
-                for test in (
-                    t for t in self._tests(needed, spoilers, live) if not t.bits & spoilers
-                ):
+                tests = self._tests(needed, spoilers, live)
+                for test in (t for t in tests if not t.bits & spoilers):
                     gained, count = test.bits & needed, len(test.parts)
-                    score = gained.bit_count() * (1 if count == 1 else 0.7)
+                    score = gained.bit_count() * (1 if count == 1 else _PAIR_DISCOUNT)
                     enough = gained.bit_count() >= MIN_SUPPORT * count or gained & self._observed
                     # A condition that was read from the kernel is no accident.
                     enough = enough or (gained and test.kinds == ("read",))
@@ -165,17 +197,17 @@ class Decider:
         return decision, wrong
 
     def _exclusion(self, unexplained: int, live: int) -> _Test | None:
-        """The condition that covers most of `unexplained` for the fewest good rows lost."""
+        """Returns the condition that covers most of `unexplained` for the fewest good rows lost."""
         total, usual = unexplained.bit_count(), live & self._usual
 
         def score(test: _Test) -> float:
             covered, lost = (test.bits & unexplained).bit_count(), test.bits & ~unexplained
-            cost = 0.05 + 0.3 * lost.bit_count() / live.bit_count()
+            cost = _BASE_COST + _LOST_ROWS_COST * lost.bit_count() / live.bit_count()
             cost += (lost & usual).bit_count() / max(usual.bit_count(), 1)
             # A narrow condition around a few odd probes says little about the next one.
-            cost += (len(test.parts) > 1) * (0.04 + 1 / covered)
-            cost += 0.05 * sum(kind in ("bound", "size") for kind in test.kinds)
-            cost += 0.05 * sum(part.has("is_contiguous") for part in test.parts)
+            cost += (len(test.parts) > 1) * (_PAIR_COST + 1 / covered)
+            cost += _FRAGILE_COST * sum(kind in ("bound", "size") for kind in test.kinds)
+            cost += _FRAGILE_COST * sum(part.has("is_contiguous") for part in test.parts)
             return (covered / total) ** 2 / cost
 
         tests = self._tests(unexplained, live & ~unexplained, live)

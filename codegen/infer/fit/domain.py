@@ -33,9 +33,17 @@ from codegen.probe.mutations import PROBED_DTYPES
 _SIZES = ("shape", "ndim", "numel", "stride", "is_contiguous")
 #: To answer a call that the kernel rejects does no harm, so long checks and late ones are left out.
 _MAX_CHECK, _MAX_CHECKS = 110, 10
+#: Distinct ranks or lengths from which a range is inferred. Fewer are only listed.
+_VARIED = 3
+#: Values of a size, or excluded dtypes, that are listed one by one. More make a long condition.
+_MAX_LISTED = 2
+#: An int that is always this large is an address, which differs in the next process.
+_MIN_ADDRESS = 2**32
 
 
 class Evidence(NamedTuple):
+    """What the log shows of the calls that a kernel accepts and rejects."""
+
     accepted: Mask
     #: Rejected calls, each with the one argument in which it differs from an accepted one.
     rejected: Sequence[tuple[Row, Node]]
@@ -50,9 +58,10 @@ def state_domain(
     read: Collection[Node],
     demands: Sequence[Sequence[Node]] | None,
 ) -> tuple[list[Node], list[Node]]:
-    """(`requires`, `domain`) for a rule that has the nodes `read`, and no answer outside `limits`.
+    """Returns (`requires`, `domain`) for a rule that uses the nodes `read`.
 
-    If its sizes were read from the kernel, `demands` are the spellings of each check there.
+    The rule has no answer outside `limits`. If its sizes were read from the kernel, `demands` are
+    the spellings of each check there.
     """
     accepted, rejected = evidence.accepted, evidence.rejected
     live = np.all([accepted, *map(table.mask, limits)], axis=0)
@@ -76,7 +85,10 @@ def state_domain(
     }
 
     def matters(fact: Node) -> bool:
-        """Without evidence it may. Ranks that were varied are evidence."""
+        """Returns whether the rule may depend on `fact`.
+
+        Without evidence it may. Ranks that were varied are evidence.
+        """
         test = fact.parts[-1] if fact.label == "or" else fact
         name = test.variables[0]
         # A flag or an int may be valid only beside another change, and then decide anything.
@@ -87,10 +99,10 @@ def state_domain(
         ):
             return True
         if fact not in blamed:
-            return name in sized or name.ndim not in test.walk() or len(table.ranks(name)) < 3
+            return name in sized or name.ndim not in test.walk() or len(table.ranks(name)) < _VARIED
         if test.has("dtype"):
-            is_pinned = test.label == "==" and len(test.variables) == 1
-            return is_pinned and name in read
+            is_specialised = test.label == "==" and len(test.variables) == 1
+            return is_specialised and name in read
         if len(test.variables) > 1:
             return any(side in read for side in test.parts)
         return name in sized
@@ -117,7 +129,7 @@ def state_domain(
     stated = np.all([accepted, *map(table.mask, facts)], axis=0)
 
     def is_stated(limit: Node) -> bool:
-        """A limit on one rank, dtype or flag has become one of the facts."""
+        """Returns whether a limit on one rank, dtype or flag is already one of the facts."""
         is_plain = not limit.has(Form.ITEM, Form.FUNCTION, Form.LOGICAL, Form.ARITHMETIC, "shape")
         has_fact = any(f.variables == limit.variables for f in facts if f not in true)
         return is_plain and has_fact and bool(table.mask(limit)[stated].all())
@@ -127,13 +139,13 @@ def state_domain(
 
 
 def _test_in(fact: Node) -> Node:
-    """Without the `x is None or` in front of it, and the `all` around it."""
+    """Returns `fact` without the `x is None or` in front of it, and the `all` around it."""
     test = fact.parts[-1] if fact.label == "or" else fact
     return _test_in(test.parts[1].parts[0]) if test.calls("all") else test
 
 
 def _is_about_sizes(table: Table, fact: Node) -> bool:
-    """Whether it pins, aligns or ties sizes or ints. A sign is no such fact."""
+    """Returns whether `fact` specialises, aligns or ties sizes or ints. A sign does not count."""
     test = _test_in(fact)
     if test.label not in ("==", "in") or test.has("len", "ndim", "dtype"):
         return False
@@ -143,22 +155,27 @@ def _is_about_sizes(table: Table, fact: Node) -> bool:
 def _maybe_unreached(
     table: Table, facts: Sequence[Node], messages: Collection[str]
 ) -> Iterator[Node]:
-    """Facts whose other values may have been rejected only because nothing else moved with them."""
+    """Yields the facts that the kernel may not really demand.
+
+    Their other values may have been rejected only because nothing else changed with them.
+    """
     sized = [fact for fact in facts if _is_about_sizes(table, fact)]
     listed = [
         f for f in facts if _test_in(f).label in ("==", "in") and not _test_in(f).parts[1].variables
     ]
-    pins = [fact for fact in sized if fact in listed and not fact.has("%")]
-    for pin in pins:
-        numbers = {str(n.label) for n in _test_in(pin).parts[1].walk() if n.form is Form.LITERAL}
-        # With two pins, the number in a message may be the other's.
+    specialised = [fact for fact in sized if fact in listed and not fact.has("%")]
+    for equality in specialised:
+        numbers = {
+            str(n.label) for n in _test_in(equality).parts[1].walk() if n.form is Form.LITERAL
+        }
+        # With two specialised sizes, the number in a message may be the other's.
         named = ({*re.findall(r"-?\d+", text)} for text in messages)
         is_named = any(numbers <= each and len(each - numbers) <= 1 for each in named)
         # An int such as a number of groups is tied to sizes more often than not.
-        if pins[1:] or not (is_named and pin.has("shape")):
-            yield pin
-    # A block that is itself pinned makes a size look aligned.
-    yield from (fact for fact in sized if pins and fact.has("%"))
+        if specialised[1:] or not (is_named and equality.has("shape")):
+            yield equality
+    # A block that is itself specialised makes a size look aligned.
+    yield from (fact for fact in sized if specialised and fact.has("%"))
     for fact in listed:
         words = [node.label for node in _test_in(fact).parts[1].walk() if node.form is Form.LITERAL]
         if words and all(isinstance(word, str) for word in words):
@@ -167,6 +184,8 @@ def _maybe_unreached(
 
 
 class _Facts:
+    """Finds the facts that hold in every live row."""
+
     def __init__(self, table: Table, live: Mask, probed: bool) -> None:
         self.table, self.live, self.probed = table, live, probed
         self.rows = np.flatnonzero(live).tolist()
@@ -175,32 +194,37 @@ class _Facts:
         self.lists = table.of_type("Tensor[]", "Tensor?[]")
 
     def seen(self, node: Node) -> list[Any]:
+        """Returns the distinct values of `node`, without None."""
         column = self.table.column(node)
         values = dict.fromkeys(column[row] for row in self.rows)
         return [value for value in values if value is not None and value is not UNDEFINED]
 
     def ints(self, node: Node) -> list[int]:
+        """Returns the distinct values of an int `node`, in order."""
         return [v for v in np.unique(self.table.ints(node)[self.live]).tolist() if v != MISSING]
 
     def holds(self, fact: Node) -> bool:
+        """Returns whether `fact` is true in every live row."""
         return bool(self.table.mask(fact)[self.live].all())
 
     def guard(self, fact: Node) -> Node:
+        """Returns `fact`, made true where an optional in it is None."""
         for name in reversed(fact.variables):
             fact = name.is_none | fact if name in self.sometimes else fact
         return fact
 
     def always(self, fact: Node) -> bool:
+        """Returns whether `fact` is true wherever its optionals are given."""
         return self.holds(self.guard(fact))
 
     def among(self, demands: Sequence[Sequence[Node]]) -> list[Node]:
-        """Of each of the kernel's checks, a spelling that every accepted call meets."""
+        """Returns, for each of the kernel's checks, a spelling that every accepted call meets."""
         short = ([self.guard(t) for t in each if t.width <= _MAX_CHECK] for each in demands)
         found = (next(filter(self.holds, spellings), None) for spellings in short)
         return list(dict.fromkeys(filter(None, found)))[:_MAX_CHECKS]
 
     def of_each(self, name: Node, fact: Node) -> Node:
-        """A fact about the tensor T, for a tensor argument or for all in a list."""
+        """Returns a fact about the tensor T as one about a tensor argument, or all in a list."""
         if name not in self.lists:
             return fact.replaced({T: name})
         return every(
@@ -208,19 +232,21 @@ class _Facts:
         )
 
     def across(self, name: Node, trait: Node) -> list[Any]:
-        """The values that a trait of the tensor T has for a tensor argument, or in a list."""
+        """Returns the values of a trait of the tensor T, for a tensor argument or in a list."""
         if name not in self.lists:
             return self.seen(trait.replaced({T: name}))
         lists = self.seen(each(trait, {T: name}, ~T.is_none))
         return list(dict.fromkeys(item for items in lists for item in items))
 
     def all(self) -> Iterator[Node]:
+        """Yields every fact. Each comes after those that make it defined."""
         tests = (test for name in self.table.optionals for test in (name.is_none, ~name.is_none))
         yield from filter(self.holds, tests)
         for group in (self.lengths, self.ranks, self.dtypes, self.values, self.sizes, self.layouts):
             yield from map(self.guard, group())
 
     def lengths(self) -> Iterator[Node]:
+        """Yields for each list its range of lengths, or a tie to an earlier list."""
         arguments = self.table.arguments.items()
         lengths = [call("len", n) for n, type in arguments if str(type).rstrip("?").endswith("[]")]
         for at, length in enumerate(lengths):
@@ -230,16 +256,18 @@ class _Facts:
             yield from [*ties][:1] or _range(length, self.ints(length), tuning.OPEN_LENGTH)
 
     def ranks(self) -> Iterator[Node]:
+        """Yields each tensor's range of ranks."""
         for name in self.tensors + self.lists:
             facts = _range(T.ndim, sorted(self.across(name, T.ndim)), tuning.OPEN_RANK)
             yield from (self.of_each(name, fact) for fact in facts)
 
     def earlier(self, name: Node) -> list[Node]:
-        """The tensors that a fact may tie `name` to."""
+        """Returns the tensors that a fact may tie `name` to."""
         before = self.tensors[: self.tensors.index(name)] if name in self.tensors else []
         return [tensor for tensor in before if tensor not in self.sometimes]
 
     def dtypes(self) -> Iterator[Node]:
+        """Yields for each tensor its dtypes, or a tie to an earlier tensor."""
         for name in self.tensors + self.lists:
             ties = filter(self.always, (name.dtype.eq(t.dtype) for t in self.earlier(name)))
             seen, tie = self.across(name, T.dtype), next(ties, None)
@@ -249,6 +277,7 @@ class _Facts:
                 yield from (self.of_each(name, fact) for fact in _dtype_facts(T.dtype, seen))
 
     def values(self) -> Iterator[Node]:
+        """Yields the values, signs and alignments of the arguments that are not tensors."""
         table = self.table
         for name in table.of_type("bool"):
             if len(seen := self.seen(name)) == 1:
@@ -262,7 +291,7 @@ class _Facts:
             values = self.ints(name)
             is_few = len(values) <= (1 if name in table.dims() else tuning.FEW_VALUES)
             if values and (is_few or not self.probed):
-                if min(map(abs, values)) < 2**32:  # or it is an address
+                if min(map(abs, values)) < _MIN_ADDRESS:
                     yield _one_of(name, "int", values)
             elif values and min(values) >= 0:
                 yield from (name > 0 if min(values) else name >= 0, *_alignment(name, values))
@@ -290,11 +319,15 @@ class _Facts:
         )
 
     def unvaried(self, nodes: Iterable[Node]) -> list[Node]:
-        """A constant in a rule may really be the first of these that always has one value."""
-        pins = (node.eq(values[0]) for node in nodes if len(values := self.ints(node)) == 1)
-        return list(itertools.islice(filter(self.always, pins), 1))
+        """Returns `node == value` for the first of `nodes` that always has one value.
+
+        A constant in a rule may really be that node.
+        """
+        specialised = (node.eq(values[0]) for node in nodes if len(values := self.ints(node)) == 1)
+        return list(itertools.islice(filter(self.always, specialised), 1))
 
     def sizes(self) -> Iterator[Node]:
+        """Yields the tied, fixed and aligned sizes, and the tensors that are never empty."""
         distinct = [name for name in self.table.of_type("int") if name not in self.sometimes]
         for tensor in self.tensors:
             wholes = (tensor.shape.eq(other.shape) for other in self.earlier(tensor))
@@ -313,7 +346,7 @@ class _Facts:
                     continue
                 if tensor not in self.sometimes:
                     distinct.append(size)
-                is_fixed = len(values) <= 2 or not self.probed
+                is_fixed = len(values) <= _MAX_LISTED or not self.probed
                 yield from [_one_of(size, "int", values)] if is_fixed else _alignment(size, values)
         for name in self.table.of_type("Tensor[]"):
             yield from self.unvaried(call("sum", each(T.shape[d], {T: name})) for d in (0, -1))
@@ -321,33 +354,37 @@ class _Facts:
                 if len(values := self.across(name, size)) == 1:
                     yield from filter(self.always, [self.of_each(name, size.eq(values[0]))])
         for name in self.tensors + self.lists if self.probed else ():
-            if self.always(fact := self.of_each(name, T.numel > 0)) and self.across(
-                name, T.ndim
-            ) != [0]:
+            fact = self.of_each(name, T.numel > 0)
+            if self.always(fact) and self.across(name, T.ndim) != [0]:
                 yield fact
 
     def layouts(self) -> Iterator[Node]:
+        """Yields for each tensor the strictest layout that it always has."""
         for name in self.tensors + self.lists:
             rank = max(self.across(name, T.ndim), default=1)
-            tests = (T.method("is_contiguous"), call("is_row_major", T), call("is_dense", T))[
-                : 3 if rank > 1 else rank
-            ]
+            strictest_first = (
+                T.method("is_contiguous"),
+                call("is_row_major", T),
+                call("is_dense", T),
+            )
+            tests = strictest_first[: 3 if rank > 1 else rank]
             facts = filter(self.always, (self.of_each(name, test) for test in tests))
             yield from itertools.islice(facts, 1)
 
 
 def _alignment(size: Node, values: Sequence[int]) -> list[Node]:
+    """Returns `size % n == 0`, if all of `values` are multiples of some `n` above 1."""
     step = int(np.gcd.reduce(values))
     return [(size % step).eq(0)] if step > 1 else []
 
 
 def _dtype_facts(dtype: Node, seen: Sequence[object]) -> list[Node]:
-    """By what is left out, where that is shorter."""
+    """Returns facts that limit `dtype` to `seen`: by what is left out, where that is shorter."""
     missing = [name for name in PROBED_DTYPES if name not in seen]
     facts = [dtype.ne(constant("dtype", name)) for name in missing]
     if missing[-2:] == ["complex64", "complex128"]:
         facts, missing = [~dtype.attribute("is_complex"), *facts[:-2]], missing[:-2]
-    return facts if len(missing) <= 2 else [_one_of(dtype, "dtype", seen)]
+    return facts if len(missing) <= _MAX_LISTED else [_one_of(dtype, "dtype", seen)]
 
 
 def _one_of(node: Node, kind: str, values: Sequence[object]) -> Node:
@@ -358,9 +395,12 @@ def _one_of(node: Node, kind: str, values: Sequence[object]) -> Node:
 
 
 def _range(node: Node, values: Sequence[int], open_from: int) -> list[Node]:
-    """A run of three or more that reaches `open_from` is taken to go on."""
-    if len(values) >= 3 and values[-1] >= open_from:
+    """Returns facts that limit `node` to `values`.
+
+    Enough values that reach `open_from` are taken to go on without end.
+    """
+    if len(values) >= _VARIED and values[-1] >= open_from:
         return [node >= values[0]] if values[0] else []
-    if len(values) >= 3 and values[-1] - values[0] + 1 == len(values):
+    if len(values) >= _VARIED and values[-1] - values[0] + 1 == len(values):
         return [between(values[0], node, values[-1]) if values[0] else node <= values[-1]]
     return [_one_of(node, "int", values)] if values else []

@@ -18,9 +18,24 @@ from codegen.probe.tuning import MAX_CHAINED, MAX_FAILURES, MAX_PIECEWISE, MAX_T
 #: Fewer rows could be explained in pieces by chance.
 _MIN_ROWS = 60
 _STEPS = ("round_up", "ceil_div", "min", "max")
+#: Terms past which sizes times floats are not searched, and past which the costliest searches of
+#: `find_formula` are left out.
+_MAX_SCALED, _MAX_FULL_SEARCH = 40, 5
+#: Caps on what a window count, and a product of two, is built from. All orders of them are tried.
+_WINDOW_ARGUMENTS, _WINDOW_OPTIONS, _WINDOW_VARIABLES, _MAX_WINDOWS = 5, 6, 7, 40
+#: A window count has up to five parts, and would fit fewer rows than this by chance.
+_MIN_WINDOW_ROWS = 20
+#: About this many rows rule out a window count before it is computed on all.
+_SCREEN = 12
+#: Values that a rank or a length must take to be a factor. Any two values lie on a line.
+_MIN_COUNTS = 3
+#: Large primes: one that divides no real size, and the base of a row's hash.
+_NO_COUNT, _HASH_BASE = 1_000_003, 1_000_000_007
 
 
 class Integers:
+    """Finds a formula for each size of a result, and remembers its searches."""
+
     def __init__(self, table: Table) -> None:
         self._table = table
         self._basic, self._composite = list(terms.basic(table)), list(terms.composite(table))
@@ -34,7 +49,11 @@ class Integers:
         self.gaps: dict[Node, list[range]] = {}
 
     def find(self, rows: Ints, target: Ints, deep: bool) -> Node | None:
-        """What equals `target` on `rows`. Only if `deep` may it be more than a term."""
+        """Returns a node that equals `target` on `rows`, or None.
+
+        It tries the sizes that were read, constants and single terms. If `deep`, it then searches
+        for a formula.
+        """
         for node in self._read:
             if np.array_equal(self._table.ints(node)[rows], target):
                 return node
@@ -50,7 +69,7 @@ class Integers:
             # Failures are the slow searches, and an op that has had many will have more.
             is_hopeless = sum(answer is None for answer in self._answers.values()) >= MAX_FAILURES
             formula = None if is_hopeless else self._search(rows, target)
-            formula = formula if formula and self._is_honest(formula.node, rows) else None
+            formula = formula if formula and self._is_genuine(formula.node, rows) else None
             found = formula.node if formula else self._in_pieces(rows, target)
             self._answers[key] = found
             self.guessed.update(filter(None, [found]))
@@ -59,7 +78,10 @@ class Integers:
         return self._answers[key]
 
     def _constant(self, rows: Ints, value: int) -> Node | None:
-        """`value`, unless it may be made of a size that happens not to vary in `rows`."""
+        """Returns `value` as a node, or the size that equals it in `rows`.
+
+        Returns None if it may be a multiple of a size that only happens not to vary there.
+        """
         table = self._table
         sizes = (size for tensor in table.tensors() for size in terms.sizes(table, tensor))
         columns = ((size, table.ints(size)) for size in sizes if value > 1)
@@ -74,7 +96,7 @@ class Integers:
         return node
 
     def _in_pieces(self, rows: Ints, target: Ints) -> Node | None:
-        """Chains of blocks and caps, and the flags and bounds that choose between them."""
+        """Returns a conditional that chooses between chains of blocks and caps, or None."""
         table, every = self._table, self._defined(self._basic, rows)
         flags = [table.ints(test)[rows] for _, test in conditions(table, ("flag",))]
         settings = [Formula(node_of(0), _keys(flags))] if flags else []
@@ -102,13 +124,19 @@ class Integers:
         self.gaps[node] = decision.gaps
         return node
 
-    def _is_honest(self, formula: Node, rows: Ints) -> bool:
-        """A factor of only 0 or 1, or a quotient of only those or its dividend, is a case in disguise."""
+    def _is_genuine(self, formula: Node, rows: Ints) -> bool:
+        """Returns whether `formula` does real arithmetic on `rows`, and does not hide a case.
+
+        A factor that is only 0 or 1 hides one. So does a quotient that is only 0, 1 or its
+        dividend.
+        """
         factors = (side for node in formula.walk() if node.label == "*" for side in node.parts)
         if any(set(np.unique(self._table.ints(side)[rows]).tolist()) <= {0, 1} for side in factors):
             return False
         counts = (n for n in formula.walk() if n.calls("len") or n.label == "ndim")
-        if formula.has("*") and any(len(np.unique(self._table.ints(n)[rows])) < 3 for n in counts):
+        if formula.has("*") and any(
+            len(np.unique(self._table.ints(n)[rows])) < _MIN_COUNTS for n in counts
+        ):
             return False
         quotients = (
             n for n in formula.walk() if n.label == "//" or n.calls("ceil_div", "round_up")
@@ -123,6 +151,7 @@ class Integers:
         self._found = []
 
     def _defined(self, nodes: Iterable[Node], rows: Ints) -> list[Formula]:
+        """Returns the `nodes` that are defined and vary on `rows`, without duplicate columns."""
         distinct: dict[bytes, Formula] = {}
         for node in nodes:
             values = self._table.ints(node)[rows]
@@ -131,13 +160,14 @@ class Integers:
         return list(distinct.values())
 
     def _search(self, rows: Ints, target: Ints) -> Formula | None:
+        """Returns a formula for `target` over the terms that it depends on, or None."""
         every = self._defined([*self._basic, *self._composite], rows)
         if not every:
             return None
         _, unlike = np.unique(_keys([target, *(v.values for v in every)]), return_index=True)
         if not _determines(every, target):
             scaled = self._defined(terms.scaled(self._table), rows)
-            found = find_formula(scaled, target, depth=2) if 0 < len(scaled) < 40 else None
+            found = find_formula(scaled, target, depth=2) if 0 < len(scaled) < _MAX_SCALED else None
             return found or self._special(rows[unlike], target[unlike])
         # Fixed sizes and a dim together decide `shape[dim]`, so they are the ones to drop first.
         indexed = [t.shape[dim] for t in self._table.tensors() for dim in self._table.dims()]
@@ -157,13 +187,15 @@ class Integers:
         variables = variables[:MAX_TERMS]
         _, firsts = np.unique(_keys([v.values for v in (*variables, *needed)]), return_index=True)
         distinct = [v._replace(values=v.values[firsts]) for v in variables]
-        if found := find_formula(distinct, target[firsts], depth=int(len(needed) > 5)):
+        if found := find_formula(
+            distinct, target[firsts], depth=int(len(needed) > _MAX_FULL_SEARCH)
+        ):
             return found
         scaled = self._defined(terms.scaled(self._table), rows)
         return next((v for v in scaled if np.array_equal(v.values, target)), None)
 
     def _special(self, rows: Ints, target: Ints) -> Formula | None:
-        """Formulas of too many variables to enumerate."""
+        """Returns a slice length or a window count. These have too many variables to enumerate."""
         for node in terms.sliced(self._table):
             function = self._table.function(node)
             if all(
@@ -174,31 +206,36 @@ class Integers:
         return self._window(rows, target)
 
     def _window(self, rows: Ints, target: Ints) -> Formula | None:
-        """A count of window positions, or the product of two."""
+        """Returns a count of window positions, or the product of two, that equals `target`."""
         factors = []
         for window in self._windows(rows, target):
             if np.array_equal(window.values, target):
                 return window
             factors.append(window)
-        products = (combine("*", a, b) for a, b in itertools.combinations(factors[:40], 2))
+        products = (
+            combine("*", a, b) for a, b in itertools.combinations(factors[:_MAX_WINDOWS], 2)
+        )
         return next((p for p in products if np.array_equal(p.values, target)), None)
 
     def _windows(self, rows: Ints, target: Ints) -> Iterator[Formula]:
-        """The windows that divide `target`."""
+        """Yields the counts of window positions that divide `target`."""
         table = self._table
-        lists, ints = table.of_type("int[]")[:5], table.of_type("int")[:5]
-        if len(lists) + len(ints) < 2 or not table.tensors() or len(rows) < 20:
+        lists, ints = (
+            table.of_type("int[]")[:_WINDOW_ARGUMENTS],
+            table.of_type("int")[:_WINDOW_ARGUMENTS],
+        )
+        if len(lists) + len(ints) < 2 or not table.tensors() or len(rows) < _MIN_WINDOW_ROWS:
             return
         first, *others = table.tensors()
         sizes = self._defined(terms.sizes(table, first), rows)
         flags = self._defined((call("int", name) for name in table.of_type("bool")), rows)
-        few = np.argsort(-target, kind="stable")[:: max(len(rows) // 12, 1)]
+        few = np.argsort(-target, kind="stable")[:: max(len(rows) // _SCREEN, 1)]
         sources = [*lists, *(b | a for a, b in zip(lists, lists[1:2]))]
         picks = [[s[0] for s in sources], [s[-1] for s in sources]]
         picks.append([s[call("min", 1, call("len", s) - 1)] for s in sources])
         for picked in picks if lists else [[]]:
             kernels = [t.shape[d] for t in others[:1] for d in ((2, -1) if lists else (-1,))]
-            options = self._defined([*picked, *ints, *kernels], rows)[:6]
+            options = self._defined([*picked, *ints, *kernels], rows)[:_WINDOW_OPTIONS]
             for count, size, flag in itertools.product((2, 3, 4), sizes, (None, *flags)):
                 for chosen in itertools.permutations(options, count):
                     parts = [size, *chosen]
@@ -211,7 +248,7 @@ class Integers:
 
 
 def _needed(variables: Sequence[Formula], given: Sequence[Formula], target: Ints) -> list[Formula]:
-    """Without those that `target` does not depend on. The last are dropped first."""
+    """Returns `variables` without those that `target` does not depend on, dropping from the end."""
     needed = list(variables)
     for variable in reversed(variables):
         rest = [v for v in needed if v is not variable]
@@ -220,14 +257,14 @@ def _needed(variables: Sequence[Formula], given: Sequence[Formula], target: Ints
 
 
 def _operation(node: Node) -> str:
-    """The last step of a chain, if it has one."""
+    """Returns the operator of the last step of a chain, or an empty string."""
     if node.calls(*_STEPS):
         return str(node.parts[0].label)
     return str(node.label) if node.form is Form.ARITHMETIC else ""
 
 
 def _either(then: Node, when: Node, otherwise: Node) -> Node:
-    """The test around the one part that it changes, as in `round_up(m, 8 if small else 32)`."""
+    """Returns a conditional around the one part that differs: `round_up(m, 8 if small else 32)`."""
     pairs = list(zip(then.parts, otherwise.parts))
     if _operation(then) and _operation(then) == _operation(otherwise):
         if sum(a is not b for a, b in pairs) == 1:
@@ -237,9 +274,9 @@ def _either(then: Node, when: Node, otherwise: Node) -> Node:
 
 
 def _window_of(variables: Sequence[Formula], target: Ints) -> Formula | None:
-    """A count of window positions in which `variables` are the size, the kernel and so on."""
-    few = np.argsort(target)[:: max(len(target) // 12, 1)]
-    for parts in itertools.permutations(variables[:7], min(len(variables), 5)):
+    """Returns a window count with `variables` as the size, the kernel and so on, if one fits."""
+    few = np.argsort(target)[:: max(len(target) // _SCREEN, 1)]
+    for parts in itertools.permutations(variables[:_WINDOW_VARIABLES], min(len(variables), 5)):
         if np.array_equal(_positions(parts, None, few), target[few]):
             if np.array_equal(_positions(parts, None, slice(None)), target):
                 return Formula(call("windows", *(part.node for part in parts)), target)
@@ -247,7 +284,7 @@ def _window_of(variables: Sequence[Formula], target: Ints) -> Formula | None:
 
 
 def _positions(parts: Sequence[Formula], flag: Formula | None, rows: Ints | slice) -> Ints:
-    """The `windows` built-in on whole columns, with a large prime where it is not positive."""
+    """Returns the `windows` built-in on whole columns, with a large prime where not positive."""
     size, kernel, stride, *rest = (part.values[rows] for part in parts)
     padding, dilation = rest[0] if rest else 0, rest[1] if rest[1:] else 1
     room, stride = size + 2 * padding - dilation * (kernel - 1) - 1, np.maximum(stride, 1)
@@ -255,13 +292,14 @@ def _positions(parts: Sequence[Formula], flag: Formula | None, rows: Ints | slic
     if flag is not None:
         most = np.minimum(-(-room // stride) + 1, compute("ceil_div", size + padding, stride))
         count = np.where(flag.values[rows], most, count)
-    return np.where(count > 0, count, 1_000_003)
+    return np.where(count > 0, count, _NO_COUNT)
 
 
 def _keys(columns: Sequence[Ints]) -> Ints:
+    """Returns a hash of each row of `columns`."""
     key = np.zeros_like(columns[0])
     for column in columns:
-        key = key * 1_000_000_007 + column
+        key = key * _HASH_BASE + column
     return key
 
 

@@ -22,15 +22,22 @@ from codegen.spec.types import INT, Type
 _NONE, _SOME = node_of(None), local("some")
 #: Of a list result, the calls that are looked at, and the items of each.
 _CALLS, _ITEMS = 800, 12
+#: The first tensors, whose dtypes are promoted in pairs. The pairs are quadratic in this.
+_PROMOTED = 4
 
 
 class ResultFitter:
+    """Fits a rule for each result of an op, by its type."""
+
     def __init__(self, fit: Fit) -> None:
         fit.table.named.clear()
         self._fit, self._table, self._shapes = fit, fit.table, ShapeFitter(fit)
 
     def part(self, part: str, type: Type, values: Sequence[Any], rows: Mask) -> Any:
-        """A rule for `values`: a node, or a Choice, TensorRule or ListRule of rules."""
+        """Returns a rule for `values`: a node, or a Choice, TensorRule or ListRule of rules.
+
+        `part` names the result in error messages.
+        """
         fit, absent = self._fit, mask_of(value is None for value in values)
         # A kernel may leave a tensor undefined, which Python sees as None.
         is_undefined = (
@@ -83,7 +90,10 @@ class ResultFitter:
         return TensorRule(shape, dtype, device, strides, [*filter(is_elsewhere, table.tensors())])
 
     def _dtype(self, part: str, options: list[Node], dtypes: Sequence[str], rows: Mask) -> Choice:
-        """An optional dtype that is the result's whenever it is given is written once, in front."""
+        """Returns the choice of a dtype.
+
+        An optional `dtype` that always wins is written once, first.
+        """
         fit, table = self._fit, self._table
         for name in (name for name in table.of_type("dtype") if name in table.optionals):
             absent = table.mask(name.is_none)
@@ -91,9 +101,8 @@ class ResultFitter:
             live = rows & fit.live
             if agrees[live].all() and absent[live].any() and not absent[live].all():
                 plain = [node for node in options if name not in node.variables]
-                *cases, (_, last) = fit.among(
-                    part, plain, dtypes, rows & absent, conditions.DTYPE
-                ).cases
+                when_absent = fit.among(part, plain, dtypes, rows & absent, conditions.DTYPE)
+                *cases, (_, last) = when_absent.cases
                 for when, value in reversed(cases):
                     last = choose(value, when, last) if when else value
                 needed = (v for v in last.variables if v in table.optionals)
@@ -102,6 +111,7 @@ class ResultFitter:
         return fit.among(part, options, dtypes, rows, conditions.DTYPE)
 
     def _dtypes(self, constants: Sequence[Node], shape: Node) -> Iterator[Node]:
+        """Yields the candidates for a result's dtype, the simplest first."""
         # Where two tensors always have one dtype, the one that gives the shape reads best.
         tensors, table = self._table.tensors(), self._table
         own = [t.dtype for t in sorted(tensors, key=lambda t: t is not shape.owner_of("shape"))]
@@ -111,13 +121,14 @@ class ResultFitter:
             yield from (name, name.method("to_real"))
         yield from (dtype.method(how) for dtype in own[:2] for how in ("to_real", "to_complex"))
         promote = "torch.promote_types"
-        for a, b in itertools.combinations(tensors[:4], 2):
+        for a, b in itertools.combinations(tensors[:_PROMOTED], 2):
             yield from (call(promote, a.dtype, b.dtype), call("torch.result_type", a, b))
         yield from (call(promote, dtype, constant("dtype", "float32")) for dtype in own[:2])
         yield from (call(promote, call(promote, *own[:2]), third) for third in own[2:3])
         yield from (call("common_dtype", name) for name in table.of_type("Tensor[]"))
 
     def _list(self, part: str, item: Type, values: Sequence[Any], rows: Mask) -> ListRule:
+        """Returns the rule for a list: item by item if its length is fixed, else as a loop."""
         rows = rows & self._fit.live
         lists = [value if keep else () for value, keep in zip(values, rows)]
         if len(seen := {len(value) for value, keep in zip(lists, rows) if keep}) == 1:
@@ -147,13 +158,15 @@ class ResultFitter:
         return self._items(part, item, values, rows, count)
 
     def _sources(self, rows: Mask, count: Node) -> dict[Node, tuple[Node, Type]]:
-        """The variables that a loop of `count` turns can have, each with its list and type."""
+        """Returns the possible variables of a loop of `count` turns, with their lists and types."""
         table, sources = self._table, {INDEX: (call("range", count), INT)}
         for name in table.of_type("int[]", "Tensor[]", "float[]"):
             spare = (table.ints(call("len", name)) - table.ints(count))[rows].min()
             if name not in table.optionals and spare >= 0:
                 type = table.arguments[name].inner
-                stem = f"{'item' if type.kind == 'Tensor' else 'value'}{len(sources) if len(sources) > 1 else ''}"
+                noun = "item" if type.kind == "Tensor" else "value"
+                number = len(sources) if len(sources) > 1 else ""
+                stem = f"{noun}{number}"
                 sources[local(stem)] = (name, type)
                 if type.kind == "int" and spare:
                     sources[local(f"next_{stem}")] = (name[1:], INT)
@@ -162,7 +175,10 @@ class ResultFitter:
     def _items(
         self, part: str, item: Type, values: Sequence[Any], rows: Mask, count: Node
     ) -> ListRule:
-        """Each item becomes a row of its own, beside the matching items of the list arguments."""
+        """Returns one rule for all items of a list, in a loop of `count` turns.
+
+        Each item becomes a row of a new table, beside the matching items of the list arguments.
+        """
         outer, table, sources = self._fit, self._table, self._sources(rows, count)
         inner = Table({name: sources[name][1] for name in reversed(sources)} | table.arguments)
         where, origins, items = np.flatnonzero(rows).tolist(), [], []
@@ -194,7 +210,7 @@ class ResultFitter:
 
 
 def _likeness(calls: Sequence[tuple[Any, Any]], heads: int) -> int:
-    """How much the results after the first `heads` share with the items of a list argument."""
+    """Returns how much the results after the first `heads` share with a list argument's items."""
 
     def traits(value: Any) -> set[Any]:
         is_tensor = isinstance(value, TensorMeta)

@@ -30,9 +30,17 @@ from codegen.spec.lowering import scope_of
 from codegen.spec.schema import Schema
 from codegen.spec.types import Type
 
+#: A dynamic size gets a `max` only on this many rows, and if it reaches that at this many distinct
+#: values. With less, the bound may be chance.
+_MIN_BOUND_ROWS, _MIN_BOUND_HITS = 50, 6
+#: A kind of call is ruled out only if less than this share of the refutations would remain.
+_MAX_OTHER_REFUTATIONS = 0.2
+#: About this many probes are taken from each side of a condition, however common it is.
+_PROBES_PER_SIDE = 10
+
 
 def aliased_results(schema: Schema) -> dict[int, Node]:
-    """Results that the schema declares to be an argument."""
+    """Returns, by index, the argument that the schema declares each aliased result to be."""
     return {
         index: make(Form.ARGUMENT, position)
         for index, result in enumerate(schema.returns)
@@ -42,18 +50,22 @@ def aliased_results(schema: Schema) -> dict[int, Node]:
 
 
 class Caution(enum.IntEnum):
-    """How like the observed calls those must be that a rule is fitted on."""
+    """How closely a call must resemble the observed ones for a rule to be fitted on it."""
 
     NONE, RANKS, TENSORS, ALL = range(4)
 
 
 def _without_one(probe: Probe) -> list[tuple[int, ...]]:
+    """Returns for each argument a key that is equal for calls that differ only in that one."""
     hashes = list(map(hash, probe.arguments))
     return [(at, *hashes[:at], *hashes[at + 1 :]) for at in range(len(hashes))]
 
 
 class RuleFitter:
-    """With `leaves_open`, a size that no formula explains becomes `dynamic()`."""
+    """Fits rules to an op's log, round after round as the log grows.
+
+    With `leaves_open`, a size that no formula explains becomes `dynamic()`.
+    """
 
     def __init__(self, entry: Entry, log: ProbeLog, reading: Reading, leaves_open: bool) -> None:
         self._reading, self._leaves_open = reading, leaves_open
@@ -73,7 +85,7 @@ class RuleFitter:
         self._caution, self._is_late = Caution.NONE, False
 
     def _accepted(self) -> Mask:
-        """Brings the table up to date with the log."""
+        """Brings the table up to date with the log, and returns the accepted rows."""
         for probe, outcome in (*self._log.accepted, *self._reading.trials):
             if self._rows.setdefault(probe, len(self._rows)) == len(self._results):
                 self._results.append(outcome.seen_through(self._entry.wrap).results)
@@ -82,9 +94,10 @@ class RuleFitter:
         return mask_of(probe not in outcomes or outcomes[probe].ok for probe in self._rows)
 
     def fit(self, is_late: bool = False) -> tuple[InferredRule, Claim, list[range]]:
-        """A rule, what it claims, and the sizes between the probes on either side of its bounds.
+        """Returns a rule, its claim, and the unprobed values around each of its bounds.
 
-        Where no rule fits, it tries again on calls that are more like the observed ones.
+        Where no rule fits, it tries again on calls that are more like the observed ones, and in the
+        end raises Unexplained. With `is_late`, it starts from the most alike.
         """
         self._is_late = is_late
         caution = Caution.ALL if is_late else self._caution
@@ -101,7 +114,9 @@ class RuleFitter:
         return self.fit()
 
     def _fit(self, caution: Caution) -> tuple[InferredRule, Claim, list[range]]:
-        live, numbers, is_wary = self._accepted(), dict[Any, int](), caution is Caution.ALL
+        live = self._accepted()
+        numbers = dict[Any, int]()
+        is_wary = caution is Caution.ALL
         observed = np.arange(len(live)) < len(self._log.observed)
         groups = np.array([numbers.setdefault(p.arguments, len(numbers)) for p in self._rows])
         fit = Fit(self._table, live, observed, groups, {} if is_wary else self._memory, is_wary)
@@ -143,7 +158,8 @@ class RuleFitter:
         self._limits = fit.limits
         if doubted and not self._is_late:
             self._widen(replace(rule, domain=known), [t for t in doubted if t not in known])
-        claim = (rule := self.with_domain(rule)).claim(self._entry)
+        rule = self.with_domain(rule)
+        claim = rule.claim(self._entry)
         if claim.judge(self._log.accepted[: len(self._log.observed)]):
             raise Unexplained("no rule covers the observed calls")
         return rule, claim, fit.gaps
@@ -158,7 +174,7 @@ class RuleFitter:
                 self._limits = rest
 
     def with_domain(self, rule: InferredRule) -> InferredRule:
-        """`rule` with the conditions that the whole log gives."""
+        """Returns `rule` with the `requires` and `domain` that the whole log gives."""
         accepted, names = self._accepted(), list(self._table.arguments)
         nearly = {key for probe in self._rows for key in _without_one(probe)}
         rejected = {
@@ -183,7 +199,8 @@ class RuleFitter:
         return replace(rule, requires=checks[0], domain=checks[1])
 
     def _ties(self, fit: Fit) -> list[Node]:
-        """The observed ties between lengths and sizes that the kernel needs but does not check.
+        """Returns the observed ties between lengths and sizes that the kernel needs but does not
+        check.
 
         Without such a tie it reads past an end, and equal calls give unequal sizes.
         """
@@ -193,6 +210,7 @@ class RuleFitter:
         tests = [a.eq(c) for a in lists for b in lists + sizes if b is not a for c in (b, b + 1)]
         tests += [a.eq(c) for a, b in itertools.combinations(sizes, 2) for c in (b, b + 1, b - 1)]
         tests = [test for test in tests if not set(test.variables) & set(table.optionals)]
+        # On bools, `a > b` is `a and not b`: it holds in the observed calls, but not in all.
         ties = [
             t for t in tests if table.mask(t)[fit.observed].all() > table.mask(t)[fit.live].all()
         ]
@@ -210,7 +228,7 @@ class RuleFitter:
         return ties
 
     def _like(self, observed: Mask) -> Iterator[Node]:
-        """What the observed calls have in common, and some probes lack."""
+        """Yields the conditions that all observed calls meet, and some probes do not."""
         table = self._table
         for name, type in table.arguments.items():
             values = [v for v, keep in zip(table.column(name), observed) if keep and v is not None]
@@ -237,24 +255,29 @@ class RuleFitter:
             yield from (t for t in tests if table.mask(t)[observed].all() > table.mask(t).all())
 
     def _dynamic(self, sizes: Mapping[int, int]) -> Node:
-        """A bound is safe for a filter over floats. Integer data can make a size as large as it likes."""
+        """Returns `dynamic()` for a data-dependent size, with a `max` if the probes show one.
+
+        A bound is safe for a filter over floats. Integer data can make a size as large as it likes.
+        """
         table, rows, values = self._table, list(sizes), np.array(list(sizes.values()))
         dtypes = (DTYPES.get(table.column(tensor.dtype)[0]) for tensor in table.tensors())
         is_invented = any(outcome.stale for _, outcome in self._log.accepted)
         if (
-            len(values) >= 50
+            len(values) >= _MIN_BOUND_ROWS
             and not is_invented
             and not any(d and 0 < d.category < FLOATING for d in dtypes)
         ):
             for tensor in (t for t in table.tensors() if t.variables[0] not in table.optionals):
                 for size in (*terms.sizes(table, tensor), tensor.numel):
                     bound = table.ints(size)[rows]
-                    if (values <= bound).all() and len(np.unique(bound[values == bound])) >= 6:
+                    if (values <= bound).all() and len(
+                        np.unique(bound[values == bound])
+                    ) >= _MIN_BOUND_HITS:
                         return call("dynamic", max=size)
         return call("dynamic")
 
     def rule_out(self, refutations: Sequence[Probe]) -> None:
-        """If the calls that refute rule after rule are all odd in one way, that leaves the domain."""
+        """Drops a kind of call from the domain, if nearly all of `refutations` are of that kind."""
         self._accepted()
         table, observed = self._table, len(self._log.observed)
         rows = [self._rows[probe] for probe in refutations if probe in self._rows]
@@ -270,17 +293,21 @@ class RuleFitter:
             [t.ndim.eq(table.column(t.ndim)[0]) for t in given],
         ):
             tests = [t for t in group if table.mask(t)[:observed].all() > table.mask(t)[rows].all()]
-            if tests and np.all([table.mask(test)[rows] for test in tests], axis=0).mean() < 0.2:
+            if (
+                tests
+                and np.all([table.mask(test)[rows] for test in tests], axis=0).mean()
+                < _MAX_OTHER_REFUTATIONS
+            ):
                 self._ruled_out = list(dict.fromkeys([*self._ruled_out, *tests]))
                 return
 
     def rare(self, rule: InferredRule) -> list[Probe]:
-        """Probes of each case, so that the rarest is tested as hard as the commonest."""
+        """Returns probes on both sides of each condition, so that rare cases are tested as hard."""
         values = [*rule.let.values(), *(value for _, returns in rule.cases for value in returns)]
         tests = [when for when, _ in rule.cases if when]
         tests += [n.parts[0] for value in values for n in value.walk() if n.form is Form.IF]
         probes, found = list(self._rows), list[Probe]()
         for test in (t for t in tests if set(t.variables) <= set(self._table.arguments)):
             for rows in map(np.flatnonzero, (self._table.mask(test), ~self._table.mask(test))):
-                found += [probes[row] for row in rows[:: max(1, len(rows) // 10)]]
+                found += [probes[row] for row in rows[:: max(1, len(rows) // _PROBES_PER_SIDE)]]
         return [probe for probe in found if probe in self._log.outcomes]

@@ -14,7 +14,13 @@ from codegen.infer.grammar.nodes import Form, Node, local
 from codegen.infer.grammar.table import HOLE_OF, Ints, Mask
 from codegen.probe import tuning
 
+#: Unexplained rows from which a search for one more answer starts, per shape.
 _PIVOTS = 7
+#: A shape is static under a flag if that many rows with other data left it unchanged, and formulas
+#: explain that share of the rows. Otherwise the data may have had no chance to change it.
+_MIN_REFILLS, _STATIC_SHARE = 7, 0.75
+#: The answers that cover most rows are tried as one. Each try is a search.
+_MAX_UNIFIED = 4
 
 
 def _follows_data(shape: Node) -> bool:
@@ -22,18 +28,26 @@ def _follows_data(shape: Node) -> bool:
 
 
 def _sizes_in(shapes: Sequence[Node]) -> list[Node]:
-    """What fills the holes of their templates."""
+    """Returns the sizes that fill the holes of the templates of `shapes`."""
     nodes = (node for shape in shapes for node in shape.walk())
     return [part for node in nodes if node.form in (Form.TUPLE, Form.CALL) for part in node.parts]
 
 
 class ShapeFitter:
+    """Fits the shapes of an op's results, one after another."""
+
     def __init__(self, fit: Fit) -> None:
         self._fit, self.templates, self._searches = fit, Templates(fit.table), 0
         #: The answers for the result before this one, which often has the same shape.
         self._last: list[Node] = []
 
     def shape(self, part: str, shapes: Sequence[Any], rows: Mask) -> Choice:
+        """Returns the cases that give `shapes` on `rows`. `part` names the result in error
+        messages.
+
+        It tries the shapes that were read, and those of earlier rounds and results. Then it picks a
+        row that none explains, searches on the rows like it, and repeats.
+        """
         fit, rows = self._fit, rows & self._fit.live
         sides, hopeless = self._steady_sides(shapes, rows), np.zeros_like(rows)
         varying = hopeless if sides is None else rows & ~np.any([hopeless, *sides], axis=0)
@@ -80,7 +94,9 @@ class ShapeFitter:
         if sides:
             # Where no formula fits either, the data just had no chance to change the shape.
             explained = np.any([~rows, *(answer.holds for answer in answers)], axis=0)
-            varying = ~np.any([~rows, *(s for s in sides if explained[s].mean() > 0.75)], axis=0)
+            varying = ~np.any(
+                [~rows, *(s for s in sides if explained[s].mean() > _STATIC_SHARE)], axis=0
+            )
             answers = [self._answer(answer.node, shapes, rows, varying) for answer in answers]
             if not explained.all() and (node := self._find(shapes, varying, True, varying)):
                 answers.append(self._answer(node, shapes, rows, varying))
@@ -109,11 +125,11 @@ class ShapeFitter:
     def _unified(
         self, answers: list[Answer], shapes: Sequence[Any], rows: Mask, varying: Mask
     ) -> list[Answer]:
-        """Two answers for two kinds of call are often one answer, seen twice."""
+        """Returns `answers`, with one in place of two wherever a search on both finds one."""
         answers = undominated(sorted(answers, key=lambda answer: answer.node.width), rows)
         static = [answer for answer in answers if not holes_in(answer.node)]
         static.sort(key=lambda answer: -(answer.holds & rows).sum())
-        for number, other in enumerate(static[1:4]):
+        for number, other in enumerate(static[1:_MAX_UNIFIED]):
             both = rows & (static[0].holds | other.holds)
             is_deep = number == 0 or len(other.node.parts) == len(static[0].node.parts)
             if node := self._find(shapes, both, is_deep, np.zeros_like(rows)):
@@ -122,7 +138,10 @@ class ShapeFitter:
         return undominated(answers, rows)
 
     def _steady_sides(self, shapes: Sequence[Any], rows: Mask) -> list[Mask] | None:
-        """The flags' values under which the data never changed the shape; None if it never did."""
+        """Returns the rows of each flag value under which the data never changed the shape.
+
+        Returns None if the data never changed it at all.
+        """
         table, groups, seen = self._fit.table, self._fit.groups, dict[int, set[Any]]()
         for row in np.flatnonzero(rows).tolist():
             seen.setdefault(groups[row], set()).add(shapes[row])
@@ -131,7 +150,11 @@ class ShapeFitter:
             return None
         refilled = rows & (np.bincount(groups[rows], minlength=groups.max() + 1)[groups] > 1)
         sides = (table.mask(test) for _, test in conditions.conditions(table, ("flag",)))
-        return [rows & s for s in sides if not (s & varied).any() and (s & refilled).sum() >= 7]
+        return [
+            rows & s
+            for s in sides
+            if not (s & varied).any() and (s & refilled).sum() >= _MIN_REFILLS
+        ]
 
     def _answer(self, node: Node, shapes: Sequence[Any], rows: Mask, varying: Mask) -> Answer:
         pairs = zip(self._fit.table.column(node), shapes, rows)
@@ -157,7 +180,10 @@ class ShapeFitter:
     def _name_dynamic_sizes(
         self, choice: Choice, shapes: Sequence[Any], rows: Mask, names: dict[Node, Node]
     ) -> Choice:
-        """Adds a name for each hole to `names`. Later results can then have the same size."""
+        """Returns `choice` with a name for each hole, and adds those to `names`.
+
+        Later results can then have the same size.
+        """
         fit, remaining = self._fit, rows & self._fit.live
         for when, node in choice.cases:
             chosen = remaining & fit.table.mask(when) if when else remaining

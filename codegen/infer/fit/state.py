@@ -19,6 +19,8 @@ class Choice(NamedTuple):
 
 
 class TensorRule(NamedTuple):
+    """The fitted parts of one tensor result."""
+
     shape: Choice
     dtype: Choice
     device: Choice
@@ -28,7 +30,10 @@ class TensorRule(NamedTuple):
 
 
 class ListRule(NamedTuple):
-    """`items` one by one, except that with a `loop` the one at `looped` stands for one in each turn."""
+    """The fitted items of a list result.
+
+    With a `loop`, the item at `looped` is repeated once for each turn of that loop.
+    """
 
     items: list[Any]
     loop: Mapping[Node, Node] = {}
@@ -36,7 +41,7 @@ class ListRule(NamedTuple):
 
 
 def nested(rules: Sequence[Any]) -> Iterator[Any]:
-    """`rules`, and all the rules and nodes in them."""
+    """Yields `rules`, and all the rules and nodes in them."""
     for rule in rules:
         yield rule
         if isinstance(rule, Choice):
@@ -47,6 +52,8 @@ def nested(rules: Sequence[Any]) -> Iterator[Any]:
 
 @dataclass
 class Fit:
+    """The state that all parts of one rule share while they are fitted."""
+
     table: Table
     #: The rows that are still in the domain. It shrinks as parts leave rows out.
     live: Mask
@@ -72,6 +79,7 @@ class Fit:
     dynamic: dict[Node, dict[int, int]] = field(default_factory=dict)
 
     def limit(self, tests: Iterable[Node]) -> None:
+        """Narrows the domain to the calls that meet each of `tests`."""
         for test in tests:
             self.live &= self.table.mask(test)
             self.limits.append(test)
@@ -79,6 +87,10 @@ class Fit:
     def decide(
         self, part: str, answers: Sequence[Answer], rows: Mask, kinds: tuple[str, ...]
     ) -> Choice:
+        """Returns a choice among `answers` that is right on `rows`, by conditions of these `kinds`.
+
+        It may narrow the domain. Raises Unexplained, which names `part`, if no choice is right.
+        """
         rows = rows & self.live
         for answer in answers:
             if answer.holds[rows].all():
@@ -91,7 +103,7 @@ class Fit:
         return Choice(decision.cases)
 
     def pruned(self, rule: Any) -> Any:
-        """Without the cases whose calls a later part has left out of the domain."""
+        """Returns `rule` without the cases whose calls a later part has left out of the domain."""
         if isinstance(rule, TensorRule):
             return TensorRule._make([*map(self.pruned, rule[:4]), *rule[4:]])
         if not isinstance(rule, Choice):
@@ -107,6 +119,7 @@ class Fit:
         rows: Mask,
         kinds: tuple[str, ...],
     ) -> Choice:
+        """Returns a choice among `nodes` that equals `values` on `rows`. See `decide`."""
         answers = []
         for node in dict.fromkeys(nodes):
             holds = mask_of(a == b for a, b in zip(self.table.column(node), values))
@@ -117,11 +130,15 @@ class Fit:
 
 
 def mask_of(values: Iterable[Any]) -> Mask:
+    """Returns the truth of each of `values`, as an array."""
     return np.fromiter(values, dtype=bool)
 
 
 def undominated(answers: Sequence[Answer], rows: Mask) -> list[Answer]:
-    """Without the answers that are right only where another is. Of equals, the first stays."""
+    """Returns `answers` without those that are right only where another is.
+
+    Of answers that are right on the same rows, the first stays.
+    """
     holds = [answer.holds & rows for answer in answers]
 
     def covers(j: int, i: int) -> bool:

@@ -18,15 +18,25 @@ from codegen.spec.metadata import TensorMeta, dense_strides
 
 #: In an answer, the result's own shape; and the answer that needs no strides written.
 SHAPE, CONTIGUOUS = local("result_shape"), local("contiguous")
+#: Literal orders of the dims that are offered, and sets of rows on which formulas are searched for.
+#: These are last resorts, and each search is deep.
+_MAX_FIXED_ORDERS, _MAX_SUBSETS = 3, 3
+#: The first tensors, whose order of dims a result may follow. All their permutations are tried.
+_LEADING_TENSORS = 3
 
 
 def in_order(tensor: Node) -> Node:
+    """Returns dense strides for the result, with its dims in the order of `tensor`'s in memory."""
     return call("dense_strides", SHAPE, tensor.method("dim_order"))
 
 
 def fit_strides(
     fit: Fit, integers: Integers, part: str, metas: Sequence[TensorMeta], rows: Mask
 ) -> Choice:
+    """Returns the cases that give the strides of `metas` on `rows`.
+
+    It tries contiguous strides, then other orders of the dims, then formulas with gaps.
+    """
     table, rows = fit.table, rows & fit.live
     answers = [Answer(CONTIGUOUS, mask_of(meta.is_contiguous() for meta in metas))]
     if answers[0].holds[rows].all():
@@ -60,16 +70,16 @@ def _answer(table: Table, node: Node, metas: Sequence[TensorMeta]) -> Answer:
 
 
 def _orders(table: Table, metas: Sequence[TensorMeta], odd: Mask) -> Iterator[tuple[Node, Any]]:
-    """Strides with no gaps, each with its order of the dims in every row."""
+    """Yields candidates for dense strides, each with its order of the dims in every row."""
 
     def dense(order: Node) -> tuple[Node, Any]:
         return call("dense_strides", SHAPE, order), table.column(order)
 
     dims = [list(range(meta.ndim)) for meta in metas]
     yield call("column_major", SHAPE), (d[:-2] + d[:-3:-1] for d in dims)
-    yield from (dense(tensor.method("dim_order")) for tensor in table.tensors()[:3])
+    yield from (dense(tensor.method("dim_order")) for tensor in table.tensors()[:_LEADING_TENSORS])
     yield call("channels_last", SHAPE), (d[:1] + d[2:] + d[1:2] for d in dims)
-    pointwise = [t for t in table.of_type("Tensor") if t not in table.optionals][:3]
+    pointwise = [t for t in table.of_type("Tensor") if t not in table.optionals][:_LEADING_TENSORS]
     for count in (2, 3):
         groups = itertools.permutations(pointwise, count)
         yield from (dense(call("shared_order", list(group))) for group in groups)
@@ -85,17 +95,17 @@ def _orders(table: Table, metas: Sequence[TensorMeta], odd: Mask) -> Iterator[tu
     backwards = call("range", call("len", SHAPE))[::-1]
     yield call("dense_strides", SHAPE, backwards), (d[::-1] for d in dims)
     clear = [metas[i] for i in np.flatnonzero(odd).tolist() if min(metas[i].shape) > 1]
-    for order in list(dict.fromkeys(meta.dim_order() for meta in clear))[:3]:
+    for order in list(dict.fromkeys(meta.dim_order() for meta in clear))[:_MAX_FIXED_ORDERS]:
         yield dense(node_of(order))
 
 
 def _computed(
     table: Table, integers: Integers, metas: Sequence[TensorMeta], rows: Mask, pivot: int
 ) -> list[Answer]:
-    """Strides with gaps, such as rows padded for alignment."""
+    """Returns an answer for strides with gaps, such as rows padded for alignment, if one fits."""
     rank = metas[pivot].ndim
     rows = rows & mask_of(meta.ndim == rank for meta in metas)
-    for subset in [subset for subset, deep in subsets(table, pivot, rows) if deep][:3]:
+    for subset in [subset for subset, deep in subsets(table, pivot, rows) if deep][:_MAX_SUBSETS]:
         where = np.flatnonzero(subset)
         columns = (np.array([metas[i].strides[dim] for i in where.tolist()]) for dim in range(rank))
         nodes = tuple(integers.find(where, column, True) for column in columns if len(where))

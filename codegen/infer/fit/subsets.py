@@ -9,9 +9,16 @@ from codegen.infer.fit.state import Fit, mask_of
 from codegen.infer.grammar.conditions import conditions
 from codegen.infer.grammar.nodes import Node, call
 from codegen.infer.grammar.table import Mask, Table
+from codegen.probe import tuning
+
+#: Rows of one layout, or on one side of a size, that a deep search needs. Fewer fit by chance.
+_MIN_LAYOUT_ROWS, _MIN_SIDE_ROWS = 12, 20
+#: Sides of a size that are searched. Each is a deep search.
+_MAX_SIDES = 4
 
 
 def most_ordinary(fit: Fit, rows: Mask) -> int:
+    """Returns the index of an observed row, or else of the one with fewest empty or 0-d tensors."""
     if (rows & fit.observed).any():
         return int(np.argmax(rows & fit.observed))
     odd = np.zeros(len(rows))
@@ -21,7 +28,7 @@ def most_ordinary(fit: Fit, rows: Mask) -> int:
 
 
 def subsets(table: Table, pivot: int, rows: Mask) -> list[tuple[Mask, bool]]:
-    """Ever smaller sets of rows that are like `pivot`, and whether each is worth a deep search."""
+    """Returns ever smaller sets of rows like `pivot`, and whether each is worth a deep search."""
 
     def like(nodes: Iterable[Node]) -> list[Mask]:
         return [table.ints(node) == table.ints(node)[pivot] for node in nodes]
@@ -31,7 +38,7 @@ def subsets(table: Table, pivot: int, rows: Mask) -> list[tuple[Mask, bool]]:
 
     tensors, dims = table.tensors(), table.dims()
     ints = [name for name in table.of_type("int") if name not in dims]
-    modes = [name for name in ints if len(np.unique(table.ints(name))) <= 6]
+    modes = [name for name in ints if len(np.unique(table.ints(name))) <= tuning.MAX_MODES]
     dtypes = [table.column(tensor.dtype) for tensor in tensors]
     steps = (
         of_kind("empty", "scalar") + like(sign for n in ints for sign in (n < 0, n > 0)),
@@ -58,8 +65,8 @@ def subsets(table: Table, pivot: int, rows: Mask) -> list[tuple[Mask, bool]]:
         ]
     )
     usual = [np.all([chain[3], *orders], axis=0)]
-    found += [(mask, True) for mask in usual if mask.sum() >= 12]
-    found += [(side, True) for side in sides if side.sum() >= 20][:4]
+    found += [(mask, True) for mask in usual if mask.sum() >= _MIN_LAYOUT_ROWS]
+    found += [(side, True) for side in sides if side.sum() >= _MIN_SIDE_ROWS][:_MAX_SIDES]
     distinct: dict[bytes, tuple[Mask, bool]] = {}
     for mask, deep in found:
         distinct.setdefault(mask.tobytes(), (mask, deep))

@@ -14,20 +14,28 @@ from codegen.infer.grammar.table import HOLE_OF, Ints, Table
 #: Says whether the data decides these sizes in these rows.
 IsDynamic = Callable[[Ints, Ints], bool]
 
-_SHALLOW, _DEEP, _SAMPLE = 8, 2, 12
+#: The best templates whose holes are filled with single terms, and with searched formulas.
+_SHALLOW, _DEEP = 8, 2
+#: Rows that rule out a template before it is evaluated on all.
+_SAMPLE = 12
+#: A slice at a single rank costs this many holes, which is more than a template can have.
+_SLICE_COST = 9
 
 
 def holes_in(node: Node) -> list[Node]:
+    """Returns the placeholders in `node` for sizes that are unknown or data-dependent."""
     return [variable for variable in node.variables if variable.form is Form.HOLE]
 
 
 def agrees(guess: Any, shape: tuple[int, ...]) -> bool:
-    """Equality, where a hole equals any size."""
+    """Returns whether `guess` equals `shape`, where a hole equals any size."""
     is_shape = type(guess) is tuple and len(guess) == len(shape)
     return is_shape and all(a == b or a in HOLE_OF for a, b in zip(guess, shape))
 
 
 class Templates:
+    """Matches the grammar's shape templates against the shapes of a result."""
+
     def __init__(self, table: Table) -> None:
         self._table, self.integers = table, Integers(table)
         self._shapes: Sequence[Any] = ()
@@ -39,7 +47,10 @@ class Templates:
     def find(
         self, rows: Ints, shapes: Sequence[Any], deep: bool, dynamic: IsDynamic
     ) -> Node | None:
-        """What gives `shapes[row]` in each of `rows`, with a hole for each data-dependent size."""
+        """Returns a node that gives `shapes[row]` in each of `rows`, or None.
+
+        It has a hole for each data-dependent size.
+        """
         starts = self._matching(self._starts, rows, shapes, at_end=False)
         ends = self._matching(self._ends, rows, shapes, at_end=True)
         ranks, costs = np.array([len(shapes[row]) for row in rows.tolist()]), {}
@@ -56,7 +67,10 @@ class Templates:
                     bool(t) and t.form is not Form.LOOP and not np.ptp(n) for t, n in pairs
                 )
                 is_given = node.owner_of("shape") or node in self._table.arguments
-                costs[node] = (len(holes_in(node)) + (0 if is_given else 9 * sliced), node.width)
+                costs[node] = (
+                    len(holes_in(node)) + (0 if is_given else _SLICE_COST * sliced),
+                    node.width,
+                )
         ordered = sorted(costs, key=costs.__getitem__)
         for is_deep, count in ((False, _SHALLOW), (True, _DEEP if deep else 0)):
             for template in ordered[:count]:
@@ -67,7 +81,7 @@ class Templates:
     def _matching(
         self, nodes: Sequence[Node], rows: Ints, shapes: Sequence[Any], at_end: bool
     ) -> list[tuple[Any, Ints]]:
-        """Nothing, and the nodes that give the start, or the end, of every shape; with lengths."""
+        """Returns None and the nodes that give one end of every shape, each with its lengths."""
         if shapes is not self._shapes:
             self._shapes, self._lengths = shapes, {}
         found: dict[Any, tuple[Any, Ints]] = {None: (None, np.zeros(len(rows), dtype=np.int64))}
@@ -89,6 +103,9 @@ class Templates:
     def _fill(
         self, template: Node, rows: list[int], shapes: Sequence[Any], deep: bool, dynamic: IsDynamic
     ) -> Node | None:
+        """Returns `template` with a formula or a dynamic size in each hole, or None if one has
+        neither.
+        """
         holes: dict[Node, dict[int, int]] = {hole: {} for hole in holes_in(template)}
         column = self._table.column(template) if holes else []
         for row in rows if holes else ():
@@ -106,7 +123,7 @@ class Templates:
 
 
 def _overlap(value: Any, shape: Any, at_end: bool, has_hole: bool) -> int:
-    """The length of `value` if that end of `shape` is `value`, else -1."""
+    """Returns the length of `value` if that end of `shape` is `value`, else -1."""
     if type(value) is not tuple or type(shape) is not tuple or len(value) > len(shape):
         return -1
     part = shape[len(shape) - len(value) :] if at_end else shape[: len(value)]

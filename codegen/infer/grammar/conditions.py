@@ -8,14 +8,27 @@ import numpy as np
 from codegen.infer.grammar import terms
 from codegen.infer.grammar.nodes import D, N, Node, T, call, constant, every, local, node_of
 from codegen.infer.grammar.table import MISSING, UNDEFINED, Mask, Table
+from codegen.probe import tuning
 
 #: The kinds of condition that each part of a result may depend on.
 SHAPE = ("flag", "read", "rank", "empty", "int", "size")
 DTYPE = ("flag", "read", "dtype", "int", "scalar", "empty", "bound")
 LAYOUT = ("flag", "read", "layout", "rank", "int", "empty")
+#: The first tensors, which are compared in pairs. The pairs are quadratic in this.
+_PAIRED = 4
+#: A list whose items are valid dims in this share of the rows is taken for a list of dims.
+_DIMS_SHARE = 0.8
+#: The evidence for a bound or an alignment: rows and distinct values inside it, rows beyond it, and
+#: distinct aligned values. A few probes always lie on one side of some bound.
+_MIN_ROWS, _MIN_VALUES, _MIN_BEYOND, _MIN_ALIGNED = 8, 3, 3, 4
+#: The lowest bound, and the alignments, that are tried. Kernels use powers of two for their blocks.
+_MIN_BOUND, _ALIGNMENTS = 4, (1024, 512, 256, 128, 64, 32, 16, 8, 4, 2)
+#: A string with fewer values than this is also tested for each pair of them, which is quadratic.
+_PAIRED_VALUES_BELOW = 7
 
 
 def dtype_among(dtype: Node, *names: object) -> Node:
+    """Returns the condition that `dtype` is one of `names`."""
     return dtype.among(tuple(constant("dtype", name) for name in names))
 
 
@@ -31,7 +44,7 @@ def _flags(table: Table) -> Iterator[Node]:
         for name in table.of_type(kind):
             values = _values(table, name, kind)
             yield from map(name.eq, values)
-            if 3 < len(values) < 7:
+            if 3 < len(values) < _PAIRED_VALUES_BELOW:
                 yield from map(name.among, itertools.combinations(values, 2))
     yield from (~every(~T.is_none, {T: name}) for name in table.of_type("Tensor?[]"))
     yield from (item for name in table.of_type("bool[]") for item in terms.items(table, name))
@@ -42,8 +55,9 @@ def _ints(table: Table) -> Iterator[Node]:
         values = np.unique(table.ints(name)).tolist()
         # A mode that is cast to a byte comes round again, where nobody means it to.
         modes = [v for v in values if MISSING < v < 256]
-        yield from (*map(name.eq, modes if len(modes) <= 6 else (0, 1, 2, -1)), name < 0, name > 0)
-        if len(modes) <= 6 and values[-1] > 255:
+        tested = modes if len(modes) <= tuning.MAX_MODES else (0, 1, 2, -1)
+        yield from (*map(name.eq, tested), name < 0, name > 0)
+        if len(modes) <= tuning.MAX_MODES and values[-1] > 255:
             yield name > 255
     for name in table.of_type("float"):
         yield from (name.eq(0), name > 0)
@@ -58,7 +72,7 @@ def _ranks(table: Table) -> Iterator[Node]:
         for rank in sorted(table.ranks(tensor))[:-1]:
             yield from (tensor.ndim.eq(rank), tensor.ndim <= rank)
     yield from (every(T.ndim.eq(name[0].ndim), {T: name}) for name in table.of_type("Tensor[]"))
-    for a, b in itertools.combinations(table.tensors()[:4], 2):
+    for a, b in itertools.combinations(table.tensors()[:_PAIRED], 2):
         yield from (a.ndim.eq(b.ndim), a.ndim < b.ndim, a.ndim > b.ndim)
 
 
@@ -76,7 +90,7 @@ def _empties(table: Table) -> Iterator[Node]:
         for tensor in table.tensors()[:1]:
             valid = every((D + tensor.ndim >= 0) & (D < tensor.ndim), {D: name})
             # Only of a list that is nearly always one of dims.
-            if table.mask(valid).mean() > 0.8:
+            if table.mask(valid).mean() > _DIMS_SHARE:
                 yield valid
         ordered, following = call("sorted", name), local("following")
         yield ~every(N.ne(following), {N: ordered, following: ordered[1:]})
@@ -84,7 +98,9 @@ def _empties(table: Table) -> Iterator[Node]:
 
 
 def _sizes(table: Table) -> Iterator[Node]:
-    yield from (a.shape.eq(b.shape) for a, b in itertools.combinations(table.tensors()[:4], 2))
+    yield from (
+        a.shape.eq(b.shape) for a, b in itertools.combinations(table.tensors()[:_PAIRED], 2)
+    )
     for tensor in table.tensors()[:3]:
         shape = tensor.shape
         yield from (shape[-2] < shape[-1], shape[-2] > shape[-1], tensor.numel.eq(1))
@@ -99,7 +115,7 @@ def _dtypes(table: Table) -> Iterator[Node]:
         yield from map(dtype.attribute, ("is_floating_point", "is_complex"))
         yield from (call("dtype_class", dtype) <= 1, dtype_among(dtype, "float16", "bfloat16"))
         yield from map(dtype.eq, _values(table, dtype, "dtype"))
-    yield from (a.eq(b) for a, b in itertools.combinations(dtypes[:4], 2))
+    yield from (a.eq(b) for a, b in itertools.combinations(dtypes[:_PAIRED], 2))
     yield from (every(T.dtype.eq(name[0].dtype), {T: name}) for name in table.of_type("Tensor[]"))
 
 
@@ -115,7 +131,7 @@ def _layouts(table: Table) -> Iterator[Node]:
 
 
 def _steps(table: Table) -> Iterator[Node]:
-    """Only for a shape, which may follow the dim that is dense."""
+    """Yields tests that a tensor's first or last dim has stride 1, which a shape may follow."""
     return (t.method("stride")[dim].eq(1) for t in table.tensors() for dim in (0, -1))
 
 
@@ -126,14 +142,14 @@ _KINDS |= {"read": lambda table: iter(table.read_conditions), "bound": lambda ta
 
 
 def conditions(table: Table, kinds: tuple[str, ...]) -> Iterator[tuple[str, Node]]:
-    """Each with its kind, and followed by its negation."""
+    """Yields (kind, condition) for each condition of these `kinds`, followed by its negation."""
     for kind in kinds:
         for test in _KINDS[kind](table):
             yield from ((kind, guarded(table, test)), (kind, guarded(table, ~test)))
 
 
 def guarded(table: Table, test: Node) -> Node:
-    """`test`, made false where an optional that it looks into is None."""
+    """Returns `test`, made false where an optional that it uses is None."""
     for name in test.variables:
         if name in table.optionals and test not in (name.is_none, ~name.is_none):
             test = ~name.is_none & test
@@ -141,7 +157,7 @@ def guarded(table: Table, test: Node) -> Node:
 
 
 def thresholds(table: Table, inside: Mask, outside: Mask) -> Iterator[tuple[Node, range]]:
-    """Bounds and alignments of a size that `inside` has and `outside` lacks.
+    """Yields the bounds and alignments of a size that the rows `inside` have and `outside` lack.
 
     Each comes with the values between the two groups, on which there is no evidence yet.
     """
@@ -150,38 +166,37 @@ def thresholds(table: Table, inside: Mask, outside: Mask) -> Iterator[tuple[Node
     numels = (tensor.numel for tensor in table.tensors())
     for size in (*(term for term in terms.basic(table) if term not in table.named), *numels):
         mine, others = table.ints(size)[inside], table.ints(size)[outside]
-        # A few probes always lie on one side of some bound.
-        if mine.min() == MISSING or len(mine) < 8 or len(np.unique(mine)) < 3:
+        if mine.min() == MISSING or len(mine) < _MIN_ROWS or len(np.unique(mine)) < _MIN_VALUES:
             continue
         above, below = others[others > mine.max()], others[others < mine.min()]
         low, high = int(mine.min()), int(mine.max())
         # In a pair of bounds, the nearest of the others may be outside only by the second one.
-        if high >= 4 and len(above) >= 3:
+        if high >= _MIN_BOUND and len(above) >= _MIN_BEYOND:
             power, gap = 1 << (high - 1).bit_length(), range(high, int(above.min()) + 1)
             yield guarded(table, size <= power), range(high, min(gap.stop, power + 2))
             yield guarded(table, size <= _roundest(gap[:-1])), gap
-        if len(below) >= 3 and below.max() >= 4:
+        if len(below) >= _MIN_BEYOND and below.max() >= _MIN_BOUND:
             power, gap = 1 << (low - 1).bit_length() - 1, range(int(below.max()), low + 1)
             yield guarded(table, size > power), range(max(gap.start, power - 1), low + 1)
             yield guarded(table, size > _roundest(gap[:-1])), gap
-        for step in (1024, 512, 256, 128, 64, 32, 16, 8, 4, 2):
-            if np.ptp(np.sign(mine % step)) == 0 and len(np.unique(mine)) >= 4:
+        for step in _ALIGNMENTS:
+            if np.ptp(np.sign(mine % step)) == 0 and len(np.unique(mine)) >= _MIN_ALIGNED:
                 aligned = (size % step).eq(0)
                 yield guarded(table, ~aligned if mine[0] % step else aligned), range(0)
 
 
 def _roundest(numbers: range) -> int:
-    """The one that a person would have written."""
+    """Returns the one of `numbers` that is a multiple of the highest power of two or ten."""
     steps = sorted({*(1 << n for n in range(40)), *(int(10**n) for n in range(12))}, reverse=True)
     return next(n for step in steps if (n := numbers[-1] // step * step) in numbers)
 
 
 def usual_rows(table: Table, observed: Mask) -> Mask:
-    """The calls that a model might make: not empty, in order, and with dtypes tied as observed."""
+    """Returns the rows that a model might make: not empty, row-major, with dtypes as observed."""
     tensors = table.tensors()
     tests = [dtype_among(t.dtype, "float32", "float64", "bfloat16", "int64") for t in tensors]
     tests += [(t.numel > 0) & call("is_row_major", t) for t in tensors]
-    tests += [a.dtype.eq(b.dtype) for a, b in itertools.combinations(tensors[:4], 2)]
+    tests += [a.dtype.eq(b.dtype) for a, b in itertools.combinations(tensors[:_PAIRED], 2)]
     masks = (table.ints(test) != 0 for test in tests)
     result: Mask = np.all([observed | True, *(m for m in masks if m[observed].all())], axis=0)
     return result

@@ -36,7 +36,10 @@ def _attribute(name: str) -> Any:
 
 
 class Node:
-    """`width` is about its length in print. `variables` are those that it reads from outside."""
+    """An expression: a `form` with a `label` and `parts`. Build one with `make`.
+
+    `width` is about its length in print. `variables` are those that it reads from outside.
+    """
 
     def __init__(self, form: Form, label: Any, parts: tuple[Node, ...]) -> None:
         self.form, self.label, self.parts = form, label, parts
@@ -73,23 +76,28 @@ class Node:
 
     @property
     def is_none(self) -> Node:
+        """The node for `self is None`."""
         return make(Form.COMPARISON, "is", self, None)
 
     @property
     def numel(self) -> Node:
+        """The node for `self.numel()`."""
         return self.method("numel")
 
     def attribute(self, name: str) -> Node:
+        """Returns the node for `self.<name>`."""
         return make(Form.ATTRIBUTE, name, self)
 
     def method(self, name: str, *arguments: Any, **keywords: Any) -> Node:
+        """Returns the node for `self.<name>(...)`."""
         return call(self.attribute(name), *arguments, **keywords)
 
     def owner_of(self, attribute: str) -> Node | None:
-        """`x`, if this is `x.<attribute>`."""
+        """Returns `x` if this is `x.<attribute>`, else None."""
         return self.parts[0] if (self.form, self.label) == (Form.ATTRIBUTE, attribute) else None
 
     def calls(self, *names: str) -> bool:
+        """Returns whether this is a call of a function or a method with one of `names`."""
         return self.form is Form.CALL and self.parts[0].label in names
 
     def has(self, *marks: Form | str) -> bool:
@@ -98,10 +106,12 @@ class Node:
         return any(node.form in marks or node.label in marks for node in nodes)
 
     def walk(self) -> Iterator[Node]:
+        """Yields this node and every node inside it, parents first."""
         yield self
         yield from (node for part in self.parts for node in part.walk())
 
     def replaced(self, changes: Mapping[Node, Node]) -> Node:
+        """Returns this with each key of `changes` in it replaced by its value."""
         if self in changes or not self.parts:
             return changes.get(self, self)
         return make(self.form, self.label, *(part.replaced(changes) for part in self.parts))
@@ -113,18 +123,19 @@ def _interned(form: Form, label: Any, parts: tuple[Node, ...]) -> Node:
 
 
 def make(form: Form, label: Any, *parts: Any) -> Node:
+    """Returns the one node that has this form, label and parts. A part may be a Python value."""
     return _interned(form, label, tuple(map(node_of, parts)))
 
 
 def node_of(value: Any) -> Node:
-    """A node as it is, or a literal, a tuple or a list for a Python value."""
+    """Returns a literal, a tuple or a list node for a Python value, and a node as it is."""
     if isinstance(value, (tuple, list)):
         return make(Form.TUPLE if isinstance(value, tuple) else Form.LIST, "", *value)
     return value if isinstance(value, Node) else make(Form.LITERAL, value)
 
 
 def _joined(form: Form, symbol: str, a: Any, b: Any) -> Node:
-    """Operators that associate are kept in one form, which prints with no parentheses."""
+    """Returns `a <symbol> b`. Operators that associate get one form, which needs no parentheses."""
     a, b = node_of(a), node_of(b)
     if form is Form.LOGICAL:
         parts = (
@@ -139,45 +150,50 @@ def _joined(form: Form, symbol: str, a: Any, b: Any) -> Node:
 
 
 def call(function: str | Node, *arguments: Any, **keywords: Any) -> Node:
-    """A keyword that is None is left out."""
+    """Returns the node for a call. A keyword that is None is left out."""
     callee = make(Form.FUNCTION, function) if isinstance(function, str) else function
     named = (make(Form.KEYWORD, key, value) for key, value in keywords.items() if value is not None)
     return make(Form.CALL, "", callee, *arguments, *named)
 
 
 def constant(kind: str, value: object) -> Node:
-    """A value of the rule language's type `kind`."""
+    """Returns the node for a value of the rule language's type `kind`."""
     return make(Form.TORCH, value) if kind in ("dtype", "memory_format") else node_of(value)
 
 
 def local(name: str) -> Node:
+    """Returns a variable that is not an argument: a loop variable or a `let` name."""
     return make(Form.LOCAL, name)
 
 
 def star(items: Node) -> Node:
+    """Returns the node for `*items`."""
     return make(Form.STAR, "", items)
 
 
 def between(low: Any, value: Node, high: Any) -> Node:
+    """Returns the node for `low <= value <= high`."""
     return make(Form.COMPARISON, "<=", low, value, high)
 
 
 def choose(then: Any, test: Node, otherwise: Any) -> Node:
+    """Returns the node for `then if test else otherwise`."""
     return make(Form.IF, " if else ", test, then, otherwise)
 
 
 def each(element: Node, sources: Mapping[Node, Node], only: Node | None = None) -> Node:
-    """`[element for variable in source if only]`, with several sources in step."""
+    """Returns the node for `[element for variable in source if only]`, zipping several sources."""
     lists = list(sources.values())
     source = call("zip", *lists) if lists[1:] else lists[0]
     return make(Form.LOOP, "", element, tuple(sources), source, *filter(None, [only]))
 
 
 def every(test: Node, sources: Mapping[Node, Node]) -> Node:
+    """Returns the node for `all(test for variable in source)`."""
     return call("all", each(test, sources))
 
 
 #: Loop variables: a tensor, a size, and a dim.
 T, N, D = map(local, "tnd")
-#: Stand in a template for the sizes that are still to be found.
+#: Placeholders in a template, for the sizes that are still to be found.
 HOLES = [make(Form.HOLE, n) for n in range(8)]

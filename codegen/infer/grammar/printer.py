@@ -14,12 +14,13 @@ _CLASSES |= {"is": ast.Is, "is not": ast.IsNot, "not in": ast.NotIn, "and": ast.
 
 
 class Printer:
-    """`names` are the arguments'. Any other variable gives way to them."""
+    """Prints nodes, with `names` for the arguments."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
 
     def name(self, variable: Node) -> str:
+        """Returns the name of `variable`, with underscores added if an argument has that name."""
         if variable.form is Form.ARGUMENT:
             return str(self._names[variable.label])
         name = f"hole{variable.label}" if variable.form is Form.HOLE else str(variable.label)
@@ -28,13 +29,19 @@ class Printer:
         return name
 
     def syntax(self, node: Node) -> Syntax:
+        """Returns `node` as a syntax tree for the spec's checker."""
         return Syntax("", ast.fix_missing_locations(self._tree(node, is_text=False)))
 
     def text(self, node: Node) -> str:
+        """Returns `node` as it is written in a spec."""
         return ast.unparse(self._tree(node, is_text=True))
 
     def _tree(self, node: Node, is_text: bool) -> ast.expr:
-        """For text, names stand in where `ast.unparse` has other quotes and brackets than black."""
+        """Returns `node` as an `ast` tree.
+
+        For text, a Name holds the source wherever `ast.unparse` has other quotes or brackets than
+        black.
+        """
         label, parts = node.label, list[Any](self._tree(part, is_text) for part in node.parts)
         match node.form:
             case Form.LITERAL if is_text and isinstance(label, str):

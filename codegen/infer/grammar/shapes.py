@@ -8,25 +8,32 @@ from codegen.infer.grammar.nodes import HOLES, D, N, Node, T, call, choose, each
 from codegen.infer.grammar.table import Table
 
 _ONES = node_of((1,))
+#: The first tensors, which are broadcast in pairs, and whose shapes are rearranged. Each adds many
+#: templates.
+_BROADCAST, _REARRANGED = 4, 3
 
 
 def wholes(table: Table) -> Iterator[Node]:
-    """Templates for a whole shape, or for all but its ends."""
+    """Yields the templates for a whole shape, or for all but its ends."""
     tensors = table.tensors()
     yield from (tensor.shape for tensor in tensors)
     yield from table.of_type("int[]")
-    groups = [*itertools.combinations(tensors[:4], 2), *([tensors] if len(tensors) > 2 else [])]
+    groups = [
+        *itertools.combinations(tensors[:_BROADCAST], 2),
+        *([tensors] if len(tensors) > 2 else []),
+    ]
     for group, end in itertools.product(groups, (None, -2, -1)):
         yield call("torch.broadcast_shapes", *(t.shape[:end] if end else t.shape for t in group))
     for name in table.of_type("Tensor[]", "Tensor?[]"):
         present = ~T.is_none if name in table.of_type("Tensor?[]") else None
         yield call("torch.broadcast_shapes", each(T.shape, {T: name}, present))
-    for tensor in tensors[:3]:
+    for tensor in tensors[:_REARRANGED]:
         yield from _rearranged(table, tensor)
     yield from _itemwise(table)
 
 
 def _rearranged(table: Table, tensor: Node) -> Iterator[Node]:
+    """Yields the shape of `tensor` reduced, permuted, padded, or with one dim changed."""
     shape, dims, lists = tensor.shape, table.dims(), table.of_type("int[]")
     every_dim, pairs = call("range", tensor.ndim), list(itertools.combinations(dims, 2))
     reduced: list[Any] = [*dims, *lists, *(name | every_dim for name in lists)]
@@ -43,17 +50,18 @@ def _rearranged(table: Table, tensor: Node) -> Iterator[Node]:
     yield from (shape[::-1], _ONES * tensor.ndim)
     for dim in (*dims, *(name[-1] for name in lists)):
         yield from (call(f"{how}_dim", shape, dim, HOLES[0]) for how in ("replace", "insert"))
-    for other in (t for t in table.tensors()[:3] if t is not tensor):
+    for other in (t for t in table.tensors()[:_REARRANGED] if t is not tensor):
         yield call("replace_dim", shape, other.ndim - 1, HOLES[0])
 
 
 def _itemwise(table: Table) -> Iterator[Node]:
-    """One size per item of a list argument."""
+    """Yields the templates that have one size per item of a list argument."""
     for name in table.of_type("Tensor[]"):
         yield from (each(size, {T: name}) for size in (T.shape[0], T.numel, T.numel - 1))
     lists, (k, s, p, e) = table.of_type("int[]"), map(local, "kspe")
     images = [tensor for tensor in table.tensors() if max(table.ranks(tensor), default=0) > 2]
     for image, kernel in itertools.product(images[:1], images[1:4]):
+        # A convolution: the lists are stride, padding, dilation and output padding, in any order.
         for chosen in itertools.permutations(lists[:4], min(len(lists), 4)) if lists else ():
             # One number in a list serves every dim.
             sources = [image.shape[2:], kernel.shape[2:], *(name * 3 for name in chosen)]
@@ -73,15 +81,17 @@ def _itemwise(table: Table) -> Iterator[Node]:
 
 
 def starts(table: Table) -> Iterator[Node]:
+    """Yields the slices of a tensor's shape that a result's shape may start with."""
     for tensor in table.tensors():
         stops = [tensor.ndim - call("len", name) for name in table.of_type("int[]")]
         yield from (tensor.shape[:stop] for stop in (-1, -2, -3, -4, 1, 2, *table.dims(), *stops))
 
 
 def ends(table: Table) -> Iterator[Node]:
+    """Yields the slices of a tensor's shape, and the runs of ones, that a shape may end with."""
     for tensor in table.tensors():
         firsts = [call("wrap_dim", dim, tensor.ndim) + 1 for dim in table.dims()]
-        firsts += [other.ndim for other in table.tensors()[:3] if other is not tensor]
+        firsts += [other.ndim for other in table.tensors()[:_REARRANGED] if other is not tensor]
         firsts += [call("len", name) for name in table.of_type("Tensor[]", "Tensor?[]")]
         yield from (tensor.shape[first:] for first in (1, 2, 3, -1, -2, *firsts))
     yield from (_ONES * call("len", name) for name in table.of_type("int[]"))

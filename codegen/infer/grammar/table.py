@@ -29,10 +29,17 @@ MISSING = -(2**62)
 UNDEFINED: Any = float("nan")
 
 _HOLE_VALUES = {NEUTRAL.name(hole): value for value, hole in HOLE_OF.items()}
+#: The share of its values in which a dim stays near the ranks. A kernel may ignore it in a few.
+_DIM_SHARE = 0.9
+#: An int this large is no size, and is left out of the int64 columns.
+_MAX_INT = 2**40
 
 
 class Table:
-    """Expressions go through the spec's checker and evaluator, so what is tested is what runs."""
+    """Holds one row per accepted probe, and evaluates and caches nodes on the rows.
+
+    Nodes go through the spec's checker and evaluator, so what is tested is what runs.
+    """
 
     def __init__(self, arguments: Mapping[Node, Type]) -> None:
         self.rows: list[Row] = []
@@ -50,11 +57,11 @@ class Table:
         self._arrays: dict[Node, Ints] = {}
 
     def row(self, values: tuple[Any, ...]) -> Row:
-        """`values` are in the order of `arguments`."""
+        """Returns the row for a call. `values` are in the order of `arguments`."""
         return {**dict(zip(self.scope.names, values)), **_HOLE_VALUES}
 
     def of_type(self, *names: str) -> list[Node]:
-        """Arguments of these types, optional or not."""
+        """Returns the arguments of these types, optional or not."""
         return [n for n, type in self.arguments.items() if str(type).rstrip("?") in names]
 
     def name_size(self, name: Node, values: Mapping[int, int]) -> None:
@@ -68,7 +75,7 @@ class Table:
             self._arrays.pop(node, None)
 
     def function(self, node: Node) -> Callable[[Row], Any]:
-        """The value of `node` in a row, or UNDEFINED."""
+        """Returns a function from a row to the value of `node` in it, or to UNDEFINED."""
         if node not in self._functions:
             evaluate = self._evaluator(node)
 
@@ -91,31 +98,37 @@ class Table:
         return lambda row: UNDEFINED
 
     def column(self, node: Node) -> list[Any]:
+        """Returns the value of `node` in each row, or UNDEFINED."""
         values = self._columns.setdefault(node, [])
         values += map(self.function(node), self.rows[len(values) :])
         return values
 
     def ints(self, node: Node) -> Ints:
+        """Returns the value of `node` in each row, or MISSING where that is no int or is huge."""
         array = self._arrays.get(node, np.zeros(0, np.int64))
         if len(array) < len(self.rows):
             more = self.column(node)[len(array) :]
-            new = [v if isinstance(v, int) and abs(v) < 2**40 else MISSING for v in more]
+            new = [v if isinstance(v, int) and abs(v) < _MAX_INT else MISSING for v in more]
             array = self._arrays[node] = np.concatenate([array, np.array(new, np.int64)])
         return array
 
     def mask(self, node: Node) -> Mask:
+        """Returns the rows in which the condition `node` is true."""
         result: Mask = self.ints(node) == 1
         return result
 
     def tensors(self) -> list[Node]:
-        """How a rule can refer to each tensor."""
+        """Returns a node for each tensor argument, and for the first tensor of each list."""
         return [*self.of_type("Tensor"), *(n[0] for n in self.of_type("Tensor[]", "Tensor?[]"))]
 
     def ranks(self, tensor: Node) -> set[int]:
+        """Returns the ranks that `tensor` has in any row."""
         return set(np.unique(self.ints(tensor.ndim)).tolist()) - {MISSING}
 
     def dims(self) -> list[Node]:
-        """The int arguments that behave like a dim: they stay within the ranks."""
+        """Returns the int arguments that behave like a dim: within the ranks, and at times
+        negative.
+        """
         top = max((rank for t in self.tensors() for rank in self.ranks(t)), default=0) + 2
         # With nothing to compute, a kernel may return before it looks at a dim.
         is_full = np.all([self.ints(t.numel) != 0 for t in self.tensors()], axis=0)
@@ -123,4 +136,6 @@ class Table:
             (name, np.where(is_full, self.ints(name), MISSING)) for name in self.of_type("int")
         )
         seen = ((name, values[values != MISSING]) for name, values in columns)
-        return [n for n, v in seen if len(v) and (np.abs(v) <= top).mean() > 0.9 and v.min() < 0]
+        return [
+            n for n, v in seen if len(v) and (np.abs(v) <= top).mean() > _DIM_SHARE and v.min() < 0
+        ]

@@ -8,23 +8,26 @@ from codegen.infer.grammar.table import Table
 
 #: In the rule for one item of a list result, the item's index.
 INDEX = local("i")
+#: The sizes of a tensor, and the items of a list, that become terms. Each term slows every search.
+_LEADING_SIZES, _TRAILING_SIZES, _LEADING_ITEMS = 5, 4, 4
 
 
 def sizes(table: Table, tensor: Node) -> list[Node]:
-    """Each size of `tensor`. With several ranks, counting from the back is another size."""
+    """Returns the sizes of `tensor`: from the front, and also from the back if its rank varies."""
     ranks = table.ranks(tensor)
-    top = min(max(ranks, default=0), 5)
-    backwards = range(-1, -min(top, 4) - 1, -1) if len(ranks) > 1 else ()
+    top = min(max(ranks, default=0), _LEADING_SIZES)
+    backwards = range(-1, -min(top, _TRAILING_SIZES) - 1, -1) if len(ranks) > 1 else ()
     return [tensor.shape[dim] for dim in (*range(top), *backwards)]
 
 
 def items(table: Table, name: Node) -> list[Node]:
+    """Returns the first few and the last two items of the list `name`."""
     longest = max(int(table.ints(call("len", name)).max()), 0)
-    return [name[index] for index in (*range(min(longest, 4)), -1, -2)[: 2 * longest]]
+    return [name[index] for index in (*range(min(longest, _LEADING_ITEMS)), -1, -2)[: 2 * longest]]
 
 
 def basic(table: Table) -> Iterator[Node]:
-    """Arguments and their sizes, the likeliest first."""
+    """Yields the int arguments and the sizes of tensors, the likeliest first."""
     yield from table.named
     for tensor in table.tensors():
         yield from sizes(table, tensor)
@@ -38,6 +41,7 @@ def basic(table: Table) -> Iterator[Node]:
 
 
 def composite(table: Table) -> Iterator[Node]:
+    """Yields the terms that are computed from one argument, such as a numel, a length or a sum."""
     for tensor in table.tensors():
         shape, ranks = tensor.shape, table.ranks(tensor)
         yield tensor.numel
@@ -59,7 +63,7 @@ def composite(table: Table) -> Iterator[Node]:
 
 
 def scaled(table: Table) -> Iterator[Node]:
-    """A size times a float, as in resampling."""
+    """Yields each size times each float, rounded down and up, as in resampling."""
     factors = table.of_type("float") + [n[i] for n in table.of_type("float[]") for i in range(3)]
     for factor, tensor in itertools.product(factors, table.tensors()[:2]):
         for size in (*sizes(table, tensor), tensor.numel):
@@ -67,7 +71,7 @@ def scaled(table: Table) -> Iterator[Node]:
 
 
 def sliced(table: Table) -> Iterator[Node]:
-    """The length of a slice whose bounds are consecutive arguments, or of a chunk."""
+    """Yields the length of a chunk, and of a slice whose bounds are consecutive arguments."""
     ints = table.of_type("int")
     for tensor, (at, n) in itertools.product(table.tensors()[:1], enumerate(ints)):
         for dim in (0, -1, *table.dims()) if INDEX in ints else ():

@@ -10,6 +10,7 @@ from codegen.evidence.paths import FALSE, ONE, TRUE, Branch, Term, apply, litera
 from codegen.infer.grammar.formula import compute
 from codegen.infer.grammar.table import Mask
 from codegen.infer.read.points import Points
+from codegen.probe import tuning
 
 DATA = Term("data")
 
@@ -19,9 +20,12 @@ _OPPOSITES |= {b: a for a, b in _OPPOSITES.items()}
 _JOINS, _PARTS = ("*", "+", "-", "//", "ceil_div", "round_up", "min", "max"), 14
 #: Points on each side of a branch, below which they say too little about it.
 _SUPPORT = 12
+#: Points that rule out a pair of parts before it is evaluated on all.
+_SCREEN = 24
 
 
 def negated(test: Term) -> Term:
+    """Returns `not test`, with the negation moved into its comparisons."""
     if test.operator in _OPPOSITES:
         return apply(_OPPOSITES[test.operator], *test.parts)
     if test.operator in ("and", "or"):
@@ -30,7 +34,7 @@ def negated(test: Term) -> Term:
 
 
 def tidied(term: Term) -> Term:
-    """With the usual idioms for rounding and shifting under their names in the rule language."""
+    """Returns `term` with the idioms for rounding and shifting renamed, as in `ceil_div`."""
     if not term.parts:
         return term
     term = apply(term.operator, *map(tidied, term.parts))
@@ -76,7 +80,7 @@ def _without_sign(term: Term) -> Term | None:
 
 
 def _before_padding(top: Term, bottom: Term) -> Term | None:
-    """`a`, if `top` is `a + bottom - 1`."""
+    """Returns `a` if `top` is `a + bottom - 1`, else None."""
     less = literal(bottom.label - 1) if bottom.is_literal else apply("-", bottom, ONE)
     if top.operator == "+" and top.parts[1] == less:
         return top.parts[0]
@@ -86,7 +90,10 @@ def _before_padding(top: Term, bottom: Term) -> Term | None:
 
 
 def merged(paths: Sequence[tuple[Sequence[Branch], Term | None]]) -> Term | None:
-    """One term that has each path's value under that path's branches. None is any value."""
+    """Returns one term that has each path's value under that path's branches.
+
+    A value of None means that any value will do.
+    """
     if not paths or not paths[0][0]:
         return paths[0][1] if paths else None
     test = paths[0][0][0].test
@@ -98,7 +105,7 @@ def merged(paths: Sequence[tuple[Sequence[Branch], Term | None]]) -> Term | None
 
 
 def chosen(test: Term, then: Term, otherwise: Term) -> Term:
-    """`then if test else otherwise`, with the test around no more than what it changes."""
+    """Returns `then if test else otherwise`, with the test around only what it changes."""
     if then == otherwise:
         return then
     is_alike = (then.operator, len(then.parts)) == (otherwise.operator, len(otherwise.parts))
@@ -126,17 +133,18 @@ def chosen(test: Term, then: Term, otherwise: Term) -> Term:
 
 
 def conjuncts(test: Term) -> list[Term]:
+    """Returns the conditions that `test` joins with `and`, without literals."""
     if test.operator == "and":
         return [each for part in test.parts for each in conjuncts(part)]
     return [] if test.is_literal else [tidied(test)]
 
 
 def shortened(term: Term, points: Points, rows: Mask) -> Term:
-    """`term`, with each part that equals something shorter on all of `rows` replaced by that.
+    """Returns `term`, with each part replaced by a shorter one that equals it on all of `rows`.
 
     ATen's ops leave much that cancels, such as the `n - n % b + n % b` of a split and a join.
     """
-    if term.size < 4 or rows.sum() < 4 * _SUPPORT:
+    if term.size < tuning.MIN_SHORTENED or rows.sum() < 4 * _SUPPORT:
         return term
     if term.operator != "shape" and not term.has("data", "unknown", "shape"):
         if _reaches_each_branch(term, points, rows) and (short := _equal(term, points, rows)):
@@ -157,7 +165,7 @@ def _reaches_each_branch(term: Term, points: Points, rows: Mask) -> bool:
 
 
 def _equal(term: Term, points: Points, rows: Mask) -> Term | None:
-    """The shortest of the parts of `term`, and of their pairs, that equals it on `rows`."""
+    """Returns the shortest part of `term`, or pair of parts, that equals it on `rows`, or None."""
     wanted = points.values(term)[rows]
     if wanted.dtype != np.int64:
         return None
@@ -167,15 +175,16 @@ def _equal(term: Term, points: Points, rows: Mask) -> Term | None:
     def is_equal(option: Term) -> bool:
         return option.size < term.size and np.array_equal(points.values(option)[rows], wanted)
 
-    options, few = list(parts), np.flatnonzero(rows)[-24:]
+    options, few = list(parts), np.flatnonzero(rows)[-_SCREEN:]
     matrix = np.array([points.values(part)[few] for part in parts[:_PARTS]])
     for join in _JOINS if parts else ():
-        fits: Any = (compute(join, matrix[:, None], matrix[None]) == wanted[-24:]).all(axis=2)
+        fits: Any = (compute(join, matrix[:, None], matrix[None]) == wanted[-_SCREEN:]).all(axis=2)
         options += (apply(join, parts[a], parts[b]) for a, b in np.argwhere(fits).tolist())
     return next(filter(is_equal, sorted(options, key=lambda option: option.size)), None)
 
 
 def divisors_are_positive(terms: Sequence[Term], points: Points) -> Mask:
+    """Returns the points at which every divisor in `terms` is positive."""
     inside = itertools.chain.from_iterable(term.walk() for term in terms)
     divisors = {t.parts[1] for t in inside if t.operator in ("//", "%", "ceil_div", "round_up")}
     known = (divisor for divisor in divisors if not divisor.has("data", "unknown"))

@@ -16,10 +16,12 @@ from codegen.spec.metadata import TensorMeta
 
 #: The values that each flag and string takes, by position.
 Settings = Mapping[int, Sequence[Any]]
+#: A cap or a block above this gets a call of its own, because ordinary probes seldom pass it.
+_LARGE_CONSTANT = 64
 
 
 class Visit(NamedTuple):
-    """A path, with the flags and strings as its first branches."""
+    """One path through a kernel, with the flags and strings as its first branches."""
 
     branches: tuple[Branch, ...]
     path: Path
@@ -50,20 +52,31 @@ class _Plan(NamedTuple):
 
 
 class Walker:
-    """`work` is what it may spend, in torch calls. A slow kernel takes `seconds` for each run."""
+    """Runs a kernel on symbolic tensors, along each of its paths.
+
+    `work` is what it may spend, in torch calls. A slow kernel takes `seconds` for each run.
+    """
 
     def __init__(self, read: Reader, work: float, seconds: float) -> None:
         self._read, self.work = read, work
         self._per_run = max(tuning.READING_RUN, work * seconds / tuning.READING_SECONDS)
 
     def run(self, probe: Probe, sides: tuple[bool, ...] = ()) -> Path | None:
+        """Returns the path of `probe`, with its first branches forced to `sides`.
+
+        Returns None if no work is left, or the run ended its process.
+        """
         path = next(iter(self._read([Route(probe, sides)])), None) if self.work > 0 else None
         # A run that ends its process costs a new one.
         self.work -= self._per_run + path.steps if path else tuning.READING_DEATH
         return path
 
     def tree(self, base: Probe, free: Collection[Slot], settings: Settings) -> Tree:
-        """Paths that differ from the base's own in few branches come first."""
+        """Returns the paths of calls like `base`, changing only the `free` slots and the
+        `settings`.
+
+        Paths that differ from the base's own in few branches come first.
+        """
         tree = Tree(base)
         starts = itertools.islice(_each_setting(base, settings), tuning.SETTINGS)
         pending = deque(_Plan(prefix, probe) for prefix, probe in starts)
@@ -88,12 +101,13 @@ class Walker:
     def _leading_to(
         self, probe: Probe, free: Collection[Slot], tests: Sequence[Term], like: Path
     ) -> Probe | None:
-        """A call that meets `tests`, and if it can the demands of the path `like`."""
+        """Returns a call that meets `tests`, and if it can the demands of `like`; or None."""
         tests = [tidied(test) for test in tests if not test.has("data")]
         found = solve(probe.arguments, free, tests, like.demands[: tuning.READING_DEMANDS])
         return probe._replace(arguments=found) if found is not None else None
 
     def _revisits(self, tree: Tree, free: Collection[Slot]) -> Iterator[Visit]:
+        """Yields each path again, at sizes past the large constants in its formulas."""
         seen = set[Term]()
         for visit in (visit for visit in tree.visits if visit.witness):
             assert visit.witness is not None
@@ -108,7 +122,7 @@ class Walker:
 
 
 def _each_setting(base: Probe, settings: Settings) -> Iterator[tuple[tuple[Branch, ...], Probe]]:
-    """Each choice of flags and strings, as branches and as a call. The base's own is the first."""
+    """Yields each choice of flags and strings, as branches and as a call, the base's own first."""
     own_first = (
         sorted(v, key=lambda value: value != base.arguments[at]) for at, v in settings.items()
     )
@@ -122,7 +136,7 @@ def _each_setting(base: Probe, settings: Settings) -> Iterator[tuple[tuple[Branc
 
 
 def sizes_in(formulas: Any) -> Iterator[Term]:
-    """The sizes and ints among a path's `formulas`."""
+    """Yields the sizes and ints among a path's `formulas`."""
     if isinstance(formulas, Term):
         yield formulas
     elif isinstance(formulas, TensorMeta) or is_list(formulas):
@@ -131,9 +145,13 @@ def sizes_in(formulas: Any) -> Iterator[Term]:
 
 
 def _turning_points(formulas: Any) -> Iterator[Term]:
-    """Conditions under which a large constant in a formula makes a difference."""
+    """Yields the conditions under which a large constant in a formula makes a difference."""
     for term in (t for size in sizes_in(formulas) for t in tidied(size).walk()):
         if term.operator in ("min", "max", "//", "%", "ceil_div", "round_up"):
             value, bound = sorted(term.parts, key=lambda part: part.is_literal)
-            if bound.is_literal and bound.label > 64 and not value.has("data", "unknown"):
+            if (
+                bound.is_literal
+                and bound.label > _LARGE_CONSTANT
+                and not value.has("data", "unknown")
+            ):
                 yield apply(">", value, literal(bound.label))

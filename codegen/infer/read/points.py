@@ -16,6 +16,14 @@ from codegen.infer.grammar.table import Ints, Mask
 #: No tensor of a point has more elements, so that products of sizes stay within an int64.
 _MAX_ELEMENTS = 2**36
 _SMALL = (0, 1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 31, 32, 48, 64, 100, 128, 255, 256, 1000, 1024)
+#: Slots that change per point, so that conditions on several sizes can be met together.
+_CHANGES = 3
+#: How often a random value may be huge, and its bits otherwise. Most points must stay possible.
+_HUGE_CHANCE, _USUAL_BITS = 0.25, 13
+#: The largest constants, whose products are drawn too. The products are quadratic in this.
+_MULTIPLIED = 6
+#: Points that `solve` draws: few at first, which is quick, and more only if none fits.
+_SAMPLES = (256, 4096)
 
 
 def _bit_length(values: Any) -> Any:
@@ -53,9 +61,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 class Points:
-    """Calls that are each one of `bases` with a few of the `free` slots changed.
+    """A sample of calls, each one of `bases` with a few of the `free` slots changed.
 
-    The new values lie around the numbers in `terms`, where those may change their minds.
+    The new values lie around the numbers in `terms`, where a condition may flip.
     """
 
     def __init__(
@@ -67,7 +75,7 @@ class Points:
         self._base_of = np.arange(count) % len(bases)
         start = np.array([[*row.values()] for row in rows], dtype=np.int64)[self._base_of]
         self._matrix, pool = start.copy(), _numbers(terms)
-        for _ in range(3 if self._free.any() else 0):
+        for _ in range(_CHANGES if self._free.any() else 0):
             self._change_one(rng, pool)
         self._matrix[: len(bases)] = start[: len(bases)]
         self._values: dict[Term, Any] = {}
@@ -77,7 +85,7 @@ class Points:
         matrix, count = self._matrix, len(self._matrix)
         chosen = rng.choice(np.flatnonzero(self._free), count)
         old = matrix[np.arange(count), chosen]
-        top = np.where(rng.random(count) < 0.25, np.log2(_MAX_ELEMENTS) - 4, 13)
+        top = np.where(rng.random(count) < _HUGE_CHANCE, np.log2(_MAX_ELEMENTS) - 4, _USUAL_BITS)
         anywhere = (2 ** (top * rng.random(count))).astype(np.int64)
         options = (rng.choice(pool, count), rng.choice(pool, count), anywhere, old * 2, old)
         new = np.choose(rng.integers(0, len(options), count), options)
@@ -90,6 +98,7 @@ class Points:
         return len(self._matrix)
 
     def values(self, term: Term) -> Any:
+        """Returns the value of `term` at each point."""
         if term not in self._values:
             self._values[term] = self._computed(term)
         return self._values[term]
@@ -107,6 +116,7 @@ class Points:
         return function(*parts) if function else compute(term.operator, *parts)
 
     def holds(self, *tests: Term) -> Mask:
+        """Returns the points that are possible calls and meet all of `tests`."""
         result: Mask = np.all([self.are_possible, *map(self.values, tests)], axis=0)
         return result
 
@@ -129,6 +139,7 @@ class Points:
 
     @property
     def are_possible(self) -> Mask:
+        """The points at which no tensor has a negative size or too many elements."""
         fits = [
             (s.min(axis=1) >= 0) & (np.maximum(s, 1.0).prod(axis=1) <= _MAX_ELEMENTS)
             for s in self._sizes()
@@ -137,22 +148,27 @@ class Points:
         return result
 
     def plainest(self, rows: Mask, preferred: Sequence[Term]) -> Arguments:
-        """The smallest of `rows`, of those that meet most of `preferred` and have no 0 or 1."""
+        """Returns the call among `rows` that meets most of `preferred`.
+
+        Ties go to the one with the fewest values below 2, and then to the smallest.
+        """
         misses = sum((~self.values(test).astype(bool) for test in preferred), np.zeros(len(self)))
         volume = sum((sizes.astype(float).prod(axis=1) for sizes in self._sizes()), 0.0)
         order = (volume + np.abs(self._matrix).sum(axis=1), (self._matrix < 2).sum(axis=1), misses)
         best = int(np.lexsort((*order, ~rows))[0])
-        base, slots = self._bases[self._base_of[best]], zip(
-            self._slots, self._matrix[best].tolist()
-        )
+        base = self._bases[self._base_of[best]]
+        slots = zip(self._slots, self._matrix[best].tolist())
         before = probes.slots(base)
         return probes.with_slots(base, {slot: n for slot, n in slots if n != before[slot]})
 
 
 def _numbers(terms: Iterable[Term]) -> Ints:
+    """Returns the values to draw from: small ones, and those around the constants in `terms`."""
     found = {t.label for term in terms for t in term.walk() if t.operator == "int"}
     # One block inside another shows only past their product.
-    found |= {a * b for a, b in itertools.combinations_with_replacement(sorted(found)[-6:], 2)}
+    found |= {
+        a * b for a, b in itertools.combinations_with_replacement(sorted(found)[-_MULTIPLIED:], 2)
+    }
     near = {
         scaled + step
         for n in found
@@ -166,8 +182,8 @@ def _numbers(terms: Iterable[Term]) -> Ints:
 def solve(
     base: Arguments, free: Collection[Slot], tests: Sequence[Term], preferred: Sequence[Term]
 ) -> Arguments | None:
-    """A call like `base` that meets `tests`, and if it can `preferred`. None if none was found."""
-    for count in (256, 4096):
+    """Returns a call like `base` that meets `tests`, and if it can `preferred`; or None."""
+    for count in _SAMPLES:
         points = Points([base], free, tests, count)
         points.equate([*tests, *preferred, *tests])
         if (rows := points.holds(*tests)).any():

@@ -44,7 +44,10 @@ class Reading:
     seconds: float = 0
 
     def shapes_of(self, result: int) -> list[Node]:
-        """Those that are short enough to write down, and sure of any size that the data decides."""
+        """Returns the shapes that were read for `result`, and that are short enough to write down.
+
+        If the kernel checks its data, those with a data-dependent size are left out.
+        """
         shapes = (
             s for s in self.shapes.get(result, ()) if not (self.checks_data and s.has(Form.HOLE))
         )
@@ -54,7 +57,10 @@ class Reading:
 
 
 def read_kernel(read: Reader | None, explorer: Explorer) -> Reading:
-    """Also runs a probe along each path, and tries the strings that are in the code."""
+    """Returns what running the kernel on symbolic tensors shows; nothing without `read`.
+
+    It also runs a probe along each path, and tries the strings that are in the code.
+    """
     reading = Reading()
     if read is None or not explorer.log.is_open:
         return reading
@@ -90,7 +96,10 @@ def read_kernel(read: Reader | None, explorer: Explorer) -> Reading:
 
 
 def _constants(walker: Walker, explorer: Explorer, first: Path | None) -> list[object]:
-    """A string that the kernel does not know leads past all those that it does."""
+    """Returns the ints and strings in the code that the kernel runs.
+
+    It also passes an unknown string, which leads past the tests for all the known ones.
+    """
     seed = explorer.seeds[0]
     draft = explorer.draft(seed.arguments)
     odd = (seed._replace(arguments=draft.set(at, NONSENSE)) for at in draft.of_type("str"))
@@ -99,6 +108,8 @@ def _constants(walker: Walker, explorer: Explorer, first: Path | None) -> list[o
 
 
 def _outline(arguments: Arguments) -> tuple[Any, ...]:
+    """Returns a call's ranks, list lengths, absent arguments and signs of floats."""
+
     def of(value: Any) -> Any:
         if type(value) is float:
             return value > 0
@@ -110,7 +121,7 @@ def _outline(arguments: Arguments) -> tuple[Any, ...]:
 
 
 def _bases(explorer: Explorer) -> tuple[list[Probe], list[Probe], list[Probe]]:
-    """A plain call of each kind: as observed, with other outlines, and with other dtypes."""
+    """Returns plain calls of each kind: as observed, of other outlines, and of other dtypes."""
     named = explorer.draft(explorer.seeds[0].arguments).of_type("dtype")
 
     def kind(probe: Probe) -> tuple[Any, Any]:
@@ -152,6 +163,7 @@ def _bases(explorer: Explorer) -> tuple[list[Probe], list[Probe], list[Probe]]:
 
 
 def _settings(base: Probe, explorer: Explorer) -> Settings:
+    """Returns the values to read for each flag and string of `base`."""
     draft, settings = explorer.draft(base.arguments), dict[int, Sequence[Any]]()
     for at in draft.of_type("bool"):
         if base.arguments[at] is not None:
@@ -207,7 +219,7 @@ _TRAITS: Sequence[Callable[[Any], object]] = (
 
 
 def _shape(formulas: Any) -> Term | None:
-    """A tensor's sizes, or an int as the one size of a shape."""
+    """Returns a term for a tensor's sizes, or for an int as the one size of a shape."""
     if not isinstance(formulas, (TensorMeta, Term)):
         return None
     return apply("shape", *(algebra.tidied(size) for size in sizes_in(formulas)))
@@ -216,7 +228,7 @@ def _shape(formulas: Any) -> Term | None:
 def _shortened(shapes: dict[int, Term | None], tree: Tree, free: Any) -> dict[int, Term]:
     terms = {at: shape for at, shape in shapes.items() if shape}
     calls = [v.witness.arguments for v in (*tree.visits, *tree.revisits) if v.witness]
-    if all(size.size < 4 for shape in terms.values() for size in shape.parts):
+    if all(size.size < tuning.MIN_SHORTENED for shape in terms.values() for size in shape.parts):
         return terms
     points = Points(calls, free, terms.values(), tuning.READING_POINTS)
     rows = algebra.divisors_are_positive([*terms.values()], points)
@@ -224,7 +236,7 @@ def _shortened(shapes: dict[int, Term | None], tree: Tree, free: Any) -> dict[in
 
 
 def _is_sound(tree: Tree, explorer: Explorer, reading: Reading) -> bool:
-    """Whether all of the tree was read, and the real kernel does the same along each path.
+    """Returns whether all of the tree was read, and the real kernel agrees along each path.
 
     A witness that is too large to run becomes a trial of `reading` if the others agree with the
     kernel, and is left out of the domain if they do not.
@@ -251,11 +263,8 @@ def _is_sound(tree: Tree, explorer: Explorer, reading: Reading) -> bool:
         id(path) in refused or path.is_rejection or not (path.error or _is_vague(path))
         for path in (visit.path for visit in tree.visits)
     )
-    return (
-        tree.is_finished
-        and is_read
-        and not any("strides" not in f for each in faults for f in each)
-    )
+    beyond_strides = ("strides" not in f for each in faults for f in each)
+    return tree.is_finished and is_read and not any(beyond_strides)
 
 
 def _volume(visit: Visit) -> int:

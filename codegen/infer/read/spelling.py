@@ -28,14 +28,15 @@ _MIXED = 3
 
 
 class Speller:
-    """For the terms of a reading of calls like `base`. Each size that the data decides is a hole."""
+    """Turns the terms read from calls like `base` into nodes. A data-dependent size is a hole."""
 
     def __init__(self, base: Arguments) -> None:
         self._base, self._holes = base, dict[Term, Node]()
 
     def spellings(self, term: Term) -> Iterator[Node]:
-        """`term` with its dims counted from the front, and then in each other way. One of them
-        may hold at every rank. It has none if the rule language cannot say it.
+        """Yields `term` as nodes, with its dims counted from the front and then in each other way.
+
+        One of them may hold at every rank. It yields nothing if the rule language cannot say it.
         """
         if not all(t.operator in {*_INFIX, *_CALLS} for t in term.walk() if t.parts):
             return
@@ -72,7 +73,7 @@ class Speller:
         return result
 
     def _float_argument(self, value: float) -> Node | None:
-        """Floats are not symbolic, so one that equals an argument is taken to be that."""
+        """Returns the float argument that equals `value`, if any. Floats are not symbolic."""
         equal = (at for at, v in enumerate(self._base) if type(v) is float and v == value)
         return next((make(Form.ARGUMENT, at) for at in equal), None)
 
@@ -92,13 +93,12 @@ class Speller:
             return None
         first = sizes[0].label
         tensor, meta = self._owner(first)
-        is_whole = [size.label for size in sizes] == [
-            first._replace(dim=d) for d in range(meta.ndim)
-        ]
+        slots = [size.label for size in sizes]
+        is_whole = slots == [first._replace(dim=d) for d in range(meta.ndim)]
         return tensor.shape if is_whole else None
 
     def _product(self, term: Term) -> Node | None:
-        """A product of all of a tensor's sizes, or of all but one at an end."""
+        """Returns a node for a product of all of a tensor's sizes, or of all but one at an end."""
         factors = _factors(term)
         if any(factor.operator != "slot" or factor.label.dim < 0 for factor in factors):
             return None
