@@ -1,0 +1,69 @@
+"""Among made-up calls, those that a user might make are told from nonsense."""
+
+import pytest
+
+from codegen.evidence.capture import Call, Capture
+from codegen.evidence.probes import Outcome, Probe, Status
+from codegen.examine.task import Task
+from codegen.examine.validity import Usage
+from codegen.probe import tuning
+from codegen.probe.explorer import NONSENSE
+from codegen.spec.metadata import empty
+from codegen.spec.schema_parser import parse_schema
+
+
+def tensor(*shape, dtype="float32"):
+    return empty(shape, dtype, "cpu")
+
+
+SCHEMA = parse_schema("a::f(Tensor x, Tensor weight, int dim, int groups, str mode) -> Tensor")
+FIRST = {"x": tensor(4, 8), "weight": tensor(8), "dim": 0, "groups": 2, "mode": "sum"}
+
+
+def trial(result=None, **changes):
+    arguments = tuple((FIRST | changes).values())
+    return Probe(arguments), Outcome(Status.ACCEPTED, (result or arguments[0],))
+
+
+def usage(agreed=(), recorded=()):
+    probe, outcome = trial()
+    capture = Capture(SCHEMA, calls=(Call("", probe.arguments, outcome),))
+    return Usage(Task(capture, is_made_up=True, recorded=recorded), agreed)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"x": tensor(7, 3), "weight": tensor(3)},
+        {"x": tensor(2, 4, 8)},
+        {"x": tensor(4, 8, dtype="float16")},
+        {"dim": -1},
+    ],
+)
+def test_an_ordinary_call(changes):
+    assert usage().is_ordinary(*trial(**changes))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"x": tensor(0, 8)},
+        {"x": tensor()},
+        {"x": tensor(4, 8, dtype="int64")},
+        {"x": tensor(4, 8, dtype="float16"), "weight": tensor(8, dtype="bfloat16")},
+        {"x": tensor(4, 1), "result": tensor(4, 8)},
+        {"weight": tensor(1, 8)},
+        {"groups": -1},
+        {"mode": NONSENSE},
+    ],
+)
+def test_an_odd_call_is_ordinary_only_if_a_program_made_it(changes):
+    odd = trial(**changes)
+    assert not usage().is_ordinary(*odd)
+    assert usage(recorded=[odd]).is_ordinary(*odd)
+
+
+def test_a_rank_is_known_once_the_fake_has_agreed_on_it_often_enough():
+    agreed = [trial(x=tensor(n + 1, 4, 8))[0] for n in range(tuning.MIN_SUPPORT)]
+    assert usage(agreed).has_known_ranks(agreed[0])
+    assert not usage(agreed[1:]).has_known_ranks(agreed[0])
