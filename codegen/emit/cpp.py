@@ -70,7 +70,7 @@ def namespace(name: str) -> str:
 def why_no_meta_kernel(plan: Plan) -> str:
     op = plan.op
     if plan.wrap:
-        return "its twin takes the fake, in Python"
+        return "its wrapper op takes the fake, in Python"
     if op.cpp:
         return ""
     return "its rule is a Python function" if op.python and not op.has_rule else op.python_only

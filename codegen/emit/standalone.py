@@ -15,7 +15,7 @@ from codegen.spec.model import Spec
 
 #: By failure rule, the change to a library that makes a wrapper op unnecessary.
 _CHANGES = {
-    "catch-all-reads-data": "register its kernel for each backend, not as a catch-all",
+    "catch-all-reads-data": "register its kernel for each backend, not as a composite one",
     "size-passed-as-int": "declare its sizes as SymInt",
     "undeclared-mutation": "declare its writes with Tensor(a!)",
     "undeclared-alias": "return a copy, not an argument or a view of one",

@@ -59,7 +59,8 @@ def _faults_of(op: Examined) -> list[Fault]:
     faults = plainest(Verdict(wrong=first), op.explorer)
     if capture.is_catch_all and not op.wrapper:
         details = (
-            f"it pins {f.detail}" if rule(f.rule).has("specialises") else f.detail for f in faults
+            f"it specialises {f.detail}" if rule(f.rule).has("specialises") else f.detail
+            for f in faults
         )
         return [Fault("catch-all-reads-data", detail) for detail in details][:1]
     if any(fault.is_refusal for fault in faults) and not has_fake:

@@ -154,7 +154,7 @@ def _one_change(draft: Draft) -> Iterator[Arguments]:
             (n, *t.shape),
             (),
             (n + 1, *t.shape[1:]),
-            (n - 1, *t.shape[1:]),
+            (max(n - 1, 0), *t.shape[1:]),
             (*t.shape[:-1], 4 * n),
         )
         yield from (with_leaves(draft.arguments, {at: reshaped(t, s)}) for s in shapes)

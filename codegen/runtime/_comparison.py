@@ -101,7 +101,7 @@ def _key(values: Sequence[Any]) -> tuple[Any, ...]:
         if isinstance(v, Tensor):
             key += (v.shape, v.stride(), v.dtype, v.device)
         else:
-            key.append(_key(v) if isinstance(v, (list, tuple)) else v)
+            key.append(_key(v) if isinstance(v, (list, tuple)) else (type(v), v))
     return tuple(key)
 
 

@@ -11,6 +11,7 @@ from torch import fx
 from torch.export import ExportedProgram
 
 from . import _torch
+from ._references import unfrozen
 from ._state import shared
 
 #: Separates a key's class name from its random half, which no other process gives to another object.
@@ -38,8 +39,8 @@ def _key_at(address: int) -> str:
     known = (value for value in shared().objects.values() if id(value) == address)
     found = next(known, None)
     if found is None:
-        gc.unfreeze()  # a search passes over frozen objects
-        tracked = gc.get_objects()
+        with unfrozen():
+            tracked = gc.get_objects()
         everything = (*tracked, *gc.get_referents(*tracked))
         found = next(value for value in everything if id(value) == address)
     return _new_key(found)

@@ -51,12 +51,20 @@ def holders_of(*objects: Any) -> list[Any]:
     """Returns whatever refers to one of `objects`."""
     if not objects:
         return []
+    with unfrozen():
+        return gc.get_referrers(*objects)
+
+
+@contextlib.contextmanager
+def unfrozen() -> Iterator[None]:
+    """Lets a search of the heap see the objects that `gc.freeze` has set aside."""
     is_frozen = gc.get_freeze_count() > 0
-    gc.unfreeze()  # a search passes over frozen objects
-    holders = gc.get_referrers(*objects)
-    if is_frozen:
-        gc.freeze()
-    return holders
+    gc.unfreeze()
+    try:
+        yield
+    finally:
+        if is_frozen:
+            gc.freeze()
 
 
 def _replace_in_classes(holders: list[Any], news: dict[int, Any]) -> None:

@@ -410,7 +410,7 @@ def _lower_bound(env: Any, number: Any) -> int:
 
 def _indicator(condition: Any) -> Any:
     """Returns a sympy expression that is 1 where a condition on integers holds, and else 0."""
-    import sympy
+    import sympy  # type: ignore[import-untyped, unused-ignore]
 
     least, most = (
         _private(f"utils._sympy.functions.{name}") for name in ("Min", "Max")

@@ -158,7 +158,9 @@ def test_a_guard_fires_inside_cond(fakes, step):
 @pytest.mark.parametrize("step", STEPS)
 def test_a_guard_fires_under_no_grad(fakes, step):
     function = torch.no_grad()(WRONG["size"])
-    assert_guarded(fakes, export(function), function, "size", step)
+    # A program that raises inside such a region leaves gradients off.
+    with torch.enable_grad():
+        assert_guarded(fakes, export(function), function, "size", step)
 
 
 def test_without_a_guard_the_wrong_rule_goes_unnoticed(fakes):

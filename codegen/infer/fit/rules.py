@@ -57,7 +57,8 @@ class Caution(enum.IntEnum):
 
 def _without_one(probe: Probe) -> list[tuple[int, ...]]:
     """Returns for each argument a key that is equal for calls that differ only in that one."""
-    hashes = list(map(hash, probe.arguments))
+    # Python gives -1 and -2 one hash.
+    hashes = [hash(repr(value) if type(value) is int else value) for value in probe.arguments]
     return [(at, *hashes[:at], *hashes[at + 1 :]) for at in range(len(hashes))]
 
 

@@ -171,10 +171,12 @@ class Watcher:
         self._on_enter(name, site.stack)
         surfaces, started = before is not None and not is_below_mode, time.monotonic()
         generators = python_state.generators() if before is not None else None
-        with self.paused(None if before is None else name), self._surfacing(surfaces):
-            returned = call(*args, **kwargs)
-        seconds = time.monotonic() - started
-        self._on_enter("", ())
+        try:
+            with self.paused(None if before is None else name), self._surfacing(surfaces):
+                returned = call(*args, **kwargs)
+            seconds = time.monotonic() - started
+        finally:
+            self._on_enter("", ())
         with self.paused(), private.outside_modes():
             private.note_makers(values.tensors_in(returned), (*site.inside, name))
             if before is not None:

@@ -27,7 +27,7 @@ TAGS: Mapping[str, str] = {
     "custom-op": "Custom operators.",
     "custom-op.fake": "Fake kernels.",
     "custom-op.fake.missing": "Ops that have no fake.",
-    "custom-op.fake.wrong": "Fakes that raise, pin a size or disagree with their kernel.",
+    "custom-op.fake.wrong": "Fakes that raise, specialise a size or disagree with their kernel.",
     "custom-op.schema": "Schemas that do not say what the kernel does.",
     "custom-op.catch-all": "Kernels that are registered for every backend at once.",
     "custom-op.autograd": "Gradients of custom ops.",

@@ -68,7 +68,9 @@ def program(
         '    print("fake:", show(call(*fake_args)))',
     ]
     lines += (
-        ['print("pinned:", [guard.expr for guard in mode.shape_env.guards])'] if symbolic else []
+        ['print("shape guards:", [guard.expr for guard in mode.shape_env.guards])']
+        if symbolic
+        else []
     )
     return "\n".join(lines)
 

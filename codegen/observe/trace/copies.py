@@ -25,7 +25,7 @@ def lost_write(program: Any, captures: Sequence[Capture]) -> str:
             for pair in _parted(node, capture):
                 if write := _telling_write(pair, nodes[at + 1 :], outer):
                     return (
-                        f"{capture.key} returns an alias, which its twin copies, and "
+                        f"{capture.key} returns an alias, which its wrapper op copies, and "
                         f"`{write.name}` then writes to one of the two"
                     )
     return ""

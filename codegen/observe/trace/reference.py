@@ -78,7 +78,7 @@ class Reference:
 
     def run(self, module: Any, args: tuple[Any, ...], trains: bool = True, seed: int = 0) -> Values:
         """Runs `module`, and restores the model. Returns the results, writes and gradients."""
-        inputs = self.subject.inputs(args)
+        inputs, is_grad_enabled = self.subject.inputs(args), torch.is_grad_enabled()
         try:
             with torch.random.fork_rng(devices=accelerators.cuda_devices_in_use()):
                 for set_seed in (torch.manual_seed, np.random.seed, random.seed):
@@ -97,6 +97,8 @@ class Reference:
                 }
                 return found | (_gradients(module, results, tensors) if trains else {})
         finally:
+            # A program that raises inside `no_grad` leaves gradients off.
+            torch.set_grad_enabled(is_grad_enabled)
             self._state.restore()
             own = _buffers(self.subject.model)
             for name, buffer in _buffers(module).items():
