@@ -78,7 +78,8 @@ def _broken(text: str, width: int) -> list[str] | None:
     is_tuple = text.startswith("return ") and len(_items(text)) > 1
     found = _CALL.fullmatch(f"return ({text.removeprefix('return ')})" if is_tuple else text)
     items = found and _items(found[2])
-    if not (found and items) or max(len(found[1]), len(found[3])) > width:
+    # An empty item follows the comma of a tuple of one.
+    if not (found and items and all(items)) or max(len(found[1]), len(found[3])) > width:
         return None
     is_one = len(items) == 1
     if is_one or (len(found[2]) <= width - len(_INDENT) and found[1][-2:] not in (" (", "=(", "(")):
