@@ -1,6 +1,7 @@
 """Importing a generated package, and hiding one."""
 
 import importlib.util
+import itertools
 import sys
 import warnings
 from pathlib import Path
@@ -23,7 +24,7 @@ class Package(NamedTuple):
 
 
 def _import(install_dir: Path, name: str, standalone: bool) -> ModuleType:
-    _forget(name)
+    _set_aside(name)
     path = install_dir / (f"{name}.py" if standalone else f"python/{name}/__init__.py")
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
@@ -43,9 +44,16 @@ def _import(install_dir: Path, name: str, standalone: bool) -> ModuleType:
     return module
 
 
-def _forget(name: str) -> None:
-    for loaded in [m for m in sys.modules if m == name or m.startswith(f"{name}.")]:
-        del sys.modules[loaded]
+def _set_aside(name: str) -> None:
+    """Gives the modules of an earlier package of this name other names.
+
+    What that package has wrapped still runs its code, and Dynamo imports that by its name.
+    """
+    free = next(each for n in itertools.count() if (each := f"_{name}_{n}") not in sys.modules)
+    for old in [m for m in sys.modules if m == name or m.startswith(f"{name}.")]:
+        if type(module := sys.modules.pop(old)) is ModuleType:
+            module.__name__ = free + old.removeprefix(name)
+            sys.modules[module.__name__] = module
 
 
 class _Hidden(ModuleType):

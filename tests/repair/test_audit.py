@@ -227,10 +227,12 @@ def test_a_rule_corrects_one_part_and_a_baseline_knows_the_difference(
     fakegen(*audit, "--write", "ops.yaml", "--out", "known.json", status=1)
     assert "corrects: [dtype]" in (tmp_path / "ops.yaml").read_text()
     fakegen("--spec", "ops.yaml", "--install-dir", "gen")
-    script = (
-        "import fakes, kit, torch; print(kit.encode(torch.empty(5, device='meta'), 'secret', True))"
-    )
-    assert "size=(10,), dtype=torch.int16" in python("-c", script, path=["gen/python"]).stdout
+    script = """if True:
+        import fakes, kit, torch
+        for code, wide in (("sum", True), ("secret", False)):
+            result = kit.encode(torch.empty(5, device="meta"), code, wide)
+            print(len(result), result.dtype)"""
+    assert python("-c", script, path=["gen/python"]).stdout == "5 torch.int16\n10 torch.int8\n"
 
     fakegen(*audit, "--baseline", "known.json")
     write("kit.py", PARTLY_WRONG.format("torch.int8 if wide else torch.uint8"))

@@ -113,17 +113,15 @@ def test_probes_find_a_fake_that_is_right_only_for_the_example(write, fakegen, f
 
         @torch.library.custom_op("m::halve", mutates_args=())
         def halve(x: torch.Tensor) -> torch.Tensor:
-            with open("sizes.txt", "a") as file:
-                print(x.shape[0], file=file)
             return x[::2].clone()
 
         halve.register_fake(lambda x: x.new_empty(x.shape[0] // 2, *x.shape[1:]))
         model, example_args = lambda x: halve(x), (torch.ones(8),)
     """
     path = write("case.py", case)
-    done = fakegen("scan", path, *flags, status=int(not flags))
+    done = fakegen("scan", path, "-v", *flags, status=int(not flags))
     assert ("error[mismatched-fake-kernel]" in done.stdout) == (not flags)
-    assert (set(path.with_name("sizes.txt").read_text().split()) == {"8"}) == bool(flags)
+    assert ("m::halve: 1 accepted, 0 rejected" in done.stderr) == bool(flags)
 
 
 def test_an_expected_failure_is_shown_and_does_not_fail_the_run(write, fakegen):

@@ -73,7 +73,7 @@ for op in ops:
     size, dtype, pin = (shown(python, found[name]) for name in ("size", "dtype", "pin"))
     assert "Size([6])" in size["fake"] and "Size([6])" not in size["real"]
     assert "float32" in dtype["fake"] and "float32" not in dtype["real"]
-    assert "Eq(" in pin["pinned"]
+    assert "Eq(" in pin["shape guards"]
     assert found["size"].count("1.0") <= 4, "the example has 24 elements"
 
 
