@@ -141,7 +141,7 @@ def test_a_step_that_cannot_run_is_not_called_a_failure_of_the_model(write, pyth
     """
     write("case.py", case)
     said = python(write("run.py", script), status=1).stdout
-    assert "error[check-not-run]: strict export was not checked" in said
+    assert "error[check-not-run]: non-strict export was not checked" in said
     assert "fails with the repair" not in said and "agrees with the eager model" not in said
 
 
