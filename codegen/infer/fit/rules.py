@@ -129,7 +129,8 @@ class RuleFitter:
         if caution is Caution.RANKS and not doubted:
             raise Unexplained("every call has the observed ranks")
         fit.limit([*self._ties(fit), *self._ruled_out, *doubted])
-        if self._entry.wrap and self._entry.wrap.uniform:
+        is_uniform = self._entry.wrap and self._entry.wrap.uniform
+        if is_uniform:
             fit.limit(test for test in self._like(observed) if test.has("ndim"))
             # The rule for the other calls decides what an empty result looks like.
             fit.live &= mask_of(all(t.numel for t in tensors(r).values()) for r in self._results)
@@ -137,7 +138,8 @@ class RuleFitter:
         fitter, aliased = ResultFitter(fit), aliased_results(self._schema)
         results = []
         for at, (result, values) in enumerate(zip(self._schema.returns, zip(*self._results))):
-            fit.read_shapes, type = self._reading.shapes_of(at), types.from_schema(result.type)
+            read, type = self._reading.shapes_of(at), types.from_schema(result.type)
+            fit.read_shapes = [*map(fit.as_taken, read)] if is_uniform else read
             results.append(aliased.get(at) or fitter.part(f"result {at}", type, values, live))
         # Only probes in which the data changed a size are evidence of a bound on it.
         unbounded = {*fit.unexplained, *fit.read_holes.values()}

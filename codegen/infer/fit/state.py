@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from codegen.infer.fit.decisions import Answer, Decider
-from codegen.infer.grammar.nodes import Node
+from codegen.infer.grammar.nodes import Form, Node, make
 from codegen.infer.grammar.table import Ints, Mask, Table
 from codegen.infer.rule import Unexplained
 
@@ -110,6 +110,15 @@ class Fit:
             return rule
         kept = ((w, r) for w, r in rule.cases if not w or self.table.mask(w)[self.live].any())
         return Choice([(when, self.pruned(result)) for when, result in kept])
+
+    def as_taken(self, node: Node) -> Node:
+        """Returns `node` without the side of each conditional that no live row takes."""
+        if node.form is Form.IF and not node.parts[0].has(Form.HOLE):
+            test, then, otherwise = node.parts
+            holds = self.table.mask(test)[self.live]
+            if holds.all() or not holds.any():
+                return self.as_taken(then if holds.all() else otherwise)
+        return make(node.form, node.label, *map(self.as_taken, node.parts))
 
     def among(
         self,
