@@ -377,7 +377,8 @@ def test_fix_says_what_it_did_not_prove(write, fakegen):
 
             def forward(self, x):
                 self.runs.append(os.getpid())
-                assert self.runs.count(os.getpid()) <= {most}, "it is full"
+                if not torch.compiler.is_compiling():
+                    assert self.runs.count(os.getpid()) <= {most}, "it is full"
                 return {result}
 
         model, example_args = Model(), (torch.ones(3),)

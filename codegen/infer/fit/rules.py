@@ -128,8 +128,11 @@ class RuleFitter:
         doubted = [t for t in like if is_wary or t.has(*traits)]
         if caution is Caution.RANKS and not doubted:
             raise Unexplained("every call has the observed ranks")
-        fit.limit([*self._ties(fit), *self._ruled_out, *doubted])
         is_uniform = self._entry.wrap and self._entry.wrap.uniform
+        if is_uniform:
+            # Without the empty results, too few calls of another dtype are left to fit on.
+            doubted += (t for t in self._like(observed) if t.has("dtype") and t not in doubted)
+        fit.limit([*self._ties(fit), *self._ruled_out, *doubted])
         if is_uniform:
             fit.limit(test for test in self._like(observed) if test.has("ndim"))
             # The rule for the other calls decides what an empty result looks like.
