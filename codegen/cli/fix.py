@@ -166,7 +166,7 @@ def _verdict(result: "Repair", job: "Options") -> Iterator[str]:
     if result.survey.python_ops:
         yield f"These still need Python at run time: {', '.join(result.survey.python_ops)}"
     if errors := [finding for finding in result.remaining if finding.fails]:
-        state = "its program is not proven" if result.proof.graph else "it does not export yet"
+        state = "its program is not proven" if result.proof.graph else "no export is shown yet"
         remain = "remain" if errors[1:] else "remains"
         yield f"{summary(errors)} {remain}, so the model is not repaired: {state}."
         if any(f.op for f in errors if f.rule.has("branch")) and not job.assume:

@@ -204,7 +204,11 @@ def _way(row: Row) -> str:
     if row.what.endswith("size") and row.real.startswith("["):
         pairs = list(zip(row.real.strip("[]").split(", "), row.claimed.strip("[]").split(", ")))
         dims = [dim for dim, (real, claimed) in enumerate(pairs) if real != claimed]
-        return "the last dim" if dims == [len(pairs) - 1] else "a leading dim"
+        place = "the last dim" if dims == [len(pairs) - 1] else "a leading dim"
+        first = pairs[dims[0]] if dims else ("", "")
+        if not all(map(str.isdigit, first)):
+            return place
+        return f"{place} is too {'large' if int(first[1]) > int(first[0]) else 'small'}"
     return "wrong"
 
 

@@ -18,6 +18,15 @@ Places = Mapping[cst.CSTNode, CodeRange]
 _MAKERS = matchers.OneOf(*map(matchers.Name, ("from_numpy", "as_tensor", "tensor", "new_tensor")))
 #: A call that makes a tensor of an array.
 _BACK_TO_TORCH = matchers.Call(matchers.Attribute(attr=_MAKERS) | matchers.Name("from_numpy"))
+_COMPOUND = matchers.If() | matchers.For() | matchers.While() | matchers.With()
+#: Code with variables of its own.
+_SCOPES = matchers.OneOf(
+    matchers.Lambda(),
+    matchers.ListComp(),
+    matchers.SetComp(),
+    matchers.DictComp(),
+    matchers.GeneratorExp(),
+)
 
 
 def extracted(module: cst.Module, places: Places, location: Location) -> Replacements:
@@ -49,13 +58,14 @@ def extracted(module: cst.Module, places: Places, location: Location) -> Replace
     if conversion and not earlier & (needed | _rest_of(module, moved[-1], conversion)):
         lines, parts = [*moved[:-1], _returning(conversion)], [*moved[:-1], conversion]
         replaced: Any = conversion
-    elif any(matchers.findall(each, matchers.Return() | matchers.Yield()) for each in moved):
-        return {}
     else:
         results = ", ".join(dict.fromkeys(name for name in assigned if name in needed))
-        lines, parts = [*moved, cst.parse_statement(f"return {results}")], moved
+        lines = parts = [*moved, cst.parse_statement(f"return {results}")]
         replaced = moved[-1]
-    new, call, is_method = _new_function(module, function, lines, parts)
+    if any(map(_jumps, moved[:-1] if replaced is conversion else moved)):
+        return {}
+    bound = _bound_before(module, places, function, moved)
+    new, call, is_method = _new_function(module, function, lines, _inputs(module, bound, parts))
 
     changes: dict[cst.CSTNode, Callable[[Any], Any]] = {}
     changes |= dict.fromkeys(moved[:-1], lambda _: cst.RemoveFromParent())
@@ -68,6 +78,30 @@ def extracted(module: cst.Module, places: Places, location: Location) -> Replace
     return changes
 
 
+def _jumps(statement: Any) -> bool:
+    """Returns whether control may leave a statement other than at its end."""
+    jumps: Any = matchers.Return() | matchers.Yield()
+    if not isinstance(statement, (cst.For, cst.While)) or statement.orelse:
+        jumps |= matchers.Break() | matchers.Continue()
+    return bool(matchers.findall(statement, jumps))
+
+
+def _bound_before(
+    module: cst.Module, places: Places, function: Any, moved: Sequence[Any]
+) -> set[str]:
+    """Returns the variables of `function` that may have a value when `moved` starts."""
+    parameters = matchers.findall(function.params, matchers.Param())
+    bound = {each.name.value for each in parameters if isinstance(each, cst.Param)}
+    first = places[moved[0]].start.line
+    statements = matchers.findall(function.body, matchers.SimpleStatementLine() | _COMPOUND)
+    for each in (each for each in statements if places[each].start.line < first):
+        # Of a statement around `moved`, only the header has run.
+        if places[each].end.line >= first:
+            each = each.with_changes(body=cst.SimpleStatementSuite([cst.Pass()]))
+        bound |= set(_names(module, each, ast.Store))
+    return bound
+
+
 def _read_later(
     module: cst.Module, places: Places, function: Any, moved: Sequence[Any], loops: Sequence[Any]
 ) -> set[str]:
@@ -77,20 +111,16 @@ def _read_later(
     """
     start = places[loops[-1]].start.line if loops else places[moved[-1]].end.line + 1
     statements = matchers.findall(function.body, matchers.SimpleStatementLine())
-    headers = matchers.findall(function.body, matchers.If() | matchers.For() | matchers.While())
+    headers = matchers.findall(function.body, _COMPOUND)
     later = [each for each in (*statements, *headers) if places[each].start.line >= start]
     later = [each for each in later if each not in moved]
     return {name for each in later for name in _names(module, each, ast.Load)}
 
 
 def _new_function(
-    module: cst.Module, function: cst.FunctionDef, lines: list[Any], parts: Sequence[Any]
+    module: cst.Module, function: cst.FunctionDef, lines: list[Any], inputs: Sequence[str]
 ) -> tuple[cst.FunctionDef, str, bool]:
-    """Returns a function whose body is `lines`, the text of its call, and whether it is a method.
-
-    Its parameters are the variables of `function` that `parts` read.
-    """
-    inputs = _inputs(module, function, parts)
+    """Returns a function whose body is `lines`, the text of its call, and whether it is a method."""
     name = _free_name(module, f"{function.name.value.strip('_')}_in_numpy")
     is_method = "self" in inputs
     given = ", ".join(each for each in inputs if each != "self")
@@ -110,8 +140,9 @@ def _outside_torch(module: cst.Module, statements: Sequence[Any]) -> tuple[list[
     for at, statement in enumerate(statements):
         if at == 0 or arrays & set(_names(module, statement, ast.Load)):
             last = at
-            if not _last_conversion(module, statement, arrays):
-                arrays |= set(_names(module, statement, ast.Store))
+            stored = set(_names(module, statement, ast.Store))
+            is_tensor = _last_conversion(module, statement, arrays)
+            arrays = arrays - stored if is_tensor else arrays | stored
         else:
             arrays -= set(_names(module, statement, ast.Store))
     return list(statements[: last + 1]), arrays
@@ -121,6 +152,8 @@ def _last_conversion(module: cst.Module, statement: Any, arrays: set[str]) -> An
     """Returns the statement's one call that makes a tensor, if all work outside torch is in that."""
     calls = matchers.findall(statement, _BACK_TO_TORCH)
     if not isinstance(statement, cst.SimpleStatementLine) or len(calls) != 1:
+        return None
+    if any(matchers.findall(s, _BACK_TO_TORCH) for s in matchers.findall(statement, _SCOPES)):
         return None
     rest = statement.deep_replace(calls[0], cst.Name("None"))
     leaves = matchers.findall(rest, matchers.Attribute(attr=matchers.Name("numpy")))
@@ -141,21 +174,33 @@ def _names(module: cst.Module, node: cst.CSTNode, context: type) -> list[str]:
     # `x += 1` reads `x` too.
     updated = (n.target for n in nodes if isinstance(n, ast.AugAssign) and context is ast.Load)
     names += (target for target in updated if isinstance(target, ast.Name))
-    loops = (n.target for n in nodes if isinstance(n, ast.comprehension))
-    own = {n.id for target in loops for n in ast.walk(target) if isinstance(n, ast.Name)}
+    own = {name for node in nodes for name in _comprehension_variables(node)}
     ordered = sorted(names, key=lambda name: (name.lineno, name.col_offset))
-    return [name.id for name in ordered if name.id not in own]
+    imports = (n for n in nodes if isinstance(n, ast.alias) and context is ast.Store)
+    imported = [each.asname or each.name.partition(".")[0] for each in imports]
+    return [name.id for name in ordered if name not in own] + imported
 
 
-def _inputs(module: cst.Module, function: cst.FunctionDef, parts: Sequence[Any]) -> list[str]:
-    """Returns the function's variables that `parts` read before they assign them."""
-    parameters = matchers.findall(function.params, matchers.Param())
-    local = {each.name.value for each in parameters if isinstance(each, cst.Param)}
-    local |= set(_names(module, function, ast.Store))
+def _comprehension_variables(node: ast.AST) -> set[ast.Name]:
+    """Returns each use of a comprehension's own variables. Its first iterable lies outside it."""
+    if not (loops := getattr(node, "generators", None)):
+        return set()
+
+    def names(part: ast.AST) -> set[ast.Name]:
+        return {each for each in ast.walk(part) if isinstance(each, ast.Name)}
+
+    own = {name.id for loop in loops for name in names(loop.target)}
+    return {name for name in names(node) - names(loops[0].iter) if name.id in own}
+
+
+def _inputs(module: cst.Module, bound: set[str], parts: Sequence[Any]) -> list[str]:
+    """Returns those of the `bound` variables that `parts` may read before they assign them."""
     inputs, assigned = list[str](), set[str]()
     for part in parts:
-        inputs += (n for n in _names(module, part, ast.Load) if n in local - assigned)
-        assigned |= set(_names(module, part, ast.Store))
+        inputs += (n for n in _names(module, part, ast.Load) if n in bound - assigned)
+        # An assignment in a branch or a loop may not happen.
+        if isinstance(part, cst.SimpleStatementLine):
+            assigned |= set(_names(module, part, ast.Store))
     return list(dict.fromkeys(inputs))
 
 

@@ -39,7 +39,13 @@ def intercept(
         """`read` shares the closure's cells, and returns their values."""
         variables: Any = Variables()
         variables.__cells__ = read
-        for name, value in zip(code.co_freevars, read()):
+        try:
+            values = read()
+        except (
+            NameError
+        ):  # its factory left a variable unset, so it is not as described
+            return original(variables, *args, **kwargs)
+        for name, value in zip(code.co_freevars, values):
             setattr(variables, name, value)
         return route(variables, *args, **kwargs)
 

@@ -22,10 +22,14 @@ def _class_name(value: object) -> str:
     return str(getattr(value, "__qualname__", type(value).__qualname__))
 
 
-def _new_key(value: object) -> str:
+def _known_key(value: object) -> str:
     for key, known in shared().objects.items():
         if known is value:
             return key
+    return _new_key(value)
+
+
+def _new_key(value: object) -> str:
     key = f"{_class_name(value)}{_MARK}{secrets.token_hex(6)}"
     shared().objects[key] = value
     return key
@@ -43,13 +47,15 @@ def _key_at(address: int) -> str:
             tracked = gc.get_objects()
         everything = (*tracked, *gc.get_referents(*tracked))
         found = next(value for value in everything if id(value) == address)
-    return _new_key(found)
+    return _known_key(found)
 
 
 def key_of(value: object) -> str:
     """Returns the key of an object, which from now on lives as long as the process."""
     return (
-        _key_at(id(value)) if torch.compiler.is_dynamo_compiling() else _new_key(value)
+        _key_at(id(value))
+        if torch.compiler.is_dynamo_compiling()
+        else _known_key(value)
     )
 
 
@@ -58,17 +64,20 @@ def object_of(key: str) -> Any:
     if key not in shared().objects:
         raise RuntimeError(
             f"this program calls a live {key.partition(_MARK)[0]}, which is not saved with it. "
-            f"Make one as the model did, and call {__package__}.supply(program, [it])"
+            f"Make one as the model did, and call {__package__}.supply(program, [it]) "
+            "before program.module()"
         )
     return shared().objects[key]
 
 
+def _graph_modules(program: ExportedProgram) -> list[fx.GraphModule]:
+    return [m for m in program.graph_module.modules() if isinstance(m, fx.GraphModule)]
+
+
 def _keys_in(program: ExportedProgram) -> list[str]:
     """Returns the keys of the program's live objects, in the order of their first calls."""
-    graphs = (
-        m.graph for m in program.graph_module.modules() if isinstance(m, fx.GraphModule)
-    )
-    given = [(node.args, node.kwargs) for graph in graphs for node in graph.nodes]
+    nodes = (node for module in _graph_modules(program) for node in module.graph.nodes)
+    given = [(node.args, node.kwargs) for node in nodes]
     leaves = _torch.pytree.tree_leaves(given)
     return list(dict.fromkeys(v for v in leaves if isinstance(v, str) and _MARK in v))
 
@@ -83,7 +92,14 @@ def supply(program: ExportedProgram, objects: Sequence[object]) -> None:
     given = f"[{', '.join(map(_class_name, objects))}]"
     if given != _listed(keys):
         raise ValueError(f"the program needs {_listed(keys)}, and was given {given}")
-    shared().objects.update(zip(keys, objects))
+    # Other copies of the program have the same keys, so this one gets new ones.
+    renamed = dict(zip(keys, map(_new_key, objects)))
+    for module in _graph_modules(program):
+        for node in module.graph.nodes:
+            node.args, node.kwargs = _torch.pytree.tree_map_only(
+                str, lambda key: renamed.get(key, key), (node.args, node.kwargs)
+            )
+        module.recompile()
 
 
 def announcing_needs(load: Callable[..., Any]) -> Callable[..., Any]:

@@ -468,15 +468,22 @@ def python_body(op: Any, composite: bool = True) -> Any:
 def trace_safely(function: Any, args: Any, kwargs: Any) -> Any:
     """Calls `function` in a trace. Raises where that would not hold for every call."""
 
+    # A reason is kept, because `function` may catch the error.
+    reasons: list[str] = []
+
+    def refuse(reason: str) -> None:
+        reasons.append(reason)
+        raise RuntimeError(reason)
+
     def watch(frame: Any, event: str, called: Any) -> None:
         home = event == "c_call" and (called.__module__ or "").partition(".")[0]
         if home and home not in ("torch", "numpy", "optree", *sys.stdlib_module_names):
-            raise RuntimeError(f"it calls native code, {home}.{called.__name__}")
+            refuse(f"it calls native code, {home}.{called.__name__}")
 
     def decide(node: Any, *_: Any, fallback_value: Any = None, **__: Any) -> Any:
         known = node.shape_env._maybe_evaluate_static(node.expr)
         if known is None and fallback_value is None:
-            raise RuntimeError(f"it needs the value of {node.expr}, which is dynamic")
+            refuse(f"it needs the value of {node.expr}, which is dynamic")
         return fallback_value if known is None else known
 
     def generators() -> bytes:
@@ -492,7 +499,9 @@ def trace_safely(function: Any, args: Any, kwargs: Any) -> Any:
         sys.setprofile(profile)
         del env.evaluate_sym_node
     if generators() != states:
-        raise RuntimeError("it draws from the generator of NumPy or Python")
+        reasons.append("it draws from the generator of NumPy or Python")
+    if reasons:
+        raise RuntimeError(reasons[0])
     return results
 
 

@@ -80,4 +80,5 @@ def call(op, kind, arguments, may_guard=False):
             return REFUSED
     pinned = {symbol: value for symbol, value in env.replacements.items() if value.is_number}
     assert may_guard or not pinned, f"pinned {pinned}"
-    return plain(results, {**env.backed_var_to_val, **known})
+    sizes = env.backed_var_to_val if hasattr(env, "backed_var_to_val") else env.var_to_val
+    return plain(results, {**sizes, **known})

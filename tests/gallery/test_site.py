@@ -43,10 +43,10 @@ def test_an_example_and_its_rewrite_are_at_their_levels(site, name):
 def test_the_examples_cover_every_rule_that_a_model_can_break(site):
     pages = "".join(path.read_text() for path in (site[0] / "examples").iterdir())
     rules = [rule.name for rule in catalog().values() if rule.id <= "FG401"]
-    # These take a spec that was written by hand, an op that nothing calls, a simulated device, or
-    # a command with no trace.
+    # These take a spec that was written by hand, an op that nothing calls or that cannot be called
+    # again, a simulated device, or a command with no trace.
     others = ("repair-does-harm", "no-visible-effect", "odd-call-differs", "depends-on-device")
-    others += ("write-through-alias", "unregistered-launcher")
+    others += ("write-through-alias", "unregistered-launcher", "not-shown-pure")
     rules = [name for name in rules if name not in others]
     assert len(NAMES) >= 25
     assert [name for name in rules if f"[{name}]" not in pages] == []

@@ -61,7 +61,26 @@ def cached(x: Tensor) -> Tensor:
     return x.sum(-1, keepdim=True) * table()
 
 
+@custom_op("read::cap_of_halves", mutates_args=())
+def cap_of_halves(x: Tensor) -> Tensor:
+    (length,) = x.shape
+    return x.new_zeros(min(length, 50_000_000) if x.dtype == torch.float16 else length)
+
+
+@custom_op("read::cap_in_bytes", mutates_args=())
+def cap_in_bytes(x: Tensor) -> Tensor:
+    return x.new_zeros(min(x.numel(), (1 << 28) // x.element_size()))
+
+
+@custom_op("read::prefixed", mutates_args=())
+def prefixed(x: Tensor, kind: str) -> Tensor:
+    return x.new_zeros(x.shape, dtype=torch.uint8 if kind.startswith("int") else torch.float16)
+
+
 if __name__ == "__main__":
+    cap_of_halves(torch.ones(10))
+    cap_in_bytes(torch.ones(10))
+    prefixed(torch.ones(3), "int8")
     far_cap(torch.ones(3, 4))
     far_branch(torch.ones(3, 4))
     torch.ops.read.tiles(torch.ones(8), 3, "pairs")

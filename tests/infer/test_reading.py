@@ -42,6 +42,8 @@ def tensor(*shape, dtype="float32"):
         ("far_branch", [tensor(70_001, 70_000)], tensor(70_001, 1, dtype="int32")),
         ("tiles", [tensor(100_000_001), 7, "quads"], tensor(14, 4)),
         ("through_pointers", [tensor(3, 2**31)], tensor(2**33, dtype="uint8")),
+        ("cap_of_halves", [tensor(60_000_000)], tensor(60_000_000)),
+        ("cap_in_bytes", [tensor(2**27 + 1)], tensor(2**26)),
         ("cached", [tensor(4, 6, 9)], tensor(4, 6, 3)),
     ],
 )
@@ -58,9 +60,19 @@ def test_what_the_kernel_raises_is_required(spec):
         results(spec, "tiles", tensor(8), 0, "pairs")
 
 
+def test_a_word_that_no_call_had_is_not_guessed(spec):
+    with pytest.raises(Refusal, match="kind in"):
+        results(spec, "prefixed", tensor(3), "int4")
+
+
+def test_a_cap_is_not_claimed_for_another_dtype(spec):
+    with pytest.raises(Refusal, match="dtype"):
+        results(spec, "cap_in_bytes", tensor(2**27, dtype="uint8"))
+
+
 def test_an_entry_says_that_it_was_read_and_needs_no_domain(spec):
     entries = spec.read_text().split("- func: ")[1:]
-    assert len(entries) == 6 and all("source: read" in entry for entry in entries)
+    assert len(entries) == 9 and all("source: read" in entry for entry in entries)
     assert not any("domain" in entry for entry in entries if "far_" in entry or "tiles" in entry)
 
 

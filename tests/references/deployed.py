@@ -39,6 +39,14 @@ def branches(x):
 
 
 @op("(Tensor x) -> Tensor")
+def catches(x):
+    try:
+        return x + 1 if x.shape[0] > 6 else x - 1
+    except RuntimeError:
+        return x
+
+
+@op("(Tensor x) -> Tensor")
 def loops(x):
     return torch.stack([x[i] * i for i in range(len(x))])
 
@@ -131,6 +139,7 @@ ops:
     inferred: {{}}
     returns: x.new_empty((2 * x.shape[0], x.shape[1]))
   - {{func: deployed::branches(Tensor x) -> Tensor, {LIKE}}}
+  - {{func: deployed::catches(Tensor x) -> Tensor, {LIKE}}}
   - {{func: deployed::loops(Tensor x) -> Tensor, {LIKE}}}
   - {{func: deployed::draws_numpy(Tensor x) -> Tensor, {LIKE}}}
   - {{func: deployed::draws_python(Tensor x) -> Tensor, {LIKE}}}

@@ -73,7 +73,8 @@ def test_references_and_bodies_run_without_the_package(vendor, fakes, export, py
 
 
 @pytest.mark.parametrize(
-    "name", ["branches", "loops", "draws_numpy", "draws_python", "reads_address", "counts"]
+    "name",
+    ["branches", "catches", "loops", "draws_numpy", "draws_python", "reads_address", "counts"],
 )
 def test_a_body_that_a_trace_would_get_wrong_stays(vendor, fakes, export, name):
     program = export(lambda x: vendor.twice(getattr(vendor, name)(x)))

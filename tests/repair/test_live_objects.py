@@ -63,6 +63,8 @@ LOAD = """
     except ValueError as error:
         print(error)
     fakes.supply(program, [*tables, model.first, model.second, model.table])
+    other, lookups = torch.export.load("program.pt2"), [case.Lookup.__new__(case.Lookup)] * 2
+    fakes.supply(other, [*tables, *lookups, model.table])  # must not reach the first program
     wanted = case.model(*case.new_args)
     torch.testing.assert_close(program.module()(*case.new_args), wanted)
     again = torch.export.export(model, case.example_args, dynamic_shapes=case.dynamic_shapes)
@@ -168,3 +170,32 @@ def test_a_conversion_names_a_part_of_the_right_type(write, fakegen, key, value)
     )
     done = fakegen("--spec", "ops.yaml", "--install-dir", "gen", status=2)
     assert f"`{value}` is not a" in done.stderr
+
+
+def test_a_closure_with_an_unset_variable_still_runs(write, fix, python):
+    case = """
+        import torch
+
+        def scaler(gain, offset=None):
+            if offset is not None:
+                shift = offset
+
+            def scale(x):
+                return torch.from_numpy(x.numpy() * gain + (0 if offset is None else shift))
+
+            return scale
+
+        class Model(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.steps = [scaler(2.0, 1.0), scaler(3.0, 2.0)]
+
+            def forward(self, x):
+                return [step(x) for step in self.steps]
+
+        model, example_args = Model(), (torch.ones(3),)
+    """
+    write("case.py", case)
+    fix(budget=100)
+    script = "import torch, case, fakes; print(case.scaler(2.0)(torch.ones(1)).item())"
+    assert python("-c", script, path=["gen/python"]).stdout == "2.0\n"

@@ -84,6 +84,10 @@ def test_only_the_expression_at_the_place_changes(kind, at, line, wanted):
         "a = x.numpy()\nn = 2\nlow = torch.from_numpy(a - n)\nhigh = torch.tensor(a * n)\nreturn low + high * n + y",
         "for _ in range(2):\n    a = x.numpy()\n    x = torch.from_numpy(a + 1) * y\nreturn x",
         "if y.ndim:\n    x = torch.from_numpy(np.stack([r * 2 for r in x.numpy()]))\nreturn x + y",
+        "n = 0\na = x.numpy()\nif a.min() < 0:\n    n = -a.min()\nreturn torch.from_numpy(a + n)",
+        "x = torch.tensor(np.stack([x + 1 for x in x.numpy()]))\nreturn x",
+        "import math\na = x.numpy() * math.pi\nreturn torch.from_numpy(a)",
+        "x = x.numpy()\nx = np.tanh(x)\nx = torch.from_numpy(x)\nreturn x + 1",
     ],
 )
 def test_moved_lines_compute_the_same(body):

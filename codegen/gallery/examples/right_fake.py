@@ -7,7 +7,7 @@ from codegen import export_case
 
 @torch.library.custom_op("example::mirror", mutates_args=())
 def mirror(x: Tensor) -> Tensor:
-    return torch.cat([x, x.flip(0)])
+    return torch.cat([x, x.flip(0)]).contiguous()
 
 
 mirror.register_fake(lambda x: x.new_empty(2 * x.shape[0], *x.shape[1:]))

@@ -7,7 +7,7 @@ from codegen import SupportLevel, export_case
 
 @torch.library.custom_op("example::doubled", mutates_args="unknown")
 def doubled(x: Tensor) -> Tensor:
-    return x.contiguous() * 2
+    return (x + x).contiguous()
 
 
 doubled.register_fake(lambda x: x.new_empty(x.shape))

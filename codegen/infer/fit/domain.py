@@ -113,7 +113,9 @@ def state_domain(
         # The exception is a size that was always 1, which ATen's ops treat apart.
         ones = [f for f in facts if _test_in(f).parts[1:] == (node_of(1),)]
         facts = [fact for fact in facts if fact in ones or not _is_about_sizes(table, fact)]
-        facts = [f for f in facts if NONSENSE not in found.seen(f.variables[0])]
+        # A kernel that takes any word may test a part of it, so only words that it ignores are free.
+        ignored = [n for n in table.of_type("str") if n not in read and NONSENSE in found.seen(n)]
+        facts = [fact for fact in facts if fact.variables[0] not in ignored]
         checks = found.among(demands)
         facts, blamed = list(dict.fromkeys((*facts, *checks))), blamed | {*checks}
     else:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +18,8 @@ from codegen.spec.metadata import TensorMeta
 Settings = Mapping[int, Sequence[Any]]
 #: A cap or a block above this gets a call of its own, because ordinary probes seldom pass it.
 _LARGE_CONSTANT = 64
+#: A second call lies this many times past a cap.
+_FAR_PAST = 3
 
 
 class Visit(NamedTuple):
@@ -95,7 +97,7 @@ class Walker:
                 taken = tuple(branch.is_taken for branch in wanted)
                 pending.append(_Plan(prefix, found or probe, taken, bool(found), other.condition))
         tree.is_finished = is_whole and not pending
-        tree.revisits += self._revisits(tree, free)
+        self.revisit(tree, free, lambda visit: _turning_points(visit.path.formulas))
         return tree
 
     def _leading_to(
@@ -106,19 +108,21 @@ class Walker:
         found = solve(probe.arguments, free, tests, like.demands[: tuning.READING_DEMANDS])
         return probe._replace(arguments=found) if found is not None else None
 
-    def _revisits(self, tree: Tree, free: Collection[Slot]) -> Iterator[Visit]:
-        """Yields each path again, at sizes past the large constants in its formulas."""
-        seen = set[Term]()
+    def revisit(
+        self, tree: Tree, free: Collection[Slot], tests_of: Callable[[Visit], Iterable[Term]]
+    ) -> None:
+        """Runs the tree's paths again, at sizes that meet each new test of `tests_of`."""
+        seen = {visit.novelty for visit in (*tree.visits, *tree.revisits)}
         for visit in (visit for visit in tree.visits if visit.witness):
             assert visit.witness is not None
-            for test in _turning_points(visit.path.formulas):
+            for test in tests_of(visit):
                 if test not in seen and self.work > 0:
                     seen.add(test)
                     tests = [*(branch.condition for branch in visit.path.branches), test]
                     found = self._leading_to(visit.witness, free, tests, visit.path)
                     sides = tuple(branch.is_taken for branch in visit.path.branches)
                     if found and (path := self.run(found, sides)):
-                        yield Visit(visit.branches, path, found, test)
+                        tree.revisits.append(Visit(visit.branches, path, found, test))
 
 
 def _each_setting(base: Probe, settings: Settings) -> Iterator[tuple[tuple[Branch, ...], Probe]]:
@@ -155,3 +159,6 @@ def _turning_points(formulas: Any) -> Iterator[Term]:
                 and not value.has("data", "unknown")
             ):
                 yield apply(">", value, literal(bound.label))
+                if term.operator in ("min", "max"):
+                    # One step past a cap, `value - 1` fits as well as the cap does.
+                    yield apply(">", value, literal(bound.label * _FAR_PAST))

@@ -10,7 +10,8 @@ from codegen.evidence import probes
 from codegen.evidence.comparison import compare
 from codegen.evidence.paths import FALSE, TRUE, Path, Reader, Term, apply, literal
 from codegen.evidence.probes import Arguments, Fill, Outcome, Probe, Status, Trial, is_list
-from codegen.infer.grammar.nodes import Form, Node
+from codegen.infer.grammar.conditions import dtype_among
+from codegen.infer.grammar.nodes import Form, Node, make
 from codegen.infer.read import algebra
 from codegen.infer.read.branching import Settings, Tree, Visit, Walker, sizes_in
 from codegen.infer.read.points import Points
@@ -84,6 +85,8 @@ def read_kernel(read: Reader | None, explorer: Explorer) -> Reading:
         free = explorer.draft(base.arguments).slots
         trees.append(walker.tree(base, free, _settings(base, explorer)))
         _offer(trees[-1], free, reading)
+    reading.limits += _limits_of_other_dtypes(trees, observed) if observed else ()
+    _share_far_sizes(trees, walker, explorer)
     reading.seconds += time.monotonic() - started
     sound = [_is_sound(tree, explorer, reading) for tree in trees]
 
@@ -93,6 +96,56 @@ def read_kernel(read: Reader | None, explorer: Explorer) -> Reading:
     reading.is_complete = are_sound(len(observed))
     reading.is_exhaustive = are_sound(len(observed) + len(outlines))
     return reading
+
+
+def _far_tests(tree: Tree) -> list[Term]:
+    """Returns the conditions on sizes that change the tree's results where no probe can go."""
+    visits = (v for v in (*tree.visits, *tree.revisits) if v.witness)
+    tests = (visit.novelty for visit in visits if _volume(visit) > tuning.LARGE_WITNESS)
+    return [test for test in dict.fromkeys(tests) if test and not test.has("data")]
+
+
+def _share_far_sizes(trees: Sequence[Tree], walker: Walker, explorer: Explorer) -> None:
+    """Reads each kind of call at the far sizes where another kind changes.
+
+    Otherwise nothing would refute a cap of one kind as the rule for all.
+    """
+    tests = [*dict.fromkeys(test for tree in trees for test in _far_tests(tree))]
+    walker.work = tuning.READING_WORK
+    for tree in trees:
+        free = explorer.draft(tree.base.arguments).slots
+        own = [t for t in tests if all(n.label in free for n in t.walk() if n.operator == "slot")]
+        walker.revisit(tree, free, lambda _: own)
+
+
+def _limits_of_other_dtypes(trees: Sequence[Tree], observed: Sequence[Probe]) -> Iterator[Node]:
+    """Yields limits that keep far sizes to the observed dtypes, if those sizes vary by dtype.
+
+    Only a few dtypes are read, and each of the others may have a cap of its own.
+    """
+    alike = [t for t in trees if _outline(t.base.arguments) == _outline(observed[0].arguments)]
+    paths = [v.path for tree in alike for v in tree.visits[:1] if not v.path.error]
+    if len({*map(_numbers_in, paths)}) < 2:
+        return
+    speller, nearest = Speller(observed[0].arguments), dict[object, Term]()
+    for test in (test for tree in alike for test in _far_tests(tree)):
+        # Of several bounds on one size, the lowest says it all.
+        is_bound = test.operator == ">" and test.parts[1].is_literal
+        key = test.parts[0] if is_bound else test
+        if key not in nearest or (is_bound and test.parts[1].label < nearest[key].parts[1].label):
+            nearest[key] = test
+    for test in nearest.values():
+        for near in [*speller.spellings(algebra.negated(algebra.tidied(test)))][:1]:
+            for at, values in enumerate(zip(*(probe.arguments for probe in observed))):
+                if all(isinstance(value, TensorMeta) for value in values):
+                    dtypes = dict.fromkeys(value.dtype for value in values)
+                    yield dtype_among(make(Form.ARGUMENT, at).dtype, *dtypes) | near
+
+
+def _numbers_in(path: Path) -> frozenset[float]:
+    """Returns the literals in a path's branches and formulas."""
+    terms = (*(branch.test for branch in path.branches), *sizes_in(path.formulas))
+    return frozenset(n.label for term in terms for n in term.walk() if n.is_literal)
 
 
 def _constants(walker: Walker, explorer: Explorer, first: Path | None) -> list[object]:

@@ -56,7 +56,7 @@ def find(subject: Subject) -> Variants:
         )
     sizes = [] if subject.extra_args else list(_candidates(subject))
     resizing = next((index for index, args in sizes if _runs(subject, args, example)), None)
-    gaps = ("a second size: none could be made up that the model takes; give `extra_args`",)
+    gaps = ("a second size: none could be made up from the positional inputs; give `extra_args`",)
     is_wanted = any(_dynamic_dims(subject).values()) and not subject.extra_args
     has_other_mode = False
     # An exported module has no modes.
