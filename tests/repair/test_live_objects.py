@@ -185,15 +185,8 @@ def test_a_closure_with_an_unset_variable_still_runs(write, fix, python):
 
             return scale
 
-        class Model(torch.nn.Module):
-            def __init__(self):
-                super().__init__()
-                self.steps = [scaler(2.0, 1.0), scaler(3.0, 2.0)]
-
-            def forward(self, x):
-                return [step(x) for step in self.steps]
-
-        model, example_args = Model(), (torch.ones(3),)
+        steps = [scaler(2.0, 1.0), scaler(3.0, 2.0)]
+        model, example_args = lambda x: [step(x) for step in steps], (torch.ones(3),)
     """
     write("case.py", case)
     fix(budget=100)

@@ -38,7 +38,11 @@ class Held(NamedTuple):
 def held_by(model: Any) -> Held:
     """Collects all that the model reaches through its attributes and its modules' globals."""
     held, pending = Held({}, {}), deque([] if model is None else [model])
-    homes = {type(part).__module__ for part in getattr(model, "modules", tuple)()}
+    parts = list(getattr(model, "modules", tuple)())
+    # A model that is a plain function is the `forward` of a module of ours.
+    forwards = (vars(part).get("forward") for part in parts)
+    homes = {type(part).__module__ for part in parts}
+    homes |= {each.__module__ or "" for each in forwards if inspect.isfunction(each)}
     for home in sorted(name for name in homes if name.partition(".")[0] != "torch"):
         pending += getattr(sys.modules.get(home), "__dict__", {}).values()
     while pending and len(held.objects) < _MAX_OBJECTS:
