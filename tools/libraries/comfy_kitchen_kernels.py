@@ -135,33 +135,64 @@ add(
     ],
 )
 
-#: The leading sizes, the features in and out, the rank, and the dtype.
-LOW_RANK = [((2, 8), 16, 32, 4), ((2, 16), 16, 32, 4), ((4, 8), 32, 32, 4), ((3, 5), 7, 9, 2)]
-LOW_RANK += [((300,), 128, 64, 16), ((1, 2, 6), 24, 40, 8, BF16), ((2, 1), 64, 10, 1, F16)]
+
+def embedding(rows, width, shape, group=16, dtype=F32):
+    indices = torch.randint(0, rows, shape)
+    return int8(rows, width), rand(rows, 1), indices, group, DTYPE_TO_CODE[dtype]
 
 
-def low_rank(lead, inner, outer, rank, dtype=F32):
-    shapes = ((*lead, outer), (*lead, inner), (outer, inner), (outer, rank), (rank, inner))
-    return [rand(*shape, dtype=dtype) for shape in shapes]
-
-
-def picking(*positions, more=()):
-    return lambda *row: (*(low_rank(*row)[at] for at in positions), 0.5, *more)
-
-
-add("lora_bypass", picking(1, 3, 4, more=[None]), LOW_RANK)
-add("lora_bypass_backward", picking(0, 1, 3, 4), LOW_RANK)
-add("lora_merge", picking(2, 3, 4), LOW_RANK)
-add("loha_merge_backward", picking(2, 3, 4, 3, 4), LOW_RANK)
 add(
-    "lokr_bypass",
-    lambda lead, a, b, c, d, dtype=F32: (
-        *(rand(*shape, dtype=dtype) for shape in ((*lead, b * d), (a, b), (c, d))),
-        0.5,
+    "dequantize_int8_embedding",
+    embedding,
+    [
+        *[(32, 64, (2, 8)), (64, 64, (2, 16)), (32, 128, (4, 8)), (11, 48, (7,))],
+        *[(500, 256, (3, 1, 9), 64), (9, 32, (1, 300), 16, BF16)],
+    ],
+)
+add(
+    "dequantize_int8_convrot_weight",
+    lambda n, k, group: (int8(n, k), rand(n, 1), group),
+    [(8, 64, 16), (16, 64, 16), (8, 128, 16), (5, 48, 16), (100, 512, 256), (7, 192, 64)],
+)
+
+
+def linear(lead, inner, outer, has_bias=True, dtype=F32):
+    bias = rand(outer, dtype=dtype) if has_bias else None
+    x = rand(*lead, inner, dtype=dtype)
+    rest = (False, 256, None, None, 0.0, None, None)
+    return x, int8(outer, inner), ONE, bias, DTYPE_TO_CODE[dtype], *rest
+
+
+add(
+    "int8_linear",
+    linear,
+    [
+        *[((2, 32), 16, 32), ((2, 64), 16, 32), ((4, 32), 32, 32), ((3, 5), 24, 40)],
+        *[((300,), 128, 64, False), ((1, 2, 6), 24, 8, True, BF16)],
+    ],
+)
+add(
+    "na3d",
+    lambda shape, window, dtype=F32: (
+        *(rand(*shape, dtype=dtype) for _ in "qkv"),
+        [window] * 3,
+        [False] * 3,
         None,
     ),
     [
-        *[((2, 8), 4, 4, 8, 8), ((2, 16), 4, 4, 8, 8), ((4, 8), 4, 4, 16, 8)],
-        *[((3, 5), 2, 3, 7, 5), ((100,), 8, 4, 32, 24), ((1, 9), 3, 2, 4, 6, BF16)],
+        *[((1, 4, 4, 4, 2, 8), 3), ((2, 4, 4, 4, 2, 8), 3), ((1, 4, 8, 8, 2, 16), 3)],
+        *[((3, 5, 7, 6, 1, 4), 5), ((1, 3, 9, 5, 3, 12), 1), ((2, 3, 3, 4, 2, 8), 3, BF16)],
+    ],
+)
+add(
+    "group_norm_silu_pad3d",
+    lambda shape, groups, pad, dtype=F32: (
+        *(rand(*each, dtype=dtype) for each in (shape, shape[1:2], shape[1:2])),
+        *(groups, 1e-6, pad, True, False, None),
+    ),
+    [
+        *[(shape, 4, [1, 1, 1, 1, 2]) for shape in ((2, 8, 4, 4, 4), (1, 8, 2, 8, 8))],
+        *[((2, 16, 4, 4, 4), 4, [1, 1, 1, 1, 2]), ((3, 6, 1, 5, 7), 3, [0, 1, 0, 1, 0])],
+        *[((1, 64, 5, 20, 20), 32, [2, 2, 1, 1, 1]), ((2, 10, 3, 3, 3), 1, [0] * 5, F16)],
     ],
 )
