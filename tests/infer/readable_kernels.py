@@ -72,6 +72,21 @@ def cap_in_bytes(x: Tensor) -> Tensor:
     return x.new_zeros(min(x.numel(), (1 << 28) // x.element_size()))
 
 
+@custom_op("read::by_bytes", mutates_args=())
+def by_bytes(x: Tensor) -> Tensor:
+    return x.new_zeros(2 if x.nbytes > 1 << 30 else 1)
+
+
+@custom_op("read::by_storage", mutates_args=())
+def by_storage(x: Tensor) -> Tensor:
+    return x.new_zeros(2 if x.numel() * x.itemsize > 1 << 30 else 1)
+
+
+@custom_op("read::by_product", mutates_args=())
+def by_product(x: Tensor) -> Tensor:
+    return x.new_zeros(2 if math.prod(x.size()) * torch.finfo(x.dtype).bits > 1 << 33 else 1)
+
+
 @custom_op("read::prefixed", mutates_args=())
 def prefixed(x: Tensor, kind: str) -> Tensor:
     return x.new_zeros(x.shape, dtype=torch.uint8 if kind.startswith("int") else torch.float16)
@@ -80,6 +95,9 @@ def prefixed(x: Tensor, kind: str) -> Tensor:
 if __name__ == "__main__":
     cap_of_halves(torch.ones(10))
     cap_in_bytes(torch.ones(10))
+    by_bytes(torch.ones(10))
+    by_storage(torch.ones(10))
+    by_product(torch.ones(10))
     prefixed(torch.ones(3), "int8")
     far_cap(torch.ones(3, 4))
     far_branch(torch.ones(3, 4))

@@ -44,6 +44,10 @@ def tensor(*shape, dtype="float32"):
         ("through_pointers", [tensor(3, 2**31)], tensor(2**33, dtype="uint8")),
         ("cap_of_halves", [tensor(60_000_000)], tensor(60_000_000)),
         ("cap_in_bytes", [tensor(2**27 + 1)], tensor(2**26)),
+        *(
+            (name, [tensor(2**28 + 1)], tensor(2))
+            for name in ("by_bytes", "by_storage", "by_product")
+        ),
         ("cached", [tensor(4, 6, 9)], tensor(4, 6, 3)),
     ],
 )
@@ -72,7 +76,7 @@ def test_a_cap_is_not_claimed_for_another_dtype(spec):
 
 def test_an_entry_says_that_it_was_read_and_needs_no_domain(spec):
     entries = spec.read_text().split("- func: ")[1:]
-    assert len(entries) == 9 and all("source: read" in entry for entry in entries)
+    assert len(entries) == 12 and all("source: read" in entry for entry in entries)
     assert not any("domain" in entry for entry in entries if "far_" in entry or "tiles" in entry)
 
 

@@ -61,6 +61,8 @@ class _Run(TorchFunctionMode):
         if name == "data_ptr":
             self.has_pointers = True
             return 0
+        if getattr(func, "__self__", None) is torch.Tensor.nbytes:  # torch's needs plain sizes
+            return args[0].numel() * args[0].element_size()
         if name in _CONVERSIONS:
             return _CONVERSIONS[name](self.__torch_function__(torch.Tensor.item, types, args))
         was_in_torch, self._is_in_torch = self._is_in_torch, True
