@@ -14,8 +14,11 @@ from codegen.diagnostics.model import Finding
 from codegen.evidence.history import history_path
 from codegen.files.errors import FakegenError
 from codegen.observe.cases.subjects import CaseFile
+from codegen.observe.trace import reference
 from codegen.observe.trace.edits import Edit
+from codegen.process import jobs
 from codegen.repair.fix import Options, Repair, repair
+from codegen.repair.hosting import hosted
 from codegen.repair.schedule import Progress
 
 #: One edit may uncover the need for another. Each round is a whole `fix`.
@@ -32,9 +35,13 @@ class Patch(NamedTuple):
 
 
 def patch_for(case: CaseFile, job: Options, outcome: Repair, progress: Progress) -> Patch | None:
-    """Returns the edits with which `fix` gets further than it did in `outcome`, or None."""
+    """Returns the edits with which `fix` gets further than it did in `outcome`, or None.
+
+    The edited model must compute what the original does.
+    """
     copies, errors = dict[str, bytes](), _errors(outcome)
     best: Patch | None = None
+    tried = case
     for _ in range(_ROUNDS):
         edits = [edit for finding, edit in outcome.survey.edits]
         if not outcome.failed or (edited := _edited(copies, edits)) == copies:
@@ -42,12 +49,30 @@ def patch_for(case: CaseFile, job: Options, outcome: Repair, progress: Progress)
         copies = edited
         progress("trying an edit on a copy")
         try:
-            outcome = _trial(replace(case, copies=tuple(copies.items())), job, progress)
+            edited_case = replace(case, copies=tuple(copies.items()))
+            outcome = _trial(edited_case, job, progress)
         except FakegenError:  # the copy does not import
             break
         if len(left := _errors(outcome)) < len(best.remaining if best else errors):
-            best = Patch(*_diff(copies), left)
-    return best
+            best, tried = Patch(*_diff(copies), left), edited_case
+    return best if best and _computes_the_same(case, tried, job) else None
+
+
+def _computes_the_same(case: CaseFile, edited: CaseFile, job: Options) -> bool:
+    """Returns whether the edited model has each eager value that the case has on every load."""
+    wanted, found = _checksums(case, job), _checksums(edited, job)
+    if not (wanted and found):
+        return False
+    differing = [name for name in wanted if found.get(name) != wanted[name]]
+    again = _checksums(case, job) if differing else {}
+    return all(name in again and again[name] != wanted[name] for name in differing)
+
+
+def _checksums(case: CaseFile, job: Options) -> dict[str, object]:
+    """Loads the case with a fixed seed, and returns the checksums of its values, if it runs."""
+    with hosted(replace(case, seed=0), job.timeout, job.name) as run:
+        ((_, found),) = jobs.in_parallel(run.origin, [reference.checksums], run.slow_seconds)
+    return {} if isinstance(found, jobs.Died) else found
 
 
 def _errors(outcome: Repair) -> list[Finding]:

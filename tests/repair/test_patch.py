@@ -46,6 +46,34 @@ def test_git_applies_the_patch_and_then_fix_succeeds(fakegen, tmp_path):
     fakegen(*fix)
 
 
+NOISY = """\
+import os, torch
+
+class Model(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x) * 2, x + os.getpid()
+
+model, example_args = Model(3, 3), (torch.randn(2, 3),)
+"""
+
+
+def test_an_edit_counts_only_if_the_model_computes_the_same(write, python):
+    write("case.py", NOISY)
+    script = """
+        from pathlib import Path
+        from codegen.observe.cases.subjects import CaseFile
+        from codegen.repair.fix import Options
+        from codegen.repair.patching import _computes_the_same
+
+        path = Path("case.py").absolute()
+        for factor in (b"(1 + 1)", b"2.001"):
+            copy = path.read_bytes().replace(b"* 2", b"* " + factor)
+            edited = CaseFile("case.py", copies=((str(path), copy),))
+            print(_computes_the_same(CaseFile("case.py"), edited, Options(Path("a"), Path("b"))))
+    """
+    assert python(write("run.py", script)).stdout.split() == ["True", "False"]
+
+
 def edited(source, kind, at, names=()):
     source = textwrap.dedent(source).lstrip()
     number, line = next((n, text) for n, text in enumerate(source.split("\n"), 1) if at in text)

@@ -59,11 +59,16 @@ MODELS = """
     def by_luck(self, x, is_traced):
         return x * (True if is_traced else random.random() > 0.5)
 
-    for body in (ordinary, at_another_size, in_a_buffer, by_luck):
+    def by_keyword(self, x, is_traced):
+        return at_another_size(self, x, is_traced)
+
+    for body in (ordinary, at_another_size, in_a_buffer, by_luck, by_keyword):
         model = Model(body)
         model.linear = torch.nn.Linear(2, 4) if body is not ordinary else model.linear
+        x = torch.rand(3, 2)
+        inputs = ((), {"x": x}) if body is by_keyword else ((x,), {})
         try:
-            codegen.fix(model, (torch.rand(3, 2),), dynamic_shapes=[[torch.export.Dim.DYNAMIC, None]])
+            codegen.fix(model, *inputs, dynamic_shapes=[[torch.export.Dim.DYNAMIC, None]])
             print("proven")
         except codegen.FakegenError as error:
             print(error.findings[0].message.partition("model: ")[2])
@@ -73,6 +78,7 @@ MODELS = """
 def test_a_program_is_held_to_its_model_beyond_the_example(write, python):
     lines = python(write("run.py", MODELS)).stdout.splitlines()
     starts = ["proven", "at a second size, result 0", "the buffer total", "with another seed"]
+    starts.append("at a second size, result 0")
     assert [line[: len(start)] for line, start in zip(lines, starts, strict=True)] == starts
 
 

@@ -19,8 +19,8 @@ def run_eagerly(
     """
     failure = ""
     with private.eager_control_flow(on_cond), watcher.watching():
-        for args in (subject.args, *filter(None, [subject.extra_args])):
-            inputs = subject.inputs(args)
+        for call in subject.given_calls:
+            inputs = call.inputs()
             try:
                 results = stacks.run_users_code(subject.model, *inputs[0], **inputs[1])
             except (Exception, SystemExit) as error:

@@ -7,7 +7,7 @@ import os
 import sys
 import traceback
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -41,7 +41,12 @@ class Subject:
     extra_args: tuple[Any, ...] | None = None
     module: str = ""
 
-    def inputs(self, args: tuple[Any, ...] | None = None) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    @property
+    def given_calls(self) -> list["Subject"]:
+        """The example, and then the case's own second call if it has one."""
+        return [self, *([replace(self, args=self.extra_args)] if self.extra_args else [])]
+
+    def inputs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Returns copies of the args and kwargs, because a model may write to its inputs.
 
         A tensor that is given twice is copied once.
@@ -53,8 +58,7 @@ class Subject:
                 copies[id(tensor)] = tensor.detach().clone().requires_grad_(tensor.requires_grad)
             return copies[id(tensor)]
 
-        given = (self.args if args is None else args, dict(self.kwargs))
-        copied = private.pytree.tree_map_only(torch.Tensor, copy, given)
+        copied = private.pytree.tree_map_only(torch.Tensor, copy, (self.args, dict(self.kwargs)))
         return copied[0], copied[1]
 
     def export(self, dynamic: bool = True) -> torch.export.ExportedProgram:

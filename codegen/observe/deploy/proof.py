@@ -76,13 +76,13 @@ def _compared(eager: Reference, program: Any, converted: Any, gaps: list[str]) -
     inputs = [spec.arg for spec in signature.input_specs if spec.kind is InputKind.USER_INPUT]
     outputs = [spec.arg for spec in signature.output_specs if spec.kind is OutputKind.USER_OUTPUT]
     names = _variables(outputs, [f"result {at}" for at in range(len(outputs))])
-    for index, args in enumerate(eager.calls):
-        if index and _refuses(eager, program, args):
+    for index, call in enumerate(eager.calls):
+        if index and _refuses(eager, program, call):
             gaps.append("ONNX values at a second size: the exported program refuses it")
             continue
         wanted = eager.values[index]
-        reseeded = eager.run(eager.subject.model, args, trains=False, seed=1)
-        given = _variables(inputs, private.pytree.tree_leaves(eager.subject.inputs(args)))
+        reseeded = eager.run(eager.subject.model, call, trains=False, seed=1)
+        given = _variables(inputs, private.pytree.tree_leaves(call.inputs()))
         found = converted(*(torch.as_tensor(value).detach().contiguous() for value in given))
         for name, value in zip(names, found, strict=True):
             if agreement.mismatch(reseeded[name], wanted[name]):
@@ -100,9 +100,9 @@ def _variables(arguments: Sequence[Any], values: Sequence[Any]) -> list[Any]:
     return [value for argument, value in pairs if not isinstance(argument, ConstantArgument)]
 
 
-def _refuses(eager: Reference, program: Any, args: tuple[Any, ...]) -> bool:
+def _refuses(eager: Reference, program: Any, call: Subject) -> bool:
     try:
-        eager.run(program.module(), args, trains=False)
+        eager.run(program.module(), call, trains=False)
     except Exception:
         return True
     return False

@@ -34,13 +34,13 @@ class ModelRaises(Exception):
 class Reference:
     """Runs the eager model twice on each of `calls`. Raises ModelRaises."""
 
-    def __init__(self, subject: Subject, calls: Sequence[tuple[Any, ...]]) -> None:
+    def __init__(self, subject: Subject, calls: Sequence[Subject]) -> None:
         self.subject, self.calls, self._draws = subject, calls, False
         try:
             with private.eager_control_flow(taken_branch):
                 make_lazy_modules(subject)
                 self._state = ModelState(subject.model)
-                pairs = [[self.run(subject.model, args) for _ in range(2)] for args in calls]
+                pairs = [[self.run(subject.model, call) for _ in range(2)] for call in calls]
                 # A trace saves one draw from NumPy or Python, which may suit one seed by luck.
                 seeds = range(1, _SEEDS) if self._draws else ()
                 self._reseeded = {
@@ -76,9 +76,9 @@ class Reference:
                 )
         return ""
 
-    def run(self, module: Any, args: tuple[Any, ...], trains: bool = True, seed: int = 0) -> Values:
+    def run(self, module: Any, call: Subject, trains: bool = True, seed: int = 0) -> Values:
         """Runs `module`, and restores the model. Returns the results, writes and gradients."""
-        inputs, is_grad_enabled = self.subject.inputs(args), torch.is_grad_enabled()
+        inputs, is_grad_enabled = call.inputs(), torch.is_grad_enabled()
         try:
             with torch.random.fork_rng(devices=accelerators.cuda_devices_in_use()):
                 for set_seed in (torch.manual_seed, np.random.seed, random.seed):
@@ -105,6 +105,21 @@ class Reference:
                 # An exported program may have buffers of its own.
                 if name in own and buffer is not own[name] and buffer.shape == own[name].shape:
                     buffer.data = own[name].detach().clone()
+
+
+def checksums(subject: Subject) -> dict[str, object]:
+    """A job: returns a checksum of each of the eager model's values that two runs agree in."""
+    reference = Reference(subject, [subject])
+    found = reference.values[0].items()
+    steady = {name: value for name, value in found if name not in reference.unsteady[0]}
+    return {
+        name: (
+            values.checksums([value.contiguous()])
+            if torch.is_tensor(value) and values.is_plain(value) and simulation.has_true_values()
+            else value if isinstance(value, (int, float, str)) else _kind(value)
+        )
+        for name, value in steady.items()
+    }
 
 
 def are_alike(first: Values, second: Values) -> bool:

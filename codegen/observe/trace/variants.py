@@ -5,6 +5,7 @@ These calls are made up, so a confined job tries each before the proof makes it.
 
 import contextlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -32,10 +33,10 @@ class Variants(NamedTuple):
     #: What cannot be tried, and why.
     gaps: tuple[str, ...] = ()
 
-    def calls(self, subject: Subject) -> list[tuple[Any, ...]]:
-        """Returns the example's args, and then the case's own second call or a made-up one."""
+    def calls(self, subject: Subject) -> list[Subject]:
+        """Returns the example, and then the case's own second call or a made-up one."""
         made = None if self.resizing is None else _resized(subject, _RESIZINGS[self.resizing])
-        return [subject.args, *filter(None, [subject.extra_args or made])]
+        return [subject, made] if made else subject.given_calls
 
 
 def switch_mode(subject: Subject) -> str:
@@ -49,46 +50,44 @@ def find(subject: Subject) -> Variants:
     assert confinement.current is not None
     confinement.current.watch_open_files()
     try:
-        example = Reference(subject, [subject.args])
+        example = Reference(subject, [subject])
     except ModelRaises as error:
         return Variants(
             gaps=(f"a second size, and the other mode: confined, the model raises {error}",)
         )
     sizes = [] if subject.extra_args else list(_candidates(subject))
-    resizing = next((index for index, args in sizes if _runs(subject, args, example)), None)
-    gaps = ("a second size: none could be made up from the positional inputs; give `extra_args`",)
+    resizing = next((index for index, call in sizes if _runs(call, example)), None)
+    gaps = ("a second size: none could be made up; give `extra_args`",)
     is_wanted = any(_dynamic_dims(subject).values()) and not subject.extra_args
     has_other_mode = False
     # An exported module has no modes.
     with contextlib.suppress(ModelRaises, NotImplementedError):
         switch_mode(subject)
-        has_other_mode = not are_alike(
-            Reference(subject, [subject.args]).values[0], example.values[0]
-        )
+        has_other_mode = not are_alike(Reference(subject, [subject]).values[0], example.values[0])
     if (effect := confinement.current.effect()) and (sizes or has_other_mode):
         return Variants(gaps=(f"a second size, and the other mode: {effect}",))
     return Variants(resizing, has_other_mode, gaps if is_wanted and resizing is None else ())
 
 
-def _runs(subject: Subject, args: tuple[Any, ...], example: Reference) -> bool:
+def _runs(call: Subject, example: Reference) -> bool:
     """Returns whether the model takes a made-up input, and is as repeatable as on the example.
 
     If it is less so, the input has probably made it read past a tensor.
     """
     with contextlib.suppress(ModelRaises):
-        return Reference(subject, [args]).unsteady[0] <= example.unsteady[0]
+        return Reference(call, [call]).unsteady[0] <= example.unsteady[0]
     return False
 
 
-def _candidates(subject: Subject) -> Iterator[tuple[int, tuple[Any, ...]]]:
+def _candidates(subject: Subject) -> Iterator[tuple[int, Subject]]:
     for index, change in enumerate(_RESIZINGS):
-        if args := _resized(subject, change):
-            yield index, args
+        if call := _resized(subject, change):
+            yield index, call
 
 
-def _resized(subject: Subject, change: Callable[[int], int]) -> tuple[Any, ...] | None:
+def _resized(subject: Subject, change: Callable[[int], int]) -> Subject | None:
     """Returns the example with each dynamic size changed; None if a bound forbids that."""
-    leaves, structure = private.pytree.tree_flatten(subject.args)
+    leaves, structure = private.pytree.tree_flatten((subject.args, dict(subject.kwargs)))
     specs = _dynamic_dims(subject)
     tensors = [leaf if torch.is_tensor(leaf) and values.is_plain(leaf) else None for leaf in leaves]
     sizes = {}
@@ -98,7 +97,7 @@ def _resized(subject: Subject, change: Callable[[int], int]) -> tuple[Any, ...] 
             if not max(spec.min or 0, 2) <= size <= (spec.max or size):
                 return None
             sizes[Slot(position, -1, dim % tensor.ndim)] = size  # type: ignore[union-attr]
-    if not sizes or any(specs.values()):  # keyword arguments stay as they are
+    if not sizes or any(specs.values()):
         return None
     # As in a probe, indices stay in range and offsets stay sorted.
     example = Call("", values.describe(tensors), Outcome(Status.ACCEPTED))
@@ -107,8 +106,8 @@ def _resized(subject: Subject, change: Callable[[int], int]) -> tuple[Any, ...] 
     for (position, item), meta in probes.tensors(probe.arguments).items():
         made = filler.tensor(probe, position, item, meta, False).clone()
         leaves[position] = made.requires_grad_(leaves[position].requires_grad)
-    resized: tuple[Any, ...] = private.pytree.tree_unflatten(leaves, structure)
-    return resized
+    args, kwargs = private.pytree.tree_unflatten(leaves, structure)
+    return replace(subject, args=args, kwargs=kwargs)
 
 
 def _dynamic_dims(subject: Subject) -> dict[int, dict[int, Any]]:
