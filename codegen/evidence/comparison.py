@@ -21,6 +21,8 @@ from codegen.spec.model import RESULT_PARTS
 Dynamic = Callable[[int, "int | None"], int]
 #: The results that a rule or a fake gives for one call.
 Prediction = Callable[[Dynamic], tuple[Any, ...]]
+#: The indices that lead to a number in an op's results.
+_Path = tuple[int, ...]
 
 #: A number that a fake leaves wholly open.
 ANY: Any = Opaque("any number")
@@ -85,7 +87,7 @@ def compare(predict: Prediction, outcome: Outcome) -> list[Row]:
 
     claimed, sizes = given(()), list[int]()
     if bounds:
-        solved = _solve(lambda v: [*_numbers(given(v))], len(bounds), [*_numbers(real)])
+        solved = _solve(lambda v: _numbers(given(v)), len(bounds), _numbers(real))
         # A size that this call's results do not use can be any that its bounds allow.
         sizes = [least if size is None else size for size, (least, _) in zip(solved, bounds)]
         claimed = given(sizes)
@@ -108,15 +110,16 @@ def compare(predict: Prediction, outcome: Outcome) -> list[Row]:
     ]
 
 
-def _numbers(value: Any) -> Iterator[Any]:
-    if is_list(value):
-        yield from (number for item in value for number in _numbers(item))
-    else:
-        yield from value.shape if isinstance(value, TensorMeta) else (value,)
+def _numbers(value: Any, path: _Path = ()) -> dict[_Path, Any]:
+    """Returns each size and scalar in `value`, by its place. A wrong rank then shifts no other."""
+    items = value.shape if isinstance(value, TensorMeta) else value
+    if not is_list(items):
+        return {path: value}
+    return {at: n for i, item in enumerate(items) for at, n in _numbers(item, (*path, i)).items()}
 
 
 def _solve(
-    numbers: Callable[[list[int]], list[Any]], count: int, real: list[Any]
+    numbers: Callable[[list[int]], dict[_Path, Any]], count: int, real: dict[_Path, Any]
 ) -> list[int | None]:
     """Finds the `count` data-dependent sizes for which `numbers` gives `real`.
 
@@ -126,11 +129,12 @@ def _solve(
     sizes, unused = [_UNSOLVED] * count, set[int]()
     for index in range(count):
 
-        def with_size(size: int) -> list[Any]:
+        def with_size(size: int) -> dict[_Path, Any]:
             return numbers([*sizes[:index], size, *sizes[index + 1 :]])
 
-        columns = enumerate(zip(with_size(_LOW), with_size(_HIGH), real))
-        moved = [(at, a, b, n) for at, (a, b, n) in columns if a != b and isinstance(n, int)]
+        lows, highs = with_size(_LOW), with_size(_HIGH)
+        columns = ((at, low, highs.get(at, low), real.get(at)) for at, low in lows.items())
+        moved = [(at, a, b, n) for at, a, b, n in columns if a != b and isinstance(n, int)]
         if bare := [n for _, low, high, n in moved if (low, high) == (_LOW, _HIGH)]:
             sizes[index] = bare[0]
         elif moved:

@@ -159,7 +159,8 @@ def _believable(op: Examined, verdict: Verdict) -> list[Fault]:
 
     A difference that shows only on odd calls is a warning, because those may not be valid.
     """
-    usage, first = Usage(op.task, verdict.agreed), op.capture.schema.rule_names[:1]
+    usage = Usage(op.task, [(probe, op.log.outcomes[probe]) for probe in verdict.agreed])
+    first = op.capture.schema.rule_names[:1]
 
     def is_sure(fault: Fault) -> bool:
         assert fault.probe is not None

@@ -5,12 +5,12 @@ This is for ops that no program has called, where even the first call is made up
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 
 from codegen.evidence import probes
 from codegen.evidence.log import Kernel
 from codegen.evidence.names import meaning_of
-from codegen.evidence.probes import Arguments, Outcome, Probe, Status
+from codegen.evidence.probes import Arguments, Outcome, Probe, Status, Trial
 from codegen.examine.task import Task
 from codegen.observe.kernels.runner import Runner
 from codegen.observe.kernels.worker import Worker
@@ -18,6 +18,8 @@ from codegen.probe import tuning
 from codegen.probe.explorer import NONSENSE
 from codegen.spec.dtypes import DTYPES, FLOATING
 from codegen.spec.metadata import TensorMeta
+
+_Shape = tuple[int, ...]
 
 _INDEX_MEANINGS = ("offsets", "lengths", "order", "indices")
 #: A call that mixes float32 with one of these is usual. One that mixes two of them is not.
@@ -49,13 +51,20 @@ def screened(task: Task, worker: Worker) -> Kernel:
 class Usage:
     """How an op is meant to be called, as far as its first calls and its fake show that."""
 
-    def __init__(self, task: Task, agreed: Iterable[Probe]) -> None:
+    def __init__(self, task: Task, agreed: Sequence[Trial]) -> None:
         self._capture = task.capture
         self._recorded = {probe.arguments for probe, _ in task.recorded}
-        counts = Counter(_ranks(probe.arguments) for probe in agreed)
+        counts = Counter(_ranks(probe.arguments) for probe, _ in agreed)
         first = {_ranks(call.arguments) for call in task.capture.calls}
         self._ranks = {ranks for ranks, n in counts.items() if n >= tuning.MIN_SUPPORT} or first
         self._ranks |= set(map(_ranks, self._recorded))
+        #: For a setting of the flags and a result, how often it had the first tensor's shape.
+        self._pointwise = Counter(
+            (_flags(probe), at)
+            for probe, outcome in agreed
+            for at, first, result in _beside_first(probe, outcome)
+            if first == result
+        )
 
     def is_recorded(self, probe: Probe) -> bool:
         """Whether a program has made this call."""
@@ -82,7 +91,29 @@ class Usage:
             and any(_has_batch_dims(_ranks(probe.arguments), known) for known in self._ranks)
             and not _mixes_floats(tensors)
             and not _is_broadcast(tensors, outcome)
+            and not self._is_stretched(probe, outcome)
+            and not _has_stray_one(probe.arguments, first)
         )
+
+    def _is_stretched(self, probe: Probe, outcome: Outcome) -> bool:
+        """Whether a result that usually has the first tensor's shape is a broadcast of it here."""
+        return any(
+            self._pointwise[_flags(probe), at] >= tuning.MIN_SUPPORT
+            and first != result
+            and _broadcast(first, result) == result
+            for at, first, result in _beside_first(probe, outcome)
+        )
+
+
+def _flags(probe: Probe) -> tuple[object, ...]:
+    return tuple(value for value in probe.arguments if type(value) in (bool, str))
+
+
+def _beside_first(probe: Probe, outcome: Outcome) -> Iterator[tuple[object, _Shape, _Shape]]:
+    """Yields each result's place, the first tensor argument's shape, and the result's."""
+    for first in list(probes.tensors(probe.arguments).values())[:1]:
+        for at, result in probes.tensors(outcome.results).items():
+            yield at, first.shape, result.shape
 
 
 def _ranks(arguments: Arguments) -> tuple[int | None, ...]:
@@ -94,9 +125,16 @@ def _ranks(arguments: Arguments) -> tuple[int | None, ...]:
 
 
 def _has_batch_dims(ranks: Sequence[int | None], known: Sequence[int | None]) -> bool:
-    """Whether each tensor has its known rank, or has gained as many dims as the first has."""
-    gains = [rank - old for rank, old in zip(ranks, known) if rank is not None and old is not None]
-    return set(gains) <= {0, *gains[:1]}
+    """Whether each tensor has its known rank, or has gained as many dims as the first has.
+
+    Only a tensor of the first one's rank loses dims with it.
+    """
+    pairs = [(rank, old) for rank, old in zip(ranks, known) if rank is not None and old is not None]
+    gain = pairs[0][0] - pairs[0][1] if pairs else 0
+    return all(
+        rank == old or (rank - old == gain and (gain > 0 or old == pairs[0][1]))
+        for rank, old in pairs
+    )
 
 
 def _is_ordinary_value(value: object, usual: object, meaning: str) -> bool:
@@ -112,6 +150,14 @@ def _is_ordinary_value(value: object, usual: object, meaning: str) -> bool:
     return value != NONSENSE
 
 
+def _has_stray_one(arguments: Arguments, usual: Arguments) -> bool:
+    """Whether a later tensor has a size of 1, which broadcasts, and the first and its usual lack it."""
+    tensors, usuals = probes.tensors(arguments), probes.tensors(usual)
+    ones = [at for at, tensor in tensors.items() if 1 in tensor.shape]
+    is_stray = any(at in usuals and 1 not in usuals[at].shape for at in ones)
+    return is_stray and ones[0] != next(iter(tensors))
+
+
 def _mixes_floats(tensors: Sequence[TensorMeta]) -> bool:
     floats = {t.dtype for t in tensors if t.dtype in (*_UNMIXED, "float32")}
     return len(floats & _UNMIXED) > 1 or {"float32", "float64"} <= floats
@@ -120,10 +166,12 @@ def _mixes_floats(tensors: Sequence[TensorMeta]) -> bool:
 def _is_broadcast(tensors: Sequence[TensorMeta], outcome: Outcome) -> bool:
     """Whether a result has the shape of the first tensor, stretched to fit another argument."""
     shapes = {result.shape for result in probes.tensors(outcome.results).values()}
-    for other in tensors[1:]:
-        pairs = list(itertools.zip_longest(tensors[0].shape[::-1], other.shape[::-1], fillvalue=1))
-        stretched = tuple(max(pair) for pair in reversed(pairs))
-        fits = all(a == b or 1 in (a, b) for a, b in pairs)
-        if fits and stretched != tensors[0].shape and stretched in shapes:
-            return True
-    return False
+    stretched = {_broadcast(tensors[0].shape, other.shape) for other in tensors[1:]}
+    return any(shape != tensors[0].shape for shape in stretched & shapes)
+
+
+def _broadcast(first: _Shape, second: _Shape) -> _Shape | None:
+    """Returns the shape that both broadcast to, if there is one."""
+    pairs = list(itertools.zip_longest(first[::-1], second[::-1], fillvalue=1))
+    fits = all(a == b or 1 in (a, b) for a, b in pairs)
+    return tuple(max(pair) for pair in reversed(pairs)) if fits else None

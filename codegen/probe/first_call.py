@@ -35,7 +35,7 @@ _HIGH_RANK_SIZE = 8
 #: What each outcome counts as, in crashes. The search gives up at half of `tuning.WARY_CRASHES`.
 _DEATH_COSTS = {Status.CRASHED: 1, Status.HUNG: 10, Status.UNSIMULATED: 10}
 #: The values to try for an int: the usual counts and block sizes, and the first and last dim.
-_INTS = (1, 2, 4, 8, 0, -1, 16)
+_INTS = (1, 2, 4, 8, 0, -1, 16, 32, 64, 128, 256)
 
 
 class FirstCalls:
@@ -110,6 +110,8 @@ class FirstCalls:
         draft = Draft(
             arguments, self._rng, self._types, frozenset(), {}, words, self._schema.rule_names
         )
+        if re.search(r"size|shape|dim", message, re.IGNORECASE):
+            yield from _ending_in_vectors(draft)
         yield from hints(draft, message)
         if strings := draft.of_type("str"):
             options = [*dict.fromkeys((*self._words(arguments)[:_WORDS], *words[:_WORDS]))]
@@ -122,6 +124,14 @@ class FirstCalls:
                 yield mutate(draft)
             except Inapplicable:
                 continue
+
+
+def _ending_in_vectors(draft: Draft) -> Iterator[Arguments]:
+    """Yields the call with its last tensors made vectors, as scales and biases are."""
+    later = list(draft.tensors.items())[1:]
+    for start in range(len(later)):
+        vectors = {at: reshaped(tensor, tensor.shape[-1:]) for at, tensor in later[start:]}
+        yield with_leaves(draft.arguments, vectors)
 
 
 def _one_change(draft: Draft) -> Iterator[Arguments]:

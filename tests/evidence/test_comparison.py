@@ -11,7 +11,7 @@ from codegen.runtime import _comparison
 from codegen.runtime._entry import Entry
 from codegen.runtime._primitives import dynamic
 from codegen.runtime._symbolic import DynamicSizes
-from codegen.spec.metadata import TensorMeta, dense_strides
+from codegen.spec.metadata import TensorMeta, dense_strides, empty
 
 #: Each size of a rule, from its one data-dependent size.
 SIZES = [lambda n: 1, lambda n: 3, lambda n: n, lambda n: n + 1, lambda n: 2 * n, lambda n: n // 2]
@@ -53,3 +53,12 @@ def test_a_guard_and_the_tool_agree():
 
     agree()
     assert verdicts == {False, True}
+
+
+def test_a_wrong_rank_in_one_result_leaves_the_others_right():
+    real = Outcome(Status.ACCEPTED, (empty((4, 6), "float32", "cpu"), empty((5,), "int64", "cpu")))
+
+    def predict(dynamic):
+        return empty((24,), "float32", "cpu"), empty((dynamic(0, None),), "int64", "cpu")
+
+    assert [row.what for row in compare(predict, real)] == ["result 0 rank"]

@@ -36,6 +36,7 @@ def usage(agreed=(), recorded=()):
     [
         {"x": tensor(7, 3), "weight": tensor(3)},
         {"x": tensor(2, 4, 8)},
+        {"x": tensor(4, 1), "weight": tensor(1)},
         {"x": tensor(4, 8, dtype="float16")},
         {"dim": -1},
     ],
@@ -53,6 +54,7 @@ def test_an_ordinary_call(changes):
         {"x": tensor(4, 8, dtype="float16"), "weight": tensor(8, dtype="bfloat16")},
         {"x": tensor(4, 1), "result": tensor(4, 8)},
         {"weight": tensor(1, 8)},
+        {"weight": tensor(1)},
         {"groups": -1},
         {"mode": NONSENSE},
     ],
@@ -64,6 +66,15 @@ def test_an_odd_call_is_ordinary_only_if_a_program_made_it(changes):
 
 
 def test_a_rank_is_known_once_the_fake_has_agreed_on_it_often_enough():
-    agreed = [trial(x=tensor(n + 1, 4, 8))[0] for n in range(tuning.MIN_SUPPORT)]
-    assert usage(agreed).has_known_ranks(agreed[0])
-    assert not usage(agreed[1:]).has_known_ranks(agreed[0])
+    agreed = [trial(x=tensor(n + 1, 4, 8)) for n in range(tuning.MIN_SUPPORT)]
+    assert usage(agreed).has_known_ranks(agreed[0][0])
+    assert not usage(agreed[1:]).has_known_ranks(agreed[0][0])
+
+
+def test_a_result_that_is_usually_pointwise_is_odd_where_a_view_has_stretched_it():
+    agreed = [trial(x=tensor(n + 1, 8)) for n in range(tuning.MIN_SUPPORT)]
+    stretched = {"x": tensor(1, 8), "weight": tensor(5), "result": tensor(5, 8)}
+    assert usage().is_ordinary(*trial(**stretched))
+    assert not usage(agreed).is_ordinary(*trial(**stretched))
+    assert usage(agreed).is_ordinary(*trial(**stretched, mode="mean"))
+    assert usage(agreed).is_ordinary(*trial(result=tensor(8, 8)))

@@ -144,6 +144,9 @@ def draw(seed):
         derivative = "function"
     if result in ("cached", "view", "twice") and derivative in ("registered", "function"):
         result = "offset"
+    # The dispatcher ties a cached result to the first graph, so a second backward pass raises.
+    if result == "cached" and derivative and way not in ("numpy", "CompositeImplicitAutograd"):
+        result = "offset"
     return Draw(f"op{seed}", way, fake, result, write, state, layout, schema, derivative)
 
 

@@ -4,6 +4,8 @@ import pytest
 import torch
 
 from codegen.observe.agreement import mismatch
+from codegen.observe.cases.loading import Subject
+from codegen.observe.trace.reference import Reference
 
 MASKED = torch.tensor([0.02, -1e9, -1e9, -1e9])
 
@@ -150,3 +152,15 @@ def test_a_branch_that_the_model_does_not_take_writes_no_file(write, fix):
     precious = write("bad_batch.pt", "from last week")
     assert "case::dump: added" in fix(budget=100)
     assert precious.read_text() == "from last week"
+
+
+def test_a_backward_pass_that_works_only_once_in_eager_is_not_blamed_on_the_trace():
+    class Model(torch.nn.Linear):
+        def forward(self, x):
+            if "scale" not in kept:
+                kept["scale"] = self.bias.exp()
+            return super().forward(x) * kept["scale"]
+
+    kept = {}
+    subject = Subject(Model(2, 2), (torch.ones(3, 2),))
+    assert Reference(subject, [subject]).difference(subject.model, 0, trains=True) == ""

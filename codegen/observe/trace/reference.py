@@ -50,7 +50,8 @@ class Reference:
             if not stacks.is_users_error(error):
                 raise
             raise ModelRaises(first_line(error)) from None
-        self.values = [first for first, _ in pairs]
+        # A backward pass that works only once is the model's own fault, and every later run has it.
+        self.values = [second if _BACKWARD in second else first for first, second in pairs]
         #: For each call, the values that differ between two eager runs from the same seeds.
         self.unsteady = [set(_differences(second, first)) for first, second in pairs]
 
