@@ -1,1 +1,1 @@
-"""The driver that examines one op, and its checks."""
+"""Finds one op's faults, and the spec entry that repairs them. Start at `driver.py`."""

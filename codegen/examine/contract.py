@@ -1,8 +1,17 @@
 """All that a compiler assumes of a custom op, as a table of checks.
 
-A check is given the op and its log, and yields a Breach for each way in which the op breaks its
-row. The failure rule in `yaml/rules.yaml` says what repairs a breach: a fake, a wrapper op, kept
-calls, or nothing, which is a refusal. `Breach.needs` says what that wrapper op must do.
+The table is `CONTRACT`, near the end. A check is given the op and its log of probes, and yields a
+Breach for each way in which the op breaks its row. A breach names a failure rule of
+`yaml/rules.yaml`, whose `generate` says what repairs it: a fake, a wrapper op, or keeping every
+call. `Breach.needs` says what that wrapper op must do. With no `generate` the fault is only
+reported; the trait `refuses` also keeps the op from getting an entry.
+
+To write a check:
+
+- The log has metadata, and no tensor's values. To look at values, add a function to
+  `observe/kernels/experiments.py`, and if `op.may_call`, run it with `op.worker.ask_kernel`.
+- Each check runs at least twice for an op, so put such a call behind `op.once`.
+- On a simulated device (`simulated.is_simulated`), a compiled kernel gives no true values.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -30,13 +39,21 @@ _BACKWARD_CALLS = 16
 
 
 def _breach(rule: str, detail: str = "", probe: Probe | None = None, **more: object) -> Breach:
+    """Returns a breach of the failure rule that is named `rule`, shown by the call `probe`.
+
+    `detail` fills `{detail}` in the rule's message. `more` are Breach's `needs` and `counts`.
+    """
     return Breach(Fault(rule, detail, probe=probe), **more)  # type: ignore[arg-type]
 
 
 def _witness(
     log: ProbeLog, shows: Callable[[Outcome], object], ignored: Collection[Probe] = ()
 ) -> Probe | None:
-    """Returns an observed call whose outcome `shows` accepts, or a sound probe that does so twice."""
+    """Returns the first accepted call for which `shows(outcome)` is true, or None.
+
+    A call that the program did not make counts only if it has no empty tensor, has a fill that
+    keeps it valid, and gives the same outcome again in a new process.
+    """
     for probe, outcome in log.accepted:
         if shows(outcome) and probe not in ignored:
             tensors = probes.tensors(probe.arguments + outcome.results).values()
@@ -314,6 +331,9 @@ def _gradient_loss(op: Examined) -> str:
     return loss if isinstance(loss, str) else f"tracing its backward {loss}"
 
 
+# Its backward changes nothing that it is given
+
+
 def has_pure_backward(op: Examined, log: ProbeLog) -> Iterator[Breach]:
     """Yields a breach if a function's backward writes to its arguments or the incoming gradient."""
     if not op.capture.function or (op.wrapper and op.wrapper.backward_writes):
@@ -374,7 +394,7 @@ CONTRACT = (
 
 
 def breaches(op: Examined) -> list[Breach]:
-    """Returns every breach that the log shows so far. Asking again repeats no experiment."""
+    """Runs every check, and returns the breaches that the log shows so far."""
     return [breach for row in CONTRACT for breach in row.check(op, op.log)]
 
 

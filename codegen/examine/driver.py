@@ -1,4 +1,7 @@
-"""Examines one op: replays its calls, checks the contract, plans its entry and infers a rule."""
+"""Examines one op: replays its calls, checks the contract, plans its entry and infers a rule.
+
+This runs in a job that `repair/schedule.py` starts. The kernel runs in the Worker's processes.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,7 +22,7 @@ from codegen.process.hosts import Hosts
 def examine(
     task: Task, profile: Profile, hosts: Hosts, progress: Callable[[str], None]
 ) -> OpReport:
-    """Examines the task's op in a worker, and returns its faults and the entry that it needs.
+    """Probes the task's op, and returns its faults and the entry that it needs.
 
     An op whose dtypes depend on autocast is examined again, with the region as an argument.
     """
@@ -41,7 +44,7 @@ def examine(
 
 
 def _report(op: Examined, hosts: Hosts) -> OpReport:
-    """Probes the op and settles its entry, unless tracing goes through it."""
+    """Probes the op and returns its report. An op that tracing goes through needs no entry."""
     if op.capture.function and contract.is_transparent(op):
         return OpReport(op.capture, Stop.TRACEABLE)
     # A write to a buffer that already holds the answer shows only with other values in it.
@@ -65,7 +68,10 @@ def _report(op: Examined, hosts: Hosts) -> OpReport:
 
 
 def _repair(op: Examined, extra: Sequence[Breach] = ()) -> tuple[Plan, Settlement]:
-    """Plans the entry and settles its rule. Repeats until probing finds no new write or alias."""
+    """Checks the contract, plans the entry, and keeps or infers its rule.
+
+    Inference runs more probes, so this repeats until they show no new fault, such as a write.
+    """
 
     def planned() -> Plan:
         found = [*contract.breaches(op), *extra]

@@ -24,7 +24,11 @@ _ALIAS_ROUNDS = 9
 
 
 class Counts(enum.Enum):
-    """When a breach is a fault. Each is decided in this order, from the faults before it."""
+    """The condition under which a breach is reported and repaired.
+
+    Each is decided in this order, from the faults before it. IF_WRITTEN is about writing a rule
+    into the spec, and not about a written argument.
+    """
 
     ALWAYS = "whatever else is wrong"
     IF_ALONE = "unless another fault already gets the op a rule"
@@ -49,7 +53,7 @@ class Needs(NamedTuple):
 class Breach(NamedTuple):
     """A fault, with what its repair needs and when it counts.
 
-    With no fault, it is a fact that only a wrapper op would have to know.
+    With `fault=None` nothing is reported, but `needs` applies if the op gets a wrapper op anyway.
     """
 
     fault: Fault | None
@@ -61,7 +65,7 @@ class Plan(NamedTuple):
     """The faults that count, and the entry that repairs them, which has no rule yet."""
 
     faults: Sequence[Fault]
-    #: It has no `flagged` if the op needs no repair.
+    #: Its `flagged` names the failure rules that it repairs, and is empty if there are none.
     entry: Entry
 
     @property

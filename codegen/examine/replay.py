@@ -1,4 +1,8 @@
-"""Opens an op's log. Before any probe, the worker must give the answers that the program got."""
+"""Replays an op's observed calls, and starts its log of probes with them.
+
+The log is open, which means that it can run more probes, only if a replay matches the program's
+call. A closed log has only calls that programs made.
+"""
 
 import os
 from collections.abc import Callable, Sequence

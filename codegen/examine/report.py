@@ -15,7 +15,7 @@ from codegen.spec.entry import Entry
 
 
 class Stop(enum.Enum):
-    """Why examining stopped."""
+    """Why examining stopped. While an op is still being examined, FINISHED means no obstacle."""
 
     FINISHED = "its probes were done"
     CRASHES = "too many probes crashed or hung"

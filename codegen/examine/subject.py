@@ -34,7 +34,8 @@ _NO_CALLS = (Stop.FORBIDDEN, Stop.HAZARD, Stop.UNREPEATABLE, Stop.UNCONFINED, St
 class Examined:
     """An op under examination, with its log and its worker.
 
-    Each experiment runs once, when a check first asks for its result.
+    Checks get it as `op`. An experiment behind `once` or a cached property runs when a check
+    first asks for its result, and not again.
     """
 
     def __init__(
@@ -64,7 +65,10 @@ class Examined:
             self.seconds[name] = self.seconds.get(name, 0) + time.monotonic() - started
 
     def once(self, experiment: Callable[["Examined"], T]) -> T:
-        """Returns the result of `experiment`, which runs only the first time."""
+        """Returns `experiment(self)`, which runs only the first time.
+
+        The function is the cache key, so a lambda or a nested function would run every time.
+        """
         if experiment not in self._memo:
             self._memo[experiment] = experiment(self)
         return self._memo[experiment]  # type: ignore[return-value]
@@ -88,7 +92,7 @@ class Examined:
         return self.profile.repeats and self.stop not in _NO_CALLS
 
     def explore(self) -> None:
-        """Probes the kernel with three quarters of the budget, which leaves one for a challenge."""
+        """Probes the kernel with three quarters of `check_budget`. The rest is for `challenged`."""
         with self.stage("probes"):
             self.explorer.explore(self.profile.check_budget * 3 // 4)
 

@@ -20,7 +20,8 @@ class Profile:
     repeats: bool
     #: Whether a faulty op gets an entry with a rule.
     infers: bool = False
-    #: Whether the spec's entry is checked against the kernel. Otherwise only its `probe` key counts.
+    #: Whether the spec's rule is checked against the kernel, and replaced if need be. The entry's
+    #: `probe` and `reference` keys apply either way.
     merges: bool = False
     #: Whether the command goes on to compare a traced program with the eager model.
     proves: bool = False
@@ -58,7 +59,7 @@ class Task:
     is_undecided: bool = False
     #: The module that makes the calls, which may also be where the fake is registered.
     module: str = ""
-    #: No program made its calls.
+    #: Its calls were made up from its schema, as in `audit`, so they may not be valid.
     is_made_up: bool = False
     #: Of such an op, the calls that `record` saved, which are valid because a program made them.
     recorded: Sequence[Trial] = ()

@@ -1,1 +1,1 @@
-"""Everything that touches torch: watching a program, the probe worker, tracing."""
+"""Runs the user's code under torch: watching a program, calling kernels on probes, tracing."""

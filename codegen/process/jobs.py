@@ -1,6 +1,8 @@
 """A job: one function, run in a process that a template forks for it.
 
-This is the only way that the tool runs the user's code, apart from `record`'s own program.
+A template (see `templates.py`) is a fork server. The user's model and kernels run in jobs, so that
+a crash does not end the command. The exceptions are `record`'s own program, and the export that
+`codegen.fix()` returns.
 """
 
 from __future__ import annotations
@@ -57,7 +59,7 @@ class Died(Exception):
 
 
 class Failed(Died):
-    """The tool's own code failed, which says nothing of the user's."""
+    """The tool could not do the work. Unlike any other Died, it is no evidence against a kernel."""
 
 
 class _Raised(NamedTuple):

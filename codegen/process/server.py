@@ -67,7 +67,10 @@ class Server(Generic[Served]):
         seconds: float = SECONDS,
         patience: float = 0,
     ) -> list[Answer | Died]:
-        """Returns an answer per request. If the job dies, Died is the last one."""
+        """Returns `method(object, request)` for each request, computed in the job.
+
+        The list ends early with Died if the job dies, or with Failed if `method` raises.
+        """
         if not (self.start() and self._job):
             return [self.cannot_start or Failed("could not be started")]
         answers: list[Answer | Died] = []

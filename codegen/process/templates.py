@@ -1,4 +1,4 @@
-"""A template: a process that holds imported code, runs none of it, and forks a job on request.
+"""A template: a fork server. It loads code once, and then only forks a job on each request.
 
 It listens on a socket in a private folder, so any process that is given its Origin can start a
 job. It ends when its owner does, however that happens, and takes its jobs with it.

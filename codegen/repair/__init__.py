@@ -1,1 +1,1 @@
-"""scan, record, verify and fix: the loops that join the stages below."""
+"""What the commands scan, record, verify, audit and fix do. Start at `repair` in `fix.py`."""

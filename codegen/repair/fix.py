@@ -106,6 +106,9 @@ def repair(
 ) -> Repair:
     """Scans the case, merges entries into the spec, generates the package and proves the repair.
 
+    `hosted` runs the model and captures its ops. `Loop.survey` examines each op, which includes
+    inferring its rule and saving its entry, and traces. The proof runs only if no error blocks it.
+
     With `hides_package`, a case that imports the package is examined as it is without it.
     """
     check_package_name(job.name)

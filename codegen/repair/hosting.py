@@ -1,4 +1,7 @@
-"""Loads a case in a template, and runs it once in a job, to capture its ops."""
+"""Loads a case (a model with example inputs), and runs it eagerly to capture its ops' calls.
+
+Both happen in other processes: see `process/templates.py` and `process/jobs.py`.
+"""
 
 import contextlib
 import functools
@@ -29,7 +32,10 @@ _PATIENCE = 0.1
 
 @dataclass(frozen=True)
 class Run:
-    """An eager run of a case. Unless it `is_whole`, its last finding says how it ended."""
+    """An eager run of a case, with the ops that it captured.
+
+    `is_whole` means that the model returned. Otherwise the last finding says how it ended.
+    """
 
     hosts: Hosts
     case: Case

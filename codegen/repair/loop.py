@@ -29,7 +29,7 @@ from codegen.repair.schedule import Examiner, tasks_for
 from codegen.spec.merge import merged
 from codegen.spec.model import Shim, Spec
 
-#: Each round needs a repair that the one before made, and real models have needed three.
+#: The most traces of a case. A repair may uncover the next fault; real models have needed three.
 _ROUNDS = 8
 _SHIMMED = "`fakegen fix` repairs this: it adds {1} to the spec's `{0}`."
 _PACKAGE = "fakegen_trial"
@@ -44,7 +44,7 @@ class Survey(NamedTuple):
     #: The ops that a process without Python cannot run.
     python_ops: Sequence[str]
     unchecked: Sequence[str]
-    #: What the spec needs besides entries, and the findings that this repairs.
+    #: Names for the spec's top-level keys, such as `symbolic_ints`, and the findings they repair.
     shims: Sequence[Shim]
     shimmed: Sequence[Finding]
     #: Edits to the user's own code, each with the finding that it may repair.
@@ -54,7 +54,8 @@ class Survey(NamedTuple):
 class Loop:
     """Examines and traces one case, until a trace shows nothing more to repair.
 
-    Of `spec` only the `probe` keys count. The spec to merge into is the examiner's.
+    `spec` is only read, for keys such as `probe` and `reference`: its rules are not checked.
+    The spec to merge into is the examiner's, which is `self.file` here.
     """
 
     def __init__(
@@ -65,7 +66,7 @@ class Loop:
         self.spec = spec
         self.tasks = self.tasks_of(run)
         self.results: dict[str, Result] = {}
-        #: What tracing found that an entry has taken up.
+        #: The findings of tracing that an entry or a shim now repairs.
         self.learned: list[Traced] = []
         self.shims = list(self.file.read()[1].shims if self.file else ())
 
@@ -78,7 +79,10 @@ class Loop:
         return {t.capture.name: t for t in (self.file.informed(tasks) if self.file else tasks)}
 
     def survey(self, traces: bool = True) -> Survey:
-        """Examines the ops, traces until nothing more can be repaired, and returns the scan result."""
+        """Examines the ops, traces until nothing more can be repaired, and returns the scan result.
+
+        If the examiner has a spec, this also writes to it: each entry is saved as its op finishes.
+        """
         traces &= self.run.is_whole
         spared = [task for task in self.tasks.values() if traces and self.may_trace(task)]
         self.examine([task for task in self.tasks.values() if task not in spared])
@@ -118,7 +122,7 @@ class Loop:
         return bool(new)
 
     def may_trace(self, task: Task) -> bool:
-        """Whether it is a launcher that needs no op, unless tracing says otherwise.
+        """Whether it is a Triton launcher that need not be examined, unless a trace finds a fault.
 
         Strict export traces a Triton launch, but keeps no backward.
         """
@@ -136,7 +140,7 @@ class Loop:
         self.results = {name: self.results[name] for name in met if name in self.results}
 
     def learn(self, found: list[Traced]) -> list[Traced]:
-        """Puts what tracing found into entries and shims. Returns what those have taken up."""
+        """Updates entries and shims with what tracing found. Returns the findings so repaired."""
         if not self.profile.infers:
             return []
         ops = [op for op in self.results if any(each.finding.op == op for each in found)]

@@ -1,4 +1,7 @@
-"""The last step of `fix`: compares the repaired model with the eager one, in each way to run it."""
+"""The last step of `fix`: compares the repaired model with the eager one, in each way to run it.
+
+The "proof" is a test: export and `torch.compile` are run, and their results are compared.
+"""
 
 import functools
 import os

@@ -22,7 +22,9 @@ class Change:
     """
 
     op: str
+    #: The words that the command prints, as in "added, 745 probes agree".
     outcome: str
+    #: The failure rules that the op's entry repairs.
     flagged: tuple[str, ...] = ()
     entry: Entry | None = None
     finding: Finding | None = None
@@ -81,7 +83,8 @@ def reconcile(report: OpReport, task: Task, merges: bool) -> Change:
         finding = replace(finding, details=(("inferred", "\n".join(entry.lines())),))
         return replace(change, outcome="disagrees with your entry", finding=finding)
     if report.failure:
-        # A stub raises, so it takes the place of nothing that works for the program.
+        # An entry with no rule makes a fake that raises. It is written only if the op's fake or
+        # saved rule is already wrong, so that nothing that works for the program is lost.
         seen = [None, *(probe for probe, _ in report.calls)]
         is_spared = task.is_made_up and report.capture.registration.has_fake
         is_broken = not is_spared and any(fault.probe in seen for fault in report.faults)

@@ -37,7 +37,7 @@ def tasks_for(captures: Mapping[str, Capture], module: str = "") -> list[Task]:
 
 @dataclass
 class Examiner:
-    """Examines ops in parallel jobs.
+    """Runs `examine/driver.py` on each op in parallel jobs, and saves the entries that result.
 
     `spec` is where entries are merged, if anywhere. `driver` names the function for one op.
     """

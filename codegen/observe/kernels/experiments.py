@@ -1,6 +1,7 @@
 """Calls that show what one probe cannot: state, shared memory, layouts and gradients.
 
-Each public function is a request to a Runner.
+Each public function runs in the kernel's process, as `function(runner, request)`. A check calls it
+through `Worker.ask_kernel`, or `ask_autograd` if it runs a backward pass.
 """
 
 import contextlib

@@ -34,7 +34,9 @@ CROSS_CHECKS = 12
 
 
 class Worker:
-    """Runs an op on probes.
+    """Runs an op on probes, in confined jobs that each hold a Runner.
+
+    The kernel, its fake, its backward and its runs on symbolic tensors each get their own job.
 
     The arguments at the `frozen` positions keep their observed values in every probe. `inner` are
     the ops that this one calls. `device` is another simulated one, on which to run them.
@@ -270,7 +272,12 @@ class Worker:
     def ask_kernel(
         self, method: Callable[[Runner, Request], Answer], requests: Sequence[Request]
     ) -> list[Answer | Died]:
-        """Returns an answer per request. If the job dies, Died is the last one."""
+        """Returns `method(runner, request)` for each request, computed in the kernel's job.
+
+        `method` is pickled, so it cannot be a lambda or a nested function. Errors are returned, not
+        raised: the list ends early with Died if the job dies, or with Failed if `method` raises.
+        Both are truthy, so test an answer's type first.
+        """
         return self._ask(self._kernel, method, requests)
 
     def ask_fakes(
