@@ -127,7 +127,8 @@ def _what_to_do(result: "Repair", job: "Options") -> Iterator[str]:
         kept = " and ".join(str(p) for p in (job.out, history_path(job.out)) if p.exists())
         module = folder / (f"{job.name}.py" if job.standalone else job.name)
         is_changed = result.spec_changed or result.files_changed
-        yield f"Commit {kept}. It generates {module}." if is_changed else "Nothing changed."
+        advice = f"The repairs so far are in {kept}" if result.failed else f"Commit {kept}"
+        yield f"{advice}. It generates {module}." if is_changed else "Nothing changed."
         yield f"Put {folder} on the Python path, and once the ops are defined: import {job.name}"
     elif not result.failed:
         yield "No op needed a repair, so there is nothing to commit or import."

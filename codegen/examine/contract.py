@@ -283,7 +283,9 @@ def _contradicted_tag(op: Examined) -> tuple[str, Probe] | None:
             ]
             pairs = [(call, other) for call, other in pairs if call != other]
             answers = op.worker.ask_kernel(experiments.depends_on_layout, pairs) if pairs else []
-            if any(answer and not isinstance(answer, Failed) for answer in answers):
+            for failure in (answer for answer in answers if isinstance(answer, Failed)):
+                raise failure
+            if any(answers):
                 return tag, probe
     return None
 

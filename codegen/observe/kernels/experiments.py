@@ -92,9 +92,10 @@ def depends_on_layout(runner: Runner, request: tuple[Probe, Probe]) -> bool:
     with _no_garbage():
         wanted = _seeded(runner, given)
         try:
-            return _has_values(runner) and _differ(wanted, _seeded(runner, moved))
-        except (RuntimeError, ValueError, AssertionError):
+            found = _seeded(runner, moved)
+        except Exception:  # a kernel may refuse a layout with any error
             return True
+        return _has_values(runner) and _differ(wanted, found)
 
 
 def inlining_loses_gradient(runner: Runner, request: tuple[Probe, Sequence[int]]) -> bool:
