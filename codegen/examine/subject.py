@@ -27,6 +27,8 @@ T = TypeVar("T")
 
 #: Calls with different flags that are each repeated, to look for state and for kept memory.
 _REPEATED = 6
+#: Probes that are differentiated, to find a gradient that the observed calls do not have.
+_DIFFERENTIATED = 16
 #: After these, the kernel is not called again even with the program's own inputs.
 _NO_CALLS = (Stop.FORBIDDEN, Stop.HAZARD, Stop.UNREPEATABLE, Stop.UNCONFINED, Stop.GONE)
 
@@ -148,13 +150,45 @@ class Examined:
         found = [answer for answer in answers if not isinstance(answer, Died)]
         return sorted(set[int]().union(*found)) if found else None
 
+    @functools.cached_property
+    def _differentiable_elsewhere(self) -> set[int]:
+        """The arguments that may get a gradient on a branch of a function that no observed call took.
+
+        Those are the ones that get it on another probe, and the ones that no observed call touches.
+        """
+        if not self.capture.function:
+            return set()
+        calls = self.trained or [probe for probe, _ in self.capture.observed]
+        needed = {at for call in self.capture.calls for at in call.needs_grad}
+        rest = (needed or set(range(len(calls[0].arguments)))) - set(self.differentiable or ())
+        rest -= {at for _, outcome in self.capture.observed for at in outcome.written}
+        if not rest:
+            return set()
+        with self.stage("gradients"):
+            unused = self.worker.ask_kernel(experiments.untouched, [(p, [*rest]) for p in calls])
+            others = self.worker.ask_autograd(Runner.differentiable, self._unlike(calls[0]))
+        never = rest.intersection(*(a if isinstance(a, tuple) else () for a in unused))
+        return never | {at for a in others if isinstance(a, tuple) for at in a if at in rest}
+
+    def _unlike(self, call: Probe) -> list[Probe]:
+        """Returns accepted probes with the dtypes of `call`, and other flags, values or sizes."""
+        dtypes = [tensor.dtype for tensor in probes.tensors(call.arguments).values()]
+        chosen: dict[object, Probe] = {}
+        for probe, _ in self.log.accepted:
+            size = probes.elements(probe.arguments)
+            alike = dtypes == [tensor.dtype for tensor in probes.tensors(probe.arguments).values()]
+            if alike and size <= tuning.LARGE and probe not in self.log.observed:
+                flags = tuple(value for value in probe.arguments if type(value) in (bool, str))
+                chosen.setdefault((flags, probe.fill, len(str(size))), probe)
+        return list(chosen.values())[:_DIFFERENTIATED]
+
     def needing_gradients(self) -> Sequence[int]:
         """Returns the arguments that a wrapper op must differentiate.
 
         If the kernel cannot be asked, those are all floating tensors that it does not write.
         """
         if self.differentiable is not None:
-            return self.differentiable
+            return sorted({*self.differentiable, *self._differentiable_elsewhere})
         first = self.capture.calls[0]
         tensors = probes.tensors(first.arguments).items()
         floats = {at for (at, _), t in tensors if DTYPES[t.dtype].category >= FLOATING}

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from codegen.observe import stacks
+from codegen.observe import private, stacks
 
 #: How far a snapshot looks: attributes and items below a variable, and values in all.
 _DEPTH, _VALUES = 4, 5000
@@ -41,7 +41,7 @@ class Reach:
     """Tracks the variables that the user's code can reach, to see whether a call changes them."""
 
     def __init__(self) -> None:
-        #: By code: its globals, and the values of its closure and of `self`.
+        #: By code: its globals, and the values of its closure, its instance and its modules.
         self._scopes: dict[types.CodeType, tuple[dict[str, Any], dict[str, Any]]] = {}
 
     @contextlib.contextmanager
@@ -52,7 +52,7 @@ class Reach:
             code = frame.f_code
             is_new = event == "call" and code not in self._scopes and code.co_name != "<module>"
             if is_new and not stacks.is_machinery(code.co_filename):
-                held = {n: v for n, v in frame.f_locals.items() if n in (*code.co_freevars, "self")}
+                held = {n: v for n, v in frame.f_locals.items() if _outlives_call(code, n, v)}
                 self._scopes[code] = (frame.f_globals, held)
 
         before = sys.getprofile()
@@ -76,6 +76,11 @@ class Reach:
         return found
 
 
+def _outlives_call(code: types.CodeType, name: str, value: object) -> bool:
+    """Returns whether a function's variable is of its closure, or is its instance or a module."""
+    return name in (*code.co_freevars, "self") or isinstance(value, torch.nn.Module)
+
+
 def changes(before: Snapshot, after: Snapshot) -> list[str]:
     """Returns the variables that differ, shortest name first."""
     return sorted(
@@ -87,7 +92,13 @@ def _note(found: Snapshot, name: str, value: Any, depth: int) -> None:
     if len(found) >= _VALUES or isinstance(value, _NOT_STATE):
         return
     found[name] = _summary(value)
-    if depth and isinstance(value, (list, tuple, collections.deque)):
+    if isinstance(value, torch.nn.Module):
+        # However deep a submodule lies, its buffers are state.
+        for path, module in value.named_modules(prefix=name):
+            for key, item in private.attributes(module).items():
+                if depth and not isinstance(item, torch.nn.Module):
+                    _note(found, f"{path}.{key}", item, depth - 1)
+    elif depth and isinstance(value, (list, tuple, collections.deque)):
         for index, item in zip(range(_ITEMS), value):
             _note(found, f"{name}[{index}]", item, depth - 1)
     elif depth and isinstance(value, dict):

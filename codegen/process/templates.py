@@ -7,6 +7,7 @@ job. It ends when its owner does, however that happens, and takes its jobs with 
 import contextlib
 import ctypes
 import functools
+import gc
 import os
 import pickle
 import selectors
@@ -19,6 +20,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, Pipe, wait
+from multiprocessing.queues import Queue, SimpleQueue
 from typing import Any
 
 import psutil
@@ -68,7 +70,9 @@ def forked(
             is_gpu = has_driver or accelerators.is_in_use()
             if not is_gpu:  # a driver's pinned memory is shared too
                 confinement.unshare_memory()
-            return "it has used a GPU" if is_gpu else _autograd_defect(), _has_threads()
+            return (
+                "it has used a GPU" if is_gpu else _queue_defect() or _autograd_defect()
+            ), _has_threads()
 
         lifeline.close()
         theirs.send(jobs.result_of(start))
@@ -304,6 +308,13 @@ def _has_threads() -> bool:
     Ask after a fork: a library that knows of forks, as OpenBLAS does, has then stopped its own.
     """
     return psutil.Process().num_threads() > 1
+
+
+def _queue_defect() -> str:
+    """Looks for a queue between processes, as a process pool has. All forks would share its pipe."""
+    kinds = {type(value) for value in gc.get_objects()}
+    is_held = any(issubclass(kind, (Queue, SimpleQueue)) for kind in kinds)
+    return "it has a process pool or a queue" if is_held else ""
 
 
 def _autograd_defect() -> str:

@@ -76,7 +76,7 @@ class Repair:
         gaps = (
             []
             if self.proof.graph
-            else ["export, and harm from the repair: an error stands before the proof"]
+            else ["export and torch.compile: they are tried once the errors above are gone"]
         )
         if self.proof.unsteady:
             gaps.append(

@@ -156,7 +156,9 @@ def _variants(run: Run) -> Variants:
             return found
     except Died as death:
         return Variants(
-            gaps=(f"a second size, and the other mode: the job that tried them {death}",)
+            gaps=(
+                f"a second size, and the other of training and eval mode: the job that tried them {death}",
+            )
         )
 
 

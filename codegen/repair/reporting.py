@@ -75,7 +75,7 @@ def unchecked(
         (least, name), (most, _) = probed[0], probed[-1]
         others = f" for {name} (up to {most:,} for other ops)" if most > least else ""
         lines.append(
-            f"other devices, other autocast regions, and calls above {least:,} elements{others}: no probe was accepted there"
+            f"other devices, other autocast regions, and calls above {least:,} elements{others}: no probe went that far"
         )
     return [*lines, last]
 

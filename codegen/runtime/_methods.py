@@ -11,7 +11,7 @@ import torch
 
 from ._arrays import as_array, as_tensor
 from ._names import find_function
-from ._objects import key_of, object_of
+from ._objects import in_traced_modes, key_of, object_of
 
 Function = Callable[..., Any]
 
@@ -150,7 +150,8 @@ class Boundary:
             original = functools.partial(self.attributes.call, original)
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            return self._across(original, args, kwargs, find, as_array, as_tensor)
+            with in_traced_modes((*args, *kwargs.values())):
+                return self._across(original, args, kwargs, find, as_array, as_tensor)
 
         return call if self.live or self.arrays else original
 

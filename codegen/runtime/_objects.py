@@ -1,9 +1,10 @@
 """Live objects, such as an index or a module. An op takes a key in the place of one."""
 
+import contextlib
 import gc
 import secrets
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from ._state import shared
 
 #: Separates a key's class name from its random half, which no other process gives to another object.
 _MARK = "#live-"
+#: Follows a module's key, before a letter for the mode of each submodule: `t` in training, else `e`.
+_MODES = "/"
 
 
 def _class_name(value: object) -> str:
@@ -51,16 +54,37 @@ def _key_at(address: int) -> str:
 
 
 def key_of(value: object) -> str:
-    """Returns the key of an object, which from now on lives as long as the process."""
-    return (
-        _key_at(id(value))
-        if torch.compiler.is_dynamo_compiling()
-        else _known_key(value)
-    )
+    """Returns the key of an object, which from now on lives as long as the process.
+
+    A module's is followed by its modes. Dynamo must be able to trace this, and guards on those.
+    """
+    is_dynamo = torch.compiler.is_dynamo_compiling()
+    key = _key_at(id(value)) if is_dynamo else _known_key(value)
+    if not isinstance(value, torch.nn.Module):
+        return key
+    return key + _MODES + "".join(["t" if m.training else "e" for m in value.modules()])
+
+
+def _is_key(value: object) -> bool:
+    return isinstance(value, str) and _MARK in value
+
+
+@contextlib.contextmanager
+def in_traced_modes(arguments: Iterable[Any]) -> Iterator[None]:
+    """Puts each live module among an op's arguments in the modes that it was traced in."""
+    with contextlib.ExitStack() as undo:
+        for key in filter(_is_key, arguments):
+            modes = key.partition(_MODES)[2]
+            for module, mode in zip(object_of(key).modules() if modes else (), modes):
+                if module.training != (mode == "t"):
+                    undo.callback(setattr, module, "training", module.training)
+                    module.training = mode == "t"
+        yield
 
 
 def object_of(key: str) -> Any:
     """Returns the object that has this key. Raises if it was left behind in another process."""
+    key = key.partition(_MODES)[0]
     if key not in shared().objects:
         raise RuntimeError(
             f"this program calls a live {key.partition(_MARK)[0]}, which is not saved with it. "
@@ -79,7 +103,7 @@ def _keys_in(program: ExportedProgram) -> list[str]:
     nodes = (node for module in _graph_modules(program) for node in module.graph.nodes)
     given = [(node.args, node.kwargs) for node in nodes]
     leaves = _torch.pytree.tree_leaves(given)
-    return list(dict.fromkeys(v for v in leaves if isinstance(v, str) and _MARK in v))
+    return list(dict.fromkeys(v.partition(_MODES)[0] for v in leaves if _is_key(v)))
 
 
 def _listed(keys: Sequence[str]) -> str:
@@ -94,10 +118,15 @@ def supply(program: ExportedProgram, objects: Sequence[object]) -> None:
         raise ValueError(f"the program needs {_listed(keys)}, and was given {given}")
     # Other copies of the program have the same keys, so this one gets new ones.
     renamed = dict(zip(keys, map(_new_key, objects)))
+
+    def rename(text: str) -> str:
+        key, mark, modes = text.partition(_MODES)
+        return renamed.get(key, key) + mark + modes
+
     for module in _graph_modules(program):
         for node in module.graph.nodes:
             node.args, node.kwargs = _torch.pytree.tree_map_only(
-                str, lambda key: renamed.get(key, key), (node.args, node.kwargs)
+                str, rename, (node.args, node.kwargs)
             )
         module.recompile()
 

@@ -116,6 +116,24 @@ def test_fix_loads_a_case_anew_whose_import_starts_threads(kernels, write, fakeg
     assert is_general(entries()["pooled"])
 
 
+def test_fix_loads_a_case_anew_that_holds_a_process_pool(write, fakegen, entries):
+    case = """
+        from concurrent.futures import ProcessPoolExecutor
+        import numpy as np, torch
+
+        pool = ProcessPoolExecutor(1)
+
+        @torch.library.custom_op("case::pooled", mutates_args=())
+        def pooled(x: torch.Tensor) -> torch.Tensor:
+            return torch.from_numpy(pool.submit(np.tanh, x.numpy()).result())
+
+        model, example_args = lambda x: pooled(x), (torch.ones(4),)
+    """
+    places = ("--out", "ops.yaml", "--install-dir", "gen", "--budget", 40)
+    done = fakegen("fix", write("case.py", case), *places, "--backend", "aot_eager")
+    assert "pooled" in entries() and "Traceback" not in done.stderr
+
+
 def test_the_program_exits_as_it_would_alone(write, fakegen, tmp_path, entries):
     program = """
         import atexit, os

@@ -192,3 +192,69 @@ def test_a_closure_with_an_unset_variable_still_runs(write, fix, python):
     fix(budget=100)
     script = "import torch, case, fakes; print(case.scaler(2.0)(torch.ones(1)).item())"
     assert python("-c", script, path=["gen/python"]).stdout == "2.0\n"
+
+
+BRANCHES = """
+    import numpy as np, torch
+    from torch import nn
+
+    def louder(x, gain, bias):
+        y = torch.from_numpy(np.sort(x.detach().numpy(), 0)) + 0 * len(bias)
+        return y * gain + bias if len(x) > 7 else y
+
+    class Router(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.quiet, self.loud = nn.Parameter(torch.ones(3)), nn.Parameter(torch.ones(3))
+
+        def forward(self, x):
+            return x * (self.loud if x.detach().numpy().max() > 1000 else self.quiet)
+
+    class Deep(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.net = nn.Sequential(nn.Sequential(nn.Sequential(nn.BatchNorm1d(3))))
+
+        def forward(this, x):
+            h = this.net(x)
+            return h[torch.from_numpy(np.argsort(h.detach().numpy()[:, 0]))]
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain, self.bias = nn.Parameter(torch.ones(3)), nn.Parameter(torch.ones(3))
+            self.router, self.deep = Router(), Deep()
+
+        def forward(self, x):
+            return louder(x, self.gain, self.bias), self.router(x), self.deep(x)
+
+    model, example_args = Model(), (torch.randn(4, 3),)
+    dynamic_shapes = ({0: torch.export.Dim.DYNAMIC},)
+"""
+ELSEWHERE = """
+    import torch, fakes
+    from case import dynamic_shapes, example_args, model
+
+    def step(run):
+        norm, x = model.deep.net[0][0][0], torch.arange(27.0).view(9, 3).square() * 10
+        model.train().zero_grad(), norm.reset_running_stats()
+        loss = sum(result.pow(3).mean() for result in run(x))
+        model.eval(), loss.backward()
+        trained = (model.gain, model.bias, model.router.loud, norm.weight)
+        return [each.grad for each in trained], int(norm.num_batches_tracked)
+
+    program = torch.export.export(model, example_args, dynamic_shapes=dynamic_shapes).module()
+    for run in (program, torch.compile(model, backend="aot_eager", fullgraph=True)):
+        torch.testing.assert_close(step(run), step(model))
+
+    program = torch.export.export(model.eval(), example_args).module()
+    wanted = model(*example_args)
+    model.train()
+    torch.testing.assert_close(program(*example_args), wanted)
+"""
+
+
+def test_other_branches_keep_gradients_and_submodules_their_state_and_modes(write, fix, python):
+    write("case.py", BRANCHES)
+    fix("--backend", "aot_eager", budget=200)
+    python(write("run.py", ELSEWHERE), path=["gen/python"])

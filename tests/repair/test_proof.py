@@ -164,3 +164,11 @@ def test_a_backward_pass_that_works_only_once_in_eager_is_not_blamed_on_the_trac
     kept = {}
     subject = Subject(Model(2, 2), (torch.ones(3, 2),))
     assert Reference(subject, [subject]).difference(subject.model, 0, trains=True) == ""
+
+
+def test_a_backward_pass_that_changes_a_buffer_differs_from_one_that_does_not():
+    model, traced = torch.nn.BatchNorm1d(2), torch.nn.BatchNorm1d(2)
+    traced.weight.register_hook(lambda grad: traced.running_mean.data.add_(1) * 0 + grad)
+    subject = Subject(model, (torch.arange(6.0).view(3, 2),))
+    found = Reference(subject, [subject]).difference(traced, 0, trains=True)
+    assert found == "the backward pass changes the buffer running_mean"

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.overrides import TorchFunctionMode
 
 from codegen.evidence.probes import Probe
-from codegen.observe import agreement, custom_ops, python_state, values
+from codegen.observe import agreement, custom_ops, private, python_state, values
 from codegen.observe.kernels.runner import Runner
 from codegen.observe.simulated.device import Probing
 from codegen.process import accelerators, simulation
@@ -96,6 +97,29 @@ def depends_on_layout(runner: Runner, request: tuple[Probe, Probe]) -> bool:
         except Exception:  # a kernel may refuse a layout with any error
             return True
         return _has_values(runner) and _differ(wanted, found)
+
+
+class _Touches(TorchFunctionMode):
+    """Notes the id of each tensor that torch is given."""
+
+    def __init__(self) -> None:
+        self.seen: set[int] = set()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.seen.update(map(id, private.pytree.tree_leaves((args, kwargs))))
+        return func(*args, **(kwargs or {}))
+
+
+def untouched(runner: Runner, request: tuple[Probe, Sequence[int]]) -> tuple[int, ...]:
+    """Returns those of the positions whose float tensor a Python function does not even look at."""
+    probe, positions = request
+    given = runner.arguments_for(probe)
+    if not runner.is_python_function:  # native code reads a tensor unseen
+        return ()
+    tensors = [(at, tensor) for at in positions for tensor in values.tensors_in(given[at])]
+    with Probing(probe), _Touches() as touches:
+        runner.call_with(given)
+    return tuple(at for at, t in tensors if t.is_floating_point() and id(t) not in touches.seen)
 
 
 def inlining_loses_gradient(runner: Runner, request: tuple[Probe, Sequence[int]]) -> bool:

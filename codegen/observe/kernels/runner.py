@@ -6,7 +6,7 @@ import pkgutil
 import re
 import time
 from collections.abc import Collection, Sequence
-from types import NoneType
+from types import FunctionType, NoneType
 from typing import Any, NamedTuple
 
 import torch
@@ -132,6 +132,11 @@ class Runner:
     @property
     def function(self) -> Any:
         return self._function
+
+    @property
+    def is_python_function(self) -> bool:
+        found = find_function(self._capture.function) if self._capture.function else None
+        return isinstance(found, (FunctionType, Nested))
 
     @property
     def devices(self) -> Sequence[str]:

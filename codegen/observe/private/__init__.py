@@ -19,6 +19,7 @@ from codegen.observe.private.lookup import (
     SYMBOLIC,
     PythonPrinter,
     allow_in_graph,
+    dynamo_config,
     patch,
     pytree,
 )
@@ -97,6 +98,7 @@ __all__ = [
     "dims_of",
     "draft_failures",
     "drafting",
+    "dynamo_config",
     "eager_control_flow",
     "evaluated",
     "expression_of",

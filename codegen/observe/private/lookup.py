@@ -67,6 +67,7 @@ _utils = _find(
 _has_kernel = _C._dispatch_has_kernel_for_dispatch_key
 PythonPrinter = _find("torch.utils._sympy.printers:PythonPrinter")
 allow_in_graph = _find("torch._dynamo:allow_in_graph")
+dynamo_config = _find("torch._dynamo:config")
 pytree = _find("torch.utils._pytree")
 
 #: The example's value of each symbol, under a table's present name and its earlier one.

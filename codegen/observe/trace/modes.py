@@ -13,7 +13,7 @@ from codegen.diagnostics.stacks import first_line
 from codegen.emit.plan import run_time_messages
 from codegen.evidence.capture import Capture, Stack
 from codegen.files.errors import FakegenError
-from codegen.observe import stacks
+from codegen.observe import private, stacks
 from codegen.observe.cases.loading import Subject
 from codegen.observe.cases.state import attributes_kept
 from codegen.observe.packages import Package
@@ -131,6 +131,9 @@ def _compiled(subject: Subject, mode: Mode) -> list[tuple[Any, bool, str]]:
     """
     options: Any = _LIKE_EAGER if mode.backend == "inductor" else None
     model = subject.model
+    if mode.fullgraph:  # it implies these two, except in the oldest releases
+        private.dynamo_config.capture_dynamic_output_shape_ops = True
+        private.dynamo_config.capture_scalar_outputs = True
     compiled = torch.compile(model, backend=mode.backend, fullgraph=mode.fullgraph, options=options)
     return [
         (compiled, True, ""),

@@ -19,6 +19,8 @@ Values = dict[str, Any]
 
 #: In a run's values, the error of a backward pass that raised.
 _BACKWARD, _GRADIENT = "the backward pass", "the gradient of "
+#: Starts the name of an entry with no value, for each buffer that the backward pass writes to.
+_REWRITES = "the backward pass changes "
 #: A gradient that is zero on paper is rounding noise: this many epsilons of the largest one.
 _NOISE = 8
 #: Seeds for a model that draws from the global generator of NumPy or Python.
@@ -61,6 +63,8 @@ class Reference:
         found = self.run(module, self.calls[index], trains)
         if _BACKWARD in found and _BACKWARD not in wanted:
             raise RuntimeError(f"its backward pass raises {found[_BACKWARD]}")
+        for name in (n for n in found if n.startswith(_REWRITES) and n not in wanted):
+            return name
         for name, reason in _differences(found, wanted).items():
             if name not in unsteady or _kind(found[name]) != _kind(wanted[name]):
                 return f"{name}: {reason}"
@@ -93,10 +97,12 @@ class Reference:
                 tensors = values.tensors_in(private.pytree.tree_leaves(inputs))
                 found |= {f"input {i} afterwards": tensor for i, tensor in enumerate(tensors)}
                 found |= {"the number of results": len(results)}
-                found |= {
-                    f"the buffer {n} afterwards": _copy(b) for n, b in _buffers(module).items()
-                }
-                return found | (_gradients(module, results, tensors) if trains else {})
+                buffers = {name: _copy(buffer) for name, buffer in _buffers(module).items()}
+                found |= {f"the buffer {name} afterwards": b for name, b in buffers.items()}
+                if trains:
+                    found |= _gradients(module, results, tensors)
+                    found |= _rewritten(module, buffers)
+                return found
         finally:
             # A program that raises inside `no_grad` leaves gradients off.
             torch.set_grad_enabled(is_grad_enabled)
@@ -150,6 +156,12 @@ def _kind(value: Any) -> object:
 def _buffers(module: Any) -> dict[str, torch.Tensor]:
     named = ((name.removeprefix("_orig_mod."), buffer) for name, buffer in module.named_buffers())
     return {name: b for name, b in named if values.is_plain(b) and private.has_data(b)}
+
+
+def _rewritten(module: Any, before: dict[str, torch.Tensor]) -> Values:
+    now = _buffers(module) if simulation.has_true_values() else {}
+    changed = (n for n, b in now.items() if n in before and agreement.mismatch(b, before[n]))
+    return {f"{_REWRITES}the buffer {name}": None for name in changed}
 
 
 def _copy(value: Any) -> Any:

@@ -53,7 +53,9 @@ def find(subject: Subject) -> Variants:
         example = Reference(subject, [subject])
     except ModelRaises as error:
         return Variants(
-            gaps=(f"a second size, and the other mode: confined, the model raises {error}",)
+            gaps=(
+                f"a second size, and the other of training and eval mode: confined, the model raises {error}",
+            )
         )
     sizes = [] if subject.extra_args else list(_candidates(subject))
     resizing = next((index for index, call in sizes if _runs(call, example)), None)
@@ -65,7 +67,7 @@ def find(subject: Subject) -> Variants:
         switch_mode(subject)
         has_other_mode = not are_alike(Reference(subject, [subject]).values[0], example.values[0])
     if (effect := confinement.current.effect()) and (sizes or has_other_mode):
-        return Variants(gaps=(f"a second size, and the other mode: {effect}",))
+        return Variants(gaps=(f"a second size, and the other of training and eval mode: {effect}",))
     return Variants(resizing, has_other_mode, gaps if is_wanted and resizing is None else ())
 
 
