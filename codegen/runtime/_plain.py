@@ -31,7 +31,6 @@ def if_then_else(test: Any, a: Any, b: Any) -> Any:
 
 
 def dynamic(min: int = 0, max: int | None = None) -> Any:
-    """Returns a new size that depends on the data."""
     size = torch.library.get_ctx().new_dynamic_size()
     torch._check(size >= min)
     torch._check(max is None or size <= max)

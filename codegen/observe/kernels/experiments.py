@@ -175,17 +175,22 @@ def backward_writes(runner: Runner, request: Backward) -> tuple[int, ...] | None
 
 
 class _Made(NamedTuple):
-    """One call. `copies` are its results and its arguments as they were when it returned."""
+    """One call. It does not hold the arguments that it only read, since those may be large."""
 
     results: list[Any]
-    arguments: list[Any]
+    #: The results that are views of an argument.
+    views: set[int]
+    #: Its results and its written arguments, as they were when it returned.
     copies: list[Any]
 
 
 def _seeded(runner: Runner, arguments: list[Any]) -> _Made:
     accelerators.seed(runner.devices, 0)
     results = runner.call_with(arguments)
-    return _Made(results, arguments, values.copy_of([results, arguments]))
+    views = {index for index, position, _ in values.aliases(arguments, results) if position >= 0}
+    return _Made(
+        results, views, values.copy_of([results, [arguments[at] for at in runner.written]])
+    )
 
 
 def _differ(first: _Made, second: _Made) -> bool:
@@ -205,13 +210,8 @@ def _has_values(runner: Runner) -> bool:
 
 def _own_results(call: _Made) -> Iterator[tuple[int, torch.Tensor]]:
     """Yields the tensors among the results that are no view of an argument, each with its index."""
-    views = {
-        index
-        for index, position, _ in values.aliases(call.arguments, call.results)
-        if position >= 0
-    }
     for index, result in enumerate(call.results):
-        tensors = values.tensors_in(result) if index not in views else ()
+        tensors = values.tensors_in(result) if index not in call.views else ()
         yield from ((index, t) for t in tensors if values.is_plain(t) and t.numel())
 
 

@@ -134,6 +134,11 @@ class Runner:
         return self._function
 
     @property
+    def written(self) -> Sequence[int]:
+        """The arguments that the schema or an observed call writes to."""
+        return sorted(self._written)
+
+    @property
     def is_python_function(self) -> bool:
         found = find_function(self._capture.function) if self._capture.function else None
         return isinstance(found, (FunctionType, Nested))
@@ -163,7 +168,9 @@ class Runner:
         probing, started = Probing(probe), time.process_time()
         _effect()  # an earlier request's is not this probe's
         generators = python_state.generators()
-        outcome = probing.qualified(self._outcome(probe, probing))
+        fences = list[tuple[int, Fenced]]()
+        outcome = probing.qualified(self._outcome(probe, probing, fences))
+        fences.clear()  # a reference cycle in `_values` would keep their memory until a collection
         if probes.elements(probe.arguments) > _LARGE:
             outcome = outcome._replace(seconds=time.process_time() - started)
         if outcome.ok and (drawn := python_state.drawn_since(generators)):
@@ -174,8 +181,7 @@ class Runner:
             return outcome._replace(status=status, effect=effect)
         return outcome
 
-    def _outcome(self, probe: Probe, probing: Probing) -> Outcome:
-        fences = list[tuple[int, Fenced]]()
+    def _outcome(self, probe: Probe, probing: Probing, fences: list[tuple[int, Fenced]]) -> Outcome:
         try:
             arguments = self._values(probe, fences=fences)
             # A checksum would bring every page of a large tensor into memory.
