@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
@@ -34,6 +35,8 @@ NO_CALLS = (
 _POLL_SECONDS = 0.05
 #: This interrupt kills the program, which may have caught the earlier ones.
 _KILLING_INTERRUPT = 3
+#: An interrupt is sent again after this long, which the program still takes for an echo.
+_REPEAT_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -178,6 +181,10 @@ def _forwarding_interrupts(pid: int) -> Iterator[None]:
         count += 1
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGINT if count < _KILLING_INTERRUPT else signal.SIGKILL)
+            # A signal that comes just before a blocking call, or goes to another thread, does not
+            # end that call. This one does, and the program counts the two as one.
+            time.sleep(_REPEAT_SECONDS)
+            os.kill(pid, signal.SIGINT)
 
     if threading.current_thread() is not threading.main_thread():
         yield

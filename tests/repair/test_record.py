@@ -152,9 +152,23 @@ def test_a_program_that_fails_still_writes(record, write, tmp_path, ending, mess
     assert entry["inferred"]["probes"] > 1
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_program_that_is_interrupted_still_writes(record, write, tmp_path, monkeypatch, number):
-    write("main.py", CALL + "print('ready', flush=True)\nimport time; time.sleep(300)")
+READY = "print('ready', flush=True)"
+#: The first signal does not end the sleep, as when it comes a moment before that begins.
+MISSES_A_SIGNAL = f"""
+import signal
+own = signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, own))
+{READY}"""
+
+
+@pytest.mark.parametrize(
+    ("number", "start"),
+    [(signal.SIGINT, READY), (signal.SIGTERM, MISSES_A_SIGNAL)],
+    ids=["int", "term"],
+)
+def test_a_program_that_is_interrupted_still_writes(
+    record, write, tmp_path, monkeypatch, number, start
+):
+    write("main.py", f"{CALL}{start}\nimport time; time.sleep(300)")
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     command = [sys.executable, *"-m codegen record --out ops.yaml --budget 100 main.py".split()]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

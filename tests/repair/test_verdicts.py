@@ -393,7 +393,7 @@ def test_fix_says_what_it_did_not_prove(write, fakegen):
     done = fix("x + 1, x * len(self.runs)", status=1)
     assert "result 1 changes from one eager run to the next, and here it does not" in done.stdout
     assert "the values of result 1: two eager runs differ" in done.stderr
-    assert "export, and harm from the repair" in fix("x if x.sum() > 0 else -x").stderr
+    assert "export and torch.compile: they are" in fix("x if x.sum() > 0 else -x").stderr
     assert "it is full when it is run again" in fix("x + 1", most=1, status=1).stdout
 
 
