@@ -190,6 +190,12 @@ FAKES = """
     define("broadcasts", scaled, lambda x, scales, wide: x.new_empty(x.shape, dtype=torch.float32))
     define("batched", rows, lambda x, scales, wide: x.new_empty(x.shape[0], 7))
     define("crashes", rows, lambda x, scales, wide: [rows(x, scales, wide)][wide])
+
+    # Only under the Python dispatcher, which a trace has, does this Meta kernel leave sizes symbolic.
+    library = torch.library.Library("kit", "FRAGMENT")
+    library.define("casts(Tensor x) -> Tensor")
+    for key in ("CPU", "Meta"):
+        library.impl("casts", lambda x: x.half().to(torch.float32), key)
 """
 
 

@@ -84,7 +84,8 @@ def judge(
         for dim, size in enumerate(tensor.shape)
     ]
     try:
-        with mode, private.on_pin(specialised.update) if symbolic else contextlib.nullcontext():
+        watching = private.on_pin(specialised.update) if symbolic else contextlib.nullcontext()
+        with private.faking(mode), watching:
             results = call(arguments)
         # This raises for a real tensor that C++ has made on a fake one's null pointer.
         for tensor in values.tensors_in(results):
@@ -118,7 +119,7 @@ def own_refusal(call: Caller, blank: list[Any]) -> str:
     """Returns the message of the fake's check that refuses a call; empty if none does."""
     mode, arguments = _fake_arguments(blank, symbolic=False)
     try:
-        with mode:
+        with private.faking(mode):
             call(arguments)
     except Exception as error:
         is_check = is_raised_on_purpose(error) or isinstance(error, RuntimeError)
@@ -136,7 +137,7 @@ def _numbers(results: list[Any]) -> list[Any]:
 def constants(call: Caller, blank: list[Any]) -> list[int]:
     """Returns the numbers in a fake's sizes and in the branches that it takes."""
     mode, arguments = _fake_arguments(blank, symbolic=True)
-    with contextlib.suppress(Exception), mode:
+    with contextlib.suppress(Exception), private.faking(mode):
         return private.constants_in(mode, _numbers(call(arguments)))
     return []
 

@@ -60,6 +60,7 @@ _dims = _find("torch.export.dynamic_shapes", "_combine_args", "_tree_map_with_pa
 _interned = _find("torch._logging.structured:INTERN_TABLE")
 _library = _find("torch.library", "_del_library")
 _modes = _find("torch.utils._python_dispatch", "TorchDispatchMode", "_disable_current_modes")
+_python_dispatcher = _find("torch._dispatch.python:enable_python_dispatcher")
 _registry = _find("torch._library.simple_registry:singleton")
 _utils = _find(
     "torch._library.utils", "check_aliasing_constraint", "has_fake_kernel", "MutationChecker"

@@ -7,7 +7,7 @@ from unittest import mock
 import torch
 
 from codegen.observe.private.lookup import _BACKED, _UNBACKED, _require, _table
-from codegen.observe.private.sizes import fake_mode
+from codegen.observe.private.sizes import fake_mode, faking
 from codegen.process import accelerators
 from codegen.process.versions import blaming_the_version
 
@@ -18,7 +18,7 @@ def preload() -> None:
     with mock.patch.dict(os.environ, accelerators.GENTLE_CHECK), blaming_the_version():
         mode = fake_mode()
         tensor = mode.from_tensor(torch.empty(3, 4, device="cpu"), static_shapes=False)
-        with mode:
+        with faking(mode):
             tensor.new_empty((tensor.numel() // 2, tensor.shape[0] + 1))
     _require(tensor, "FakeTensor", "real_tensor")
     _require(torch.ops.aten.add, "OpOverloadPacket", "_qualified_op_name")

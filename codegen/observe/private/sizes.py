@@ -1,7 +1,7 @@
 """Fake tensor modes and symbolic sizes."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 from typing import Any
 
@@ -14,6 +14,7 @@ from codegen.observe.private.lookup import (
     SYMBOLIC,
     _FakeMode,
     _NoKernel,
+    _python_dispatcher,
     _ShapeEnv,
     _SymNode,
     _table,
@@ -28,6 +29,16 @@ def fake_mode() -> Any:
     """Returns a new FakeTensorMode, in which equal sizes get different symbols."""
     env = _ShapeEnv(duck_shape=False)
     return _FakeMode(shape_env=env, allow_fallback_kernels=False, allow_non_fake_inputs=True)
+
+
+@contextlib.contextmanager
+def faking(mode: Any) -> Iterator[None]:
+    """Enters a FakeTensorMode as export and compile do, with the Python dispatcher on.
+
+    Without it, some ATen ops go to C++ kernels that specialise their sizes.
+    """
+    with _python_dispatcher(), mode:
+        yield
 
 
 def is_missing_kernel(error: BaseException) -> bool:
