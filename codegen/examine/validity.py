@@ -90,10 +90,27 @@ class Usage:
             all(values)
             and any(_has_batch_dims(_ranks(probe.arguments), known) for known in self._ranks)
             and not _mixes_floats(tensors)
+            and not self._has_odd_dtype(probe)
             and not _is_broadcast(tensors, outcome)
             and not self._is_stretched(probe, outcome)
             and not _has_stray_one(probe.arguments, first)
         )
+
+    def _has_odd_dtype(self, probe: Probe) -> bool:
+        """Whether a dtype argument is of another category than in the first call.
+
+        Where the first call passed None, the dtypes of its results stand for it.
+        """
+        first = self._capture.calls[probe.origin]
+        results = [result.dtype for result in probes.tensors(first.outcome.results).values()]
+        for argument, value, usual in zip(
+            self._capture.schema.arguments, probe.arguments, first.arguments
+        ):
+            if value and str(argument.type).rstrip("?") == "ScalarType":
+                categories = {DTYPES[name].category for name in ([usual] if usual else results)}
+                if DTYPES[value].category not in categories:
+                    return True
+        return False
 
     def _is_stretched(self, probe: Probe, outcome: Outcome) -> bool:
         """Whether a result that usually has the first tensor's shape is a broadcast of it here."""

@@ -78,3 +78,20 @@ def test_a_result_that_is_usually_pointwise_is_odd_where_a_view_has_stretched_it
     assert not usage(agreed).is_ordinary(*trial(**stretched))
     assert usage(agreed).is_ordinary(*trial(**stretched, mode="mean"))
     assert usage(agreed).is_ordinary(*trial(result=tensor(8, 8)))
+
+
+@pytest.mark.parametrize(
+    "usual, dtype, is_ordinary",
+    [
+        (None, "float16", True),
+        (None, "uint8", False),
+        ("int8", "int32", True),
+        ("int8", "complex128", False),
+    ],
+)
+def test_a_dtype_argument_is_ordinary_within_its_category(usual, dtype, is_ordinary):
+    schema = parse_schema("a::f(Tensor x, ScalarType? out_dtype) -> Tensor")
+    outcome = Outcome(Status.ACCEPTED, (tensor(4),))
+    capture = Capture(schema, calls=(Call("", (tensor(4), usual), outcome),))
+    found = Usage(Task(capture, is_made_up=True), ())
+    assert found.is_ordinary(Probe((tensor(4), dtype)), outcome) == is_ordinary
