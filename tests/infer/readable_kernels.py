@@ -92,7 +92,15 @@ def prefixed(x: Tensor, kind: str) -> Tensor:
     return x.new_zeros(x.shape, dtype=torch.uint8 if kind.startswith("int") else torch.float16)
 
 
+@custom_op("read::range_by_dtype", mutates_args=())
+def range_by_dtype(x: Tensor, least: int, dtype: torch.dtype) -> Tensor:
+    if least < torch.iinfo(dtype).min:
+        raise ValueError("least is out of range")
+    return x.new_zeros(x.shape, dtype=dtype)
+
+
 if __name__ == "__main__":
+    range_by_dtype(torch.ones(10), -100, torch.int8)
     cap_of_halves(torch.ones(10))
     cap_in_bytes(torch.ones(10))
     by_bytes(torch.ones(10))

@@ -64,6 +64,11 @@ def test_what_the_kernel_raises_is_required(spec):
         results(spec, "tiles", tensor(8), 0, "pairs")
 
 
+def test_a_check_of_one_dtype_is_not_required_of_another(spec):
+    found = results(spec, "range_by_dtype", tensor(3), -40_000, "int32")
+    assert found == (tensor(3, dtype="int32"),)
+
+
 def test_a_word_that_no_call_had_is_not_guessed(spec):
     with pytest.raises(Refusal, match="kind in"):
         results(spec, "prefixed", tensor(3), "int4")
@@ -76,7 +81,7 @@ def test_a_cap_is_not_claimed_for_another_dtype(spec):
 
 def test_an_entry_says_that_it_was_read_and_needs_no_domain(spec):
     entries = spec.read_text().split("- func: ")[1:]
-    assert len(entries) == 12 and all("source: read" in entry for entry in entries)
+    assert len(entries) == 13 and all("source: read" in entry for entry in entries)
     assert not any("domain" in entry for entry in entries if "far_" in entry or "tiles" in entry)
 
 

@@ -86,7 +86,7 @@ def read_kernel(read: Reader | None, explorer: Explorer) -> Reading:
         trees.append(walker.tree(base, free, _settings(base, explorer)))
         _offer(trees[-1], free, reading)
     reading.limits += _limits_of_other_dtypes(trees, observed) if observed else ()
-    _share_far_sizes(trees, walker, explorer)
+    _share_tests(trees, walker, explorer)
     reading.seconds += time.monotonic() - started
     sound = [_is_sound(tree, explorer, reading) for tree in trees]
 
@@ -105,12 +105,19 @@ def _far_tests(tree: Tree) -> list[Term]:
     return [test for test in dict.fromkeys(tests) if test and not test.has("data")]
 
 
-def _share_far_sizes(trees: Sequence[Tree], walker: Walker, explorer: Explorer) -> None:
-    """Reads each kind of call at the far sizes where another kind changes.
+def _failed_checks(tree: Tree) -> list[Term]:
+    """Returns the conditions on sizes and ints under which the kernel was seen to raise."""
+    tests = (visit.novelty for visit in tree.visits if visit.path.is_rejection)
+    return [test for test in tests if test and not test.has("data")]
 
-    Otherwise nothing would refute a cap of one kind as the rule for all.
+
+def _share_tests(trees: Sequence[Tree], walker: Walker, explorer: Explorer) -> None:
+    """Reads each kind of call at the far sizes where another kind changes, and where it raises.
+
+    Otherwise nothing would refute a cap or a check of one kind as the rule for all.
     """
-    tests = [*dict.fromkeys(test for tree in trees for test in _far_tests(tree))]
+    finders = (_far_tests, _failed_checks)
+    tests = [*dict.fromkeys(test for find in finders for tree in trees for test in find(tree))]
     walker.work = tuning.READING_WORK
     for tree in trees:
         free = explorer.draft(tree.base.arguments).slots
