@@ -106,8 +106,8 @@ def _print(lines: Iterable[str]) -> None:
 def _repairs(result: "Repair") -> Iterator[str]:
     """Yields a line for each change to the spec, and notes on ops that are no plain function."""
     yield from (f"{change.op}: {change.summary}" for change in result.changes)
-    yield from (f"{shim.name}: in `{shim.key}`" for shim in result.survey.shims)
-    for capture in (report.capture for report in result.survey.reports if report.entry):
+    yield from (f"{shim.name}: in `{shim.key}`" for shim in result.scanned.shims)
+    for capture in (report.capture for report in result.scanned.reports if report.entry):
         if capture.inner or capture.attributes is not None:
             why = f"it computes through {capture.called}; {capture.inner}".removesuffix("; ")
             yield f"The op {capture.name} is {capture.function}, because {why}."
@@ -123,7 +123,7 @@ def _what_to_do(result: "Repair", job: "Options") -> Iterator[str]:
     folder = job.install_dir if job.standalone else job.install_dir / "python"
     if any(finding.rule.has("harm") for finding in result.remaining):
         yield f"Do not use {job.out} or {job.install_dir} as they are."
-    elif result.survey.shims or any(change.is_repaired for change in result.changes):
+    elif result.scanned.shims or any(change.is_repaired for change in result.changes):
         kept = " and ".join(str(p) for p in (job.out, history_path(job.out)) if p.exists())
         module = folder / (f"{job.name}.py" if job.standalone else job.name)
         is_changed = result.spec_changed or result.files_changed
@@ -164,8 +164,8 @@ def _verdict(result: "Repair", job: "Options") -> Iterator[str]:
     if job.onnx:
         yield result.proof.onnx or f"{job.onnx} was not written."
     yield from (f"Note: {note}" for note in result.proof.notes)
-    if result.survey.python_ops:
-        yield f"These still need Python at run time: {', '.join(result.survey.python_ops)}"
+    if result.scanned.python_ops:
+        yield f"These still need Python at run time: {', '.join(result.scanned.python_ops)}"
     if errors := [finding for finding in result.remaining if finding.fails]:
         state = "its program is not proven" if result.proof.graph else "no export is shown yet"
         remain = "remain" if errors[1:] else "remains"

@@ -7,7 +7,7 @@ from codegen.diagnostics.catalog import rule
 from codegen.diagnostics.model import Finding
 from codegen.files import yaml_nodes
 from codegen.files.source import Location, Source
-from codegen.files.yaml_nodes import Node
+from codegen.files.yaml_nodes import YamlNode
 
 VERSION = 1
 MAX_FINDINGS = 1000
@@ -27,14 +27,14 @@ class Document:
         self.source = source
         self.findings: list[Finding] = []
 
-    def report(self, name: str, at: Node | Location, detail: str, hint: str = "") -> None:
+    def report(self, name: str, at: YamlNode | Location, detail: str, hint: str = "") -> None:
         if len(self.findings) < MAX_FINDINGS:
-            location = at.locate(self.source) if isinstance(at, Node) else at
+            location = at.locate(self.source) if isinstance(at, YamlNode) else at
             finding = rule(name).finding(location, hint=hint, detail=detail)
             if finding not in self.findings:
                 self.findings.append(finding)
 
-    def top_level(self, what: str, keys: Collection[str]) -> dict[str, Node]:
+    def top_level(self, what: str, keys: Collection[str]) -> dict[str, YamlNode]:
         """The keys of a file whose `version` this release reads."""
         try:
             root = yaml_nodes.parse(self.source)
@@ -56,17 +56,17 @@ class Document:
 
     def mapping(
         self,
-        node: Node | None,
+        node: YamlNode | None,
         what: str,
         keys: Collection[str] | None = None,
         required: Collection[str] = (),
-    ) -> dict[str, Node]:
+    ) -> dict[str, YamlNode]:
         if node is None or (node.is_null and not required):
             return {}
         if node.kind != "mapping":
             self.report("wrong-type", node, f"{what} must be a mapping of keys to values")
             return {}
-        result: dict[str, Node] = {}
+        result: dict[str, YamlNode] = {}
         for key, value in node.pairs():
             if key.kind != "scalar":
                 self.report("wrong-type", key, f"a key of {what} must be a name")
@@ -82,13 +82,13 @@ class Document:
                 self.report("missing-key", node, f"{what} has no `{name}`")
         return result
 
-    def items(self, node: Node | None) -> list[Node]:
+    def items(self, node: YamlNode | None) -> list[YamlNode]:
         """A sequence's items. Anything else stands for a list of one."""
         if node is None or node.is_null:
             return []
         return node.items if node.kind == "sequence" else [node]
 
-    def text(self, node: Node | None, what: str) -> str | None:
+    def text(self, node: YamlNode | None, what: str) -> str | None:
         if node is None:
             return None
         if node.kind != "scalar" or not node.text.strip():
@@ -96,7 +96,7 @@ class Document:
             return None
         return node.text.strip()
 
-    def choice(self, node: Node | None, what: str, choices: Collection[str]) -> str | None:
+    def choice(self, node: YamlNode | None, what: str, choices: Collection[str]) -> str | None:
         text = self.text(node, what)
         if node is None or text is None or text in choices:
             return text
@@ -104,7 +104,7 @@ class Document:
         self.report("unknown-name", node, f"`{text}` is not {what}", hint)
         return None
 
-    def boolean(self, node: Node | None, what: str) -> bool:
+    def boolean(self, node: YamlNode | None, what: str) -> bool:
         if node is None:
             return False
         if not self.is_boolean(node):
@@ -112,5 +112,5 @@ class Document:
         return _BOOLEANS.get(node.text.strip().lower(), False)
 
     @staticmethod
-    def is_boolean(node: Node) -> bool:
+    def is_boolean(node: YamlNode) -> bool:
         return node.text.strip().lower() in _BOOLEANS

@@ -10,7 +10,7 @@ from codegen.diagnostics.document import Document, suggestion
 from codegen.diagnostics.errors import SpecError
 from codegen.diagnostics.model import Finding, Level, Rule
 from codegen.files.source import Location, Source
-from codegen.files.yaml_nodes import Node
+from codegen.files.yaml_nodes import YamlNode
 
 OUTPUTS = ("fake", "guard", "wrap", "effect")
 OVERRIDE_KEYS = ("name", "id", "op", "level", "generate", "xfail")
@@ -81,7 +81,7 @@ def load_policy(paths: Iterable[Path]) -> Policy:
     return policy
 
 
-def _override(document: Document, node: Node) -> Override:
+def _override(document: Document, node: YamlNode) -> Override:
     keys = document.mapping(node, "a rule", OVERRIDE_KEYS + DESCRIPTIVE_KEYS)
     selector = keys.get("name") or keys.get("id")
     if selector is None and node.kind == "mapping":

@@ -10,7 +10,7 @@ from codegen.files.manager import FileManager
 
 
 @dataclass(frozen=True)
-class Shim:
+class DeployShim:
     identifier: str
     rule: str
     registrations: Sequence[str] = ()
@@ -40,13 +40,15 @@ def write_sources(
         )
 
 
-def shim(plan: Plan, rule_of: Callable[[Plan], str]) -> Shim:
+def shim(plan: Plan, rule_of: Callable[[Plan], str]) -> DeployShim:
     op, wrapper = plan.op, f"fakegen::{plan.identifier}"
     heading = f"// {cpp_comment(str(op.schema))}"
     if plan.wrap and plan.wrap.function:
-        return Shim(plan.identifier, f"{heading}\n// It needs Python: it is a Python function.")
+        return DeployShim(
+            plan.identifier, f"{heading}\n// It needs Python: it is a Python function."
+        )
     if plan.wrap and (plan.wrap.autocast or plan.wrap.uniform):
-        return Shim(
+        return DeployShim(
             plan.identifier, f"{heading}\n// It needs Python: its wrapper op does more than call."
         )
     left_out, registrations = _list(plan.returned_arguments), []
@@ -60,10 +62,10 @@ def shim(plan: Plan, rule_of: Callable[[Plan], str]) -> Shim:
         written = _list(plan.written_positions)
         registrations.append(_struct("Wrapper", schema, *called, "false", "false", written))
     if not plan.guard:
-        return Shim(plan.identifier, heading, registrations)
+        return DeployShim(plan.identifier, heading, registrations)
     if op.python and not op.has_rule:
         note = "// Its guard needs Python: its rule is a Python function."
-        return Shim(plan.identifier, f"{heading}\n{note}", registrations)
+        return DeployShim(plan.identifier, f"{heading}\n{note}", registrations)
     schemas = [f"{wrapper}__check_arguments({plan.guard_arguments}) -> ()"]
     if plan.checks_results or plan.checks_writes:
         parameters = ", ".join(filter(None, (plan.guard_arguments, plan.guard_results)))
@@ -71,7 +73,7 @@ def shim(plan: Plan, rule_of: Callable[[Plan], str]) -> Shim:
     names = (cpp_string(op.name), cpp_string(wrapper if plan.wrap else op.name))
     rest = f"{plan.identifier}, {_list(plan.guarded_positions)}, {left_out}"
     registrations += [_struct("Guard", cpp_string(schema), *names, rest) for schema in schemas]
-    return Shim(plan.identifier, cpp.guard_function(plan, rule_of), registrations)
+    return DeployShim(plan.identifier, cpp.guard_function(plan, rule_of), registrations)
 
 
 def _list(numbers: Iterable[int]) -> str:

@@ -60,7 +60,7 @@ class Registration(NamedTuple):
     fake_source: str = ""
     #: Whether a generated package has wrapped it, and the wrapper op if so.
     is_wrapped: bool = False
-    twin: Wrap | None = None
+    wrapper: Wrap | None = None
     has_effects: bool = False
     may_run_on_meta: bool = False
     has_autocast_rule: bool = False
@@ -103,7 +103,7 @@ class Capture:
     #: The arguments that are live objects, and those and the results that are NumPy arrays.
     live: tuple[str, ...] = ()
     arrays: tuple[str, ...] = ()
-    is_catch_all: bool = False
+    is_composite: bool = False
     registration: Registration = Registration()
     #: The modules that a spec imports to define it, and their library with its version.
     imports: tuple[str, ...] = ()

@@ -23,8 +23,8 @@ class Claim(NamedTuple):
     constants: Collection[object] = ()
 
 
-def rule_claim(body: Sequence[tree.Statement], schema: Schema, twin: Wrap | None) -> Claim:
-    """Returns the claim that a rule's `body` makes. `twin` is the op's wrapper op, if any."""
+def rule_claim(body: Sequence[tree.Statement], schema: Schema, wrapper: Wrap | None) -> Claim:
+    """Returns the claim that a rule's `body` makes. `wrapper` is the op's wrapper op, if any."""
     # An assumption is the user's claim about their data, not about the kernel.
     evaluate = evaluator([s for s in body if getattr(s, "key", "") != "assume"])
 
@@ -33,7 +33,7 @@ def rule_claim(body: Sequence[tree.Statement], schema: Schema, twin: Wrap | None
         try:
             rows = compare(
                 lambda dynamic: evaluate({**values, DYNAMIC: dynamic}) or (),
-                outcome.seen_through(twin),
+                outcome.seen_through(wrapper),
             )
         except Refusal as refusal:
             return Fault("fake-kernel-raises", str(refusal), probe=probe, is_refusal=True)

@@ -51,7 +51,7 @@ ZERO, ONE, TRUE, FALSE = literal(0), literal(1), literal(True), literal(False)
 UNKNOWN = Term("unknown")
 
 
-class Branch(NamedTuple):
+class TakenBranch(NamedTuple):
     """A condition that the kernel tested, and the side that it took."""
 
     test: Term
@@ -73,7 +73,7 @@ class Route(NamedTuple):
 class Path(NamedTuple):
     """One way through a kernel. It ends in `results`, or else in an `error`."""
 
-    branches: tuple[Branch, ...] = ()
+    branches: tuple[TakenBranch, ...] = ()
     #: What the ATen ops on it demand of their arguments.
     demands: tuple[Term, ...] = ()
     #: The results at the call's sizes, and the same with a Term for each size and int.

@@ -88,14 +88,14 @@ class Outcome(NamedTuple):
     def ok(self) -> bool:
         return self.status is Status.ACCEPTED
 
-    def seen_through(self, twin: Wrap | None) -> Outcome:
-        """Returns the outcome as the wrapper op `twin` would give it; unchanged for None."""
+    def seen_through(self, wrapper: Wrap | None) -> Outcome:
+        """Returns the outcome as the wrapper op `wrapper` would give it; unchanged for None."""
         copy = self
-        if twin and self.copies:
+        if wrapper and self.copies:
             # A wrapper op may return an argument itself, but no view of one.
             kept = tuple(alias for alias in self.aliases if alias[2])
             copy = self._replace(results=self.copies, aliases=kept, shifted=())
-        if twin and twin.uniform:
+        if wrapper and wrapper.uniform:
             dense = {
                 at: t._replace(strides=dense_strides(t.shape))
                 for at, t in tensors(copy.results).items()

@@ -214,7 +214,7 @@ def is_pure(op: Examined, log: ProbeLog) -> Iterator[Breach]:
         op.wrapper.random if op.wrapper else "nondeterministic_seeded" in op.registration.tags
     )
     needs = Needs(flags=("random",) if draws else ())
-    if draws and not (is_known or op.is_plain_function or op.capture.is_catch_all):
+    if draws and not (is_known or op.is_plain_function or op.capture.is_composite):
         yield _breach("untagged-random", probe=draws, needs=needs)
     else:
         yield Breach(None, needs)
@@ -306,7 +306,7 @@ def has_traceable_schema(op: Examined, log: ProbeLog) -> Iterator[Breach]:
         yield _breach("size-passed-as-int", needs=Needs(symbolic=op.task.symbolic))
     is_tagged = {"out", "inplace"} & set(op.registration.tags)
     returned = [index for index, result in enumerate(op.schema.returns) if result.is_written]
-    if returned and not (is_tagged or op.wrapper or op.capture.is_catch_all):
+    if returned and not (is_tagged or op.wrapper or op.capture.is_composite):
         detail = (
             f"result {returned[0]} is an argument that it writes, which cannot be functionalised"
         )
@@ -323,7 +323,7 @@ def keeps_gradient(op: Examined, log: ProbeLog) -> Iterator[Breach]:
 
 
 def _gradient_loss(op: Examined) -> str:
-    if not op.trained or op.capture.function or op.capture.is_catch_all or not op.differentiable:
+    if not op.trained or op.capture.function or op.capture.is_composite or not op.differentiable:
         return ""
     probe = op.trained[0]
     wanted = [at for at in op.capture.calls[probe.origin].needs_grad if at in op.differentiable]
@@ -414,4 +414,4 @@ def is_transparent(op: Examined) -> bool:
             op.worker.ask_autograd(experiments.inlining_loses_gradient, requests)
         )
     is_wanted = op.task.symbolic or op.saved
-    return capture.is_catch_all and not is_wanted and not op.once(fakes.examined).faults
+    return capture.is_composite and not is_wanted and not op.once(fakes.examined).faults

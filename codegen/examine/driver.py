@@ -10,7 +10,7 @@ from codegen.evidence import probes
 from codegen.evidence.comparison import Fault
 from codegen.evidence.probes import Outcome
 from codegen.examine import contract, fakes, planner, references, simulated
-from codegen.examine.planner import Breach, Plan
+from codegen.examine.planner import Breach, RepairPlan
 from codegen.examine.report import OpReport, Stop
 from codegen.examine.settling import Settlement, settle
 from codegen.examine.subject import Examined
@@ -36,7 +36,7 @@ def examine(
         op = Examined(task, profile, worker, progress)
         if op.stop is Stop.UNSIMULATED:
             return OpReport(op.capture, op.stop, op.cause, [Fault("op-not-simulated", op.cause)])
-        if op.stop is Stop.GONE and (capture.function or capture.is_catch_all):
+        if op.stop is Stop.GONE and (capture.function or capture.is_composite):
             return OpReport(op.capture, Stop.UNSEEN, op.cause)
         if not _depends_on_autocast(op):
             return _report(op, hosts)
@@ -67,13 +67,13 @@ def _report(op: Examined, hosts: Hosts) -> OpReport:
     return replace(report, seconds=op.seconds)
 
 
-def _repair(op: Examined, extra: Sequence[Breach] = ()) -> tuple[Plan, Settlement]:
+def _repair(op: Examined, extra: Sequence[Breach] = ()) -> tuple[RepairPlan, Settlement]:
     """Checks the contract, plans the entry, and keeps or infers its rule.
 
     Inference runs more probes, so this repeats until they show no new fault, such as a write.
     """
 
-    def planned() -> Plan:
+    def planned() -> RepairPlan:
         found = [*contract.breaches(op), *extra]
         return planner.plan(op.task, found, op.profile, op.needing_gradients)
 
@@ -85,7 +85,7 @@ def _repair(op: Examined, extra: Sequence[Breach] = ()) -> tuple[Plan, Settlemen
         plan = again
 
 
-def _summary(op: Examined, plan: Plan, settled: Settlement) -> OpReport:
+def _summary(op: Examined, plan: RepairPlan, settled: Settlement) -> OpReport:
     faults, log = list(plan.faults), op.log
     if op.stop is Stop.UNREPEATABLE and op.profile.check_budget:
         faults.append(Fault("op-not-probed", op.cause))
@@ -122,5 +122,5 @@ def _depends_on_autocast(op: Examined) -> bool:
 
     inside = ((p, seen) for p, seen in capture.observed if capture.calls[p.origin].autocast)
     differs = any(dtypes(seen) != dtypes(op.log.outcomes[probe]) for probe, seen in inside)
-    has_rule = capture.is_catch_all or op.registration.has_autocast_rule
+    has_rule = capture.is_composite or op.registration.has_autocast_rule
     return differs and not has_rule

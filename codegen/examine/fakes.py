@@ -57,7 +57,7 @@ def _faults_of(op: Examined) -> list[Fault]:
     claim = fake_claim(op.worker, op.explorer, op.wrapper)
     first = claim.judge(op.log.accepted[: len(op.log.observed)])
     faults = plainest(Verdict(wrong=first), op.explorer)
-    if capture.is_catch_all and not op.wrapper:
+    if capture.is_composite and not op.wrapper:
         details = (
             f"it specialises {f.detail}" if rule(f.rule).has("specialises") else f.detail
             for f in faults
@@ -92,7 +92,7 @@ def reproduction_of(op: Examined) -> str:
 
 
 def fake_claim(
-    worker: Worker, explorer: Explorer, twin: Wrap | None, function: str | None = None
+    worker: Worker, explorer: Explorer, wrapper: Wrap | None, function: str | None = None
 ) -> Claim:
     """Returns the op's fake, or the one that `function` names, as a Claim that can be challenged."""
     observed = explorer.log.observed
@@ -105,7 +105,9 @@ def fake_claim(
     def judge(trials: Sequence[Trial]) -> list[Fault]:
         trials = [trial for trial in trials if is_possible(trial[0])]
         symbolic = {*observed, *(probe for probe, _ in trials[:: len(trials) // _SYMBOLIC + 1])}
-        questions = [Question(p, o.seen_through(twin), p in symbolic, function) for p, o in trials]
+        questions = [
+            Question(p, o.seen_through(wrapper), p in symbolic, function) for p, o in trials
+        ]
         return list(_faults(worker, questions))
 
     answers = (

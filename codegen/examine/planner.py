@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from codegen.diagnostics.catalog import rule
 from codegen.evidence.capture import Capture
 from codegen.evidence.comparison import Fault
-from codegen.examine.report import Objection, flags, keeps_calls, needs_rule, needs_twin
+from codegen.examine.report import Objection, flags, keeps_calls, needs_rule, needs_wrapper
 from codegen.examine.simulated import is_simulated
 from codegen.examine.task import Profile, Task
 from codegen.process import simulation
@@ -61,7 +61,7 @@ class Breach(NamedTuple):
     counts: Counts = Counts.ALWAYS
 
 
-class Plan(NamedTuple):
+class RepairPlan(NamedTuple):
     """The faults that count, and the entry that repairs them, which has no rule yet."""
 
     faults: Sequence[Fault]
@@ -79,7 +79,7 @@ def plan(
     breaches: Sequence[Breach],
     profile: Profile,
     differentiable: Callable[[], Sequence[int]],
-) -> Plan:
+) -> RepairPlan:
     """Returns the faults among `breaches` that count, and the entry that would repair them.
 
     `differentiable` gives the arguments that need a gradient. Only a wrapper op asks for them.
@@ -93,11 +93,11 @@ def plan(
     flagged = flags(faults.values())
     wrap = (
         _wrap(task.capture, [b.needs for b in counted], differentiable())
-        if needs_twin(flagged)
+        if needs_wrapper(flagged)
         else None
     )
     entry = replace(_entry(task, flagged, wrap), corrects=_wrong_parts(task, faults.values()))
-    return Plan([*faults.values()], entry)
+    return RepairPlan([*faults.values()], entry)
 
 
 def _wrong_parts(task: Task, faults: Iterable[Fault]) -> tuple[str, ...] | None:
@@ -121,7 +121,7 @@ def _counted(breaches: Sequence[Breach], saved: Op | None, merges: bool) -> list
     for counts in Counts:
         flagged = flags(breach.fault for breach in counted if breach.fault)
         has_rule = needs_rule(flagged) or bool(saved and saved.has_rule)
-        is_wrapped = needs_twin(flagged)
+        is_wrapped = needs_wrapper(flagged)
         applies = {
             Counts.ALWAYS: True,
             Counts.IF_ALONE: not has_rule,
@@ -229,7 +229,7 @@ def lack(entry: Entry, known: Op, task: Task) -> Objection | None:
         has = known.wrap or Wrap(known.schema)
         pairs = zip(entry.wrap.schema.arguments, has.schema.arguments)
         if (
-            not (known.wrap or needs_twin(known.flagged))
+            not (known.wrap or needs_wrapper(known.flagged))
             or any(
                 a.is_written > b.is_written or a.type.base == "SymInt" != b.type.base
                 for a, b in pairs

@@ -124,7 +124,7 @@ def flags(faults: Iterable[Fault]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(fault.rule for fault in faults if rule(fault.rule).generate))
 
 
-def needs_twin(flagged: Iterable[str]) -> bool:
+def needs_wrapper(flagged: Iterable[str]) -> bool:
     """Whether one of these failure rules is repaired by a wrapper op."""
     return any("wrap" in rule(name).generate for name in flagged)
 

@@ -8,9 +8,9 @@ from codegen.evidence import probes
 from codegen.evidence.claims import claim_of, rule_claim
 from codegen.evidence.probes import Probe, show
 from codegen.examine import fakes, planner
-from codegen.examine.planner import Plan
+from codegen.examine.planner import RepairPlan
 from codegen.examine.reading import reader
-from codegen.examine.report import Objection, needs_rule, needs_twin
+from codegen.examine.report import Objection, needs_rule, needs_wrapper
 from codegen.examine.subject import Examined
 from codegen.infer.inference import infer
 from codegen.infer.rule import Unexplained
@@ -40,7 +40,7 @@ class Settlement(NamedTuple):
         return bool(op and op.has_rule and not op.branches_on_size)
 
 
-def settle(op: Examined, plan: Plan) -> Settlement:
+def settle(op: Examined, plan: RepairPlan) -> Settlement:
     """Checks the spec's rule against the kernel, and infers one if that is missing or must change."""
     entry, saved = plan.entry, op.saved
     if plan.is_refused:
@@ -81,7 +81,7 @@ def _objection(op: Examined, saved: Op, entry: Entry) -> tuple[Objection | None,
 
 
 def _verdict_on(op: Examined, saved: Op) -> Verdict:
-    wrap = saved.wrap or (Wrap(saved.schema) if needs_twin(saved.flagged) else None)
+    wrap = saved.wrap or (Wrap(saved.schema) if needs_wrapper(saved.flagged) else None)
     if saved.python:
         return op.challenged(fakes.fake_claim(op.worker, op.explorer, wrap, saved.python))
     if saved.has_rule:

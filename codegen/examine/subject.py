@@ -46,7 +46,7 @@ class Examined:
         self.task, self.profile, self.worker, self.capture = task, profile, worker, task.capture
         self.registration = task.capture.registration
         #: The wrapper op that a generated package has already registered, if any.
-        self.wrapper = self.registration.twin
+        self.wrapper = self.registration.wrapper
         #: The schema that tracing believes.
         self.schema = self.wrapper.schema if self.wrapper else self.capture.schema
         self.seconds: dict[str, float] = {}

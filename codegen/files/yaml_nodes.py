@@ -28,14 +28,14 @@ class YamlError(Exception):
 
 
 @dataclass(slots=True)
-class Node:
+class YamlNode:
     """A scalar, a sequence or a mapping. A mapping's `items` alternate key and value."""
 
     kind: str
     start: int
     end: int
     text: str = ""
-    items: list[Node] = field(default_factory=list)
+    items: list[YamlNode] = field(default_factory=list)
     plain: bool = False
     flow: bool = False
     weight: int = 1
@@ -44,10 +44,10 @@ class Node:
     def is_null(self) -> bool:
         return self.plain and self.text in ("", "~", "null")
 
-    def pairs(self) -> list[tuple[Node, Node]]:
+    def pairs(self) -> list[tuple[YamlNode, YamlNode]]:
         return list(zip(self.items[::2], self.items[1::2]))
 
-    def get(self, key: str) -> Node | None:
+    def get(self, key: str) -> YamlNode | None:
         if self.kind != "mapping":
             return None
         return next((value for name, value in self.pairs() if name.text == key), None)
@@ -69,7 +69,7 @@ class Node:
         return source.locate(found, length)
 
 
-def parse(source: Source) -> Node:
+def parse(source: Source) -> YamlNode:
     """The file's one document. Built from events: libyaml's own composer has no limits."""
     text = _ODD_SPACES.sub(" ", source.text)
     try:
@@ -92,10 +92,10 @@ def _advice(line: str, error: yaml.MarkedYAMLError) -> str:
     return ""
 
 
-def _compose(source: Source, loader: Any) -> Node:
-    root = Node("sequence", 0, 0)
-    open_nodes: list[tuple[Node, str | None]] = [(root, None)]
-    anchors: dict[str, Node] = {}
+def _compose(source: Source, loader: Any) -> YamlNode:
+    root = YamlNode("sequence", 0, 0)
+    open_nodes: list[tuple[YamlNode, str | None]] = [(root, None)]
+    anchors: dict[str, YamlNode] = {}
     expanded = count = 0
     while (event := loader.get_event()) is not None:
         kind, start, end = type(event), event.start_mark.index, event.end_mark.index
@@ -103,13 +103,15 @@ def _compose(source: Source, loader: Any) -> Node:
         if tag and not _KNOWN_TAGS.fullmatch(tag):
             raise YamlError(f"the tag `{tag}` is not supported", source.locate(start))
         if kind is yaml.ScalarEvent:
-            node = Node("scalar", start, end, event.value, plain=not event.style)
+            node = YamlNode("scalar", start, end, event.value, plain=not event.style)
             node.weight, anchor = len(event.value) + 1, event.anchor
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
             if len(open_nodes) > MAX_DEPTH:
                 raise YamlError(f"nested deeper than {MAX_DEPTH} levels", source.locate(start))
             name = "mapping" if kind is yaml.MappingStartEvent else "sequence"
-            open_nodes.append((Node(name, start, end, flow=bool(event.flow_style)), event.anchor))
+            open_nodes.append(
+                (YamlNode(name, start, end, flow=bool(event.flow_style)), event.anchor)
+            )
             continue
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
             node, anchor = open_nodes.pop()
@@ -138,10 +140,10 @@ def _compose(source: Source, loader: Any) -> Node:
     documents = [node for node in root.items if not node.is_null]
     if len(documents) > 1:
         raise YamlError("a file holds one YAML document", source.locate(documents[1].start))
-    return documents[0] if documents else Node("scalar", 0, 0, plain=True)
+    return documents[0] if documents else YamlNode("scalar", 0, 0, plain=True)
 
 
-def _merge_keys(node: Node) -> None:
+def _merge_keys(node: YamlNode) -> None:
     merged = node.get("<<")
     if merged is None:
         return

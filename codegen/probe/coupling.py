@@ -24,7 +24,9 @@ _DIVISORS, _MULTIPLIERS = (2, 3, 4, 5, 8, 16, 32, 64), (1, 3)
 _TOTAL_MARGIN = 8
 
 
-def mend(start: Sequence[Arguments], propose: Proposals, run: Run, limit: int) -> Arguments | None:
+def repair_call(
+    start: Sequence[Arguments], propose: Proposals, run: Run, limit: int
+) -> Arguments | None:
     """Repairs a call: returns the first accepted one within about `limit` tries, or None.
 
     It tries `start`, then what `propose` suggests for each new error message. A different error
@@ -33,12 +35,12 @@ def mend(start: Sequence[Arguments], propose: Proposals, run: Run, limit: int) -
     queue, seen_errors, tried = deque([iter(start)]), set[str](), set[Arguments]()
     while queue and len(tried) < limit:
         fresh = (arguments for arguments in queue[0] if arguments not in tried)
-        batch = list(dict.fromkeys(itertools.islice(fresh, tuning.MENDING_BATCH)))
+        batch = list(dict.fromkeys(itertools.islice(fresh, tuning.REPAIRING_BATCH)))
         tried.update(batch)
         # The newest error message gets most of the tries, but not all.
         if not batch:
             queue.popleft()
-        elif len(tried) // tuning.MENDING_BATCH % _ROTATE_EVERY == 0:
+        elif len(tried) // tuning.REPAIRING_BATCH % _ROTATE_EVERY == 0:
             queue.rotate(-1)
         for arguments, outcome in run(batch):
             if outcome.ok:
@@ -63,7 +65,7 @@ def completed(seed: Draft, changed: Arguments, run: Run) -> Arguments | None:
         found = filter(None, in_turns)
         return (a for a in found if all(a[at] != seed.arguments[at] for at in moved))
 
-    return mend([changed], propose, run, tuning.MENDING)
+    return repair_call([changed], propose, run, tuning.REPAIRING)
 
 
 def families(seed: Draft, run: Run) -> Iterator[Family]:

@@ -71,7 +71,7 @@ class FirstCalls:
                 ranks = tuple(t.ndim for t in probes.tensors(arguments).values())
                 found.setdefault(ranks, arguments)
         if not found:
-            call = coupling.mend(guesses, self._proposals, self._ask, tuning.FIRST_CALL)
+            call = coupling.repair_call(guesses, self._proposals, self._ask, tuning.FIRST_CALL)
             if call:
                 found[None] = call
         return list(found.values())[:_CALLS]

@@ -20,11 +20,11 @@ FLAG, DEFAULT_DEVICE = "--simulate-cuda", "sm_90"
 #: The CUDA stub reads the device from this, each time that it is asked.
 VARIABLE = "FAKEGEN_SIMULATED_CUDA"
 
-_SOURCE, _LIBRARY = Path(__file__).with_name("stand_in.c"), "libfakegen_cuda.so"
+_SOURCE, _LIBRARY = Path(__file__).with_name("cuda_stub.c"), "libfakegen_cuda.so"
 
 
-class State(ctypes.Structure):
-    """`fakegen_state` of stand_in.c."""
+class StubState(ctypes.Structure):
+    """`fakegen_state` of cuda_stub.c."""
 
     _fields_ = [
         # A probe is running, and how to invent the values that its kernels would have computed.
@@ -56,9 +56,9 @@ def library() -> ctypes.CDLL:
 
 
 @functools.cache
-def state() -> State:
+def state() -> StubState:
     """Returns the CUDA stub's state, which can be read and written in place."""
-    return State.in_dll(library(), "fakegen_state")
+    return StubState.in_dll(library(), "fakegen_state")
 
 
 def obstacle() -> str:

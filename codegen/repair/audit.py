@@ -30,7 +30,7 @@ from codegen.repair.schedule import Examiner, Progress, tasks_for
 COLUMNS = ("right", "wrong", "missing", "needs no fake", "not examined")
 
 
-class Verdict(NamedTuple):
+class OpVerdict(NamedTuple):
     """An op's column, and the number of calls on which its fake agreed with its kernel."""
 
     column: str
@@ -49,7 +49,7 @@ class Audit:
     findings: tuple[Finding, ...]
     counts: Mapping[str, int]
     unchecked: tuple[str, ...]
-    verdicts: Mapping[str, Verdict]
+    verdicts: Mapping[str, OpVerdict]
 
     def successful(self) -> bool:
         """Whether there is no error but those that are expected."""
@@ -158,14 +158,14 @@ def _too_few(report: OpReport) -> str:
     return f"only {report.agreed} valid calls were compared, of {tuning.ENOUGH_COMPARED} needed"
 
 
-def _counts(results: Sequence[Result], verdicts: Mapping[str, Verdict]) -> dict[str, int]:
+def _counts(results: Sequence[Result], verdicts: Mapping[str, OpVerdict]) -> dict[str, int]:
     columns = Counter(verdict.column for verdict in verdicts.values())
     changes = (result.change for result in results)
     written = sum(bool(c.entry and c.is_repaired and c.entry.cases) for c in changes)
     return {"ops": len(results), **{name: columns[name] for name in COLUMNS}, "written": written}
 
 
-def _verdict(report: OpReport) -> Verdict:
+def _verdict(report: OpReport) -> OpVerdict:
     rules = [rule(fault.rule) for fault in report.faults]
     capture = report.capture
     if any(each.has("missing-fake") for each in rules):
@@ -180,4 +180,4 @@ def _verdict(report: OpReport) -> Verdict:
         column = "needs no fake"
     else:
         column = "right" if report.agreed >= tuning.ENOUGH_COMPARED else "not examined"
-    return Verdict(column, report.agreed)
+    return OpVerdict(column, report.agreed)

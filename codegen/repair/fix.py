@@ -27,7 +27,7 @@ from codegen.observe.packages import Package
 from codegen.observe.trace.modes import check_backend, guarded_program
 from codegen.repair import defaults, reporting
 from codegen.repair.hosting import hosted
-from codegen.repair.loop import Loop, Survey
+from codegen.repair.loop import Loop, ScanResult
 from codegen.repair.proving import Proof, proof_of, with_onnx
 from codegen.repair.reconcile import Change
 from codegen.repair.saving import SpecFile
@@ -64,7 +64,7 @@ class Repair:
 
     found: list[Finding]
     changes: list[Change]
-    survey: Survey
+    scanned: ScanResult
     spec_changed: bool
     files_changed: int
     remaining: list[Finding]
@@ -82,7 +82,7 @@ class Repair:
             gaps.append(
                 f"the values of {', '.join(self.proof.unsteady)}: two eager runs differ in them"
             )
-        return [*gaps, *self.proof.gaps, *self.survey.unchecked]
+        return [*gaps, *self.proof.gaps, *self.scanned.unchecked]
 
     @property
     def failed(self) -> bool:
@@ -106,7 +106,7 @@ def repair(
 ) -> Repair:
     """Scans the case, merges entries into the spec, generates the package and proves the repair.
 
-    `hosted` runs the model and captures its ops. `Loop.survey` examines each op, which includes
+    `hosted` runs the model and captures its ops. `Loop.scan` examines each op, which includes
     inferring its rule and saving its entry, and traces. The proof runs only if no error blocks it.
 
     With `hides_package`, a case that imports the package is examined as it is without it.
@@ -119,7 +119,7 @@ def repair(
         require_extra()
     with hosted(load, job.timeout, job.name if hides_package else "", spec=spec.read()[1]) as run:
         examiner = Examiner(replace(Profile.merging(job.budget), proves=True), spec, progress)
-        result = Loop(run, examiner, assume=job.assume).survey()
+        result = Loop(run, examiner, assume=job.assume).scan()
         spec.finish(result.shims)
         generated = generate(
             job.install_dir, job.out, rules=job.rules, name=job.name, standalone=job.standalone
@@ -149,7 +149,7 @@ def repair(
     )
 
 
-def _unrepaired(result: Survey, left_out: Sequence[str]) -> list[Finding]:
+def _unrepaired(result: ScanResult, left_out: Sequence[str]) -> list[Finding]:
     """Returns the findings that the spec does not repair."""
     changes = [change for change in result.changes if change.flagged]
     # An op that got no rule has a finding that says so, in place of its faults.

@@ -18,7 +18,7 @@ from codegen.files.errors import FakegenError
 from codegen.observe import stacks, startup
 from codegen.observe.cases import subjects, watched_run
 from codegen.observe.cases.loading import Subject
-from codegen.observe.cases.watched_run import Case, Inside, Ran
+from codegen.observe.cases.watched_run import CaseSummary, Inside, Ran
 from codegen.observe.packages import Package, hide_package
 from codegen.process import hosts, jobs, templates
 from codegen.process.hosts import Hosts
@@ -38,7 +38,7 @@ class Run:
     """
 
     hosts: Hosts
-    case: Case
+    case: CaseSummary
     timeout: float
     captures: dict[str, Capture]
     findings: list[Finding]
@@ -144,7 +144,7 @@ def _eager_run(
     job = stack.enter_context(
         Job(found.clean, functools.partial(watched_run.watch, found.folder, package, branching))
     )
-    case: Case = _from(job, timeout)
+    case: CaseSummary = _from(job, timeout)
     patience = max(timeout * _PATIENCE, jobs.STALL_SECONDS) if found.clean.lost_threads else 0
     started, last = time.monotonic(), Inside()
     try:

@@ -35,7 +35,7 @@ _SHIMMED = "`fakegen fix` repairs this: it adds {1} to the spec's `{0}`."
 _PACKAGE = "fakegen_trial"
 
 
-class Survey(NamedTuple):
+class ScanResult(NamedTuple):
     """The scan result: all that was found out about a case."""
 
     findings: Sequence[Finding]
@@ -78,7 +78,7 @@ class Loop:
         ]
         return {t.capture.name: t for t in (self.file.informed(tasks) if self.file else tasks)}
 
-    def survey(self, traces: bool = True) -> Survey:
+    def scan(self, traces: bool = True) -> ScanResult:
         """Examines the ops, traces until nothing more can be repaired, and returns the scan result.
 
         If the examiner has a spec, this also writes to it: each entry is saved as its op finishes.
@@ -189,14 +189,14 @@ class Loop:
         others = [finding for finding in traced if not finding.rule.has("last-resort")]
         return [*self.run.findings, *others] if self.run.findings and others != traced else traced
 
-    def summary(self, findings: list[Finding], edits: list[tuple[Finding, Edit]]) -> Survey:
+    def summary(self, findings: list[Finding], edits: list[tuple[Finding, Edit]]) -> ScanResult:
         """Returns the scan result. `findings` and `edits` are from the last trace."""
         places = ((f, stacks.blamed(f.stack, in_forward=False)) for f in findings)
         moves = [(f, Edit(Kind.MOVE, at)) for f, at in places if at and f.rule.has("movable")]
         findings = [*findings, *(t.finding for t in self.learned if t.symbolic or t.shim)]
         reports = [result.report for result in self.results.values()]
         findings += (f for r in reports for f in reporting.findings(r, self.examiner.opaque))
-        return Survey(
+        return ScanResult(
             findings,
             reports,
             [result.change for result in self.results.values()],
@@ -265,7 +265,7 @@ def _needs_python(report: OpReport) -> bool:
         return report.entry is not None
     writes = wrap and wrap.differentiable and any(a.is_written for a in wrap.schema.arguments)
     # Traced with gradients, a wrapper op that writes becomes two ops, and C++ has only one of them.
-    if capture.is_catch_all and not wrap:  # decomposition removes it
+    if capture.is_composite and not wrap:  # decomposition removes it
         return False
     is_trained = any(call.needs_grad for call in capture.calls)
     return capture.registration.has_python_kernel or bool(writes and is_trained)

@@ -43,7 +43,7 @@ def patch_for(case: CaseFile, job: Options, outcome: Repair, progress: Progress)
     best: Patch | None = None
     tried = case
     for _ in range(_ROUNDS):
-        edits = [edit for finding, edit in outcome.survey.edits]
+        edits = [edit for finding, edit in outcome.scanned.edits]
         if not outcome.failed or (edited := _edited(copies, edits)) == copies:
             break
         copies = edited

@@ -132,7 +132,7 @@ class _Recorder:
     def is_new(self, capture: Capture) -> bool:
         """Whether the op needs examining: not if it is defined again, and its last rule still fits."""
         calls = (probes.tensors(call.arguments + call.outcome.results) for call in capture.calls)
-        if capture.is_catch_all and not any(calls):  # such as a library's version query
+        if capture.is_composite and not any(calls):  # such as a library's version query
             return False
         last = self.results.get(capture.name)
         op = last.change.entry.check()[0] if last and last.change.entry else None

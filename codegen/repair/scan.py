@@ -94,7 +94,7 @@ def scan(
     examiner = Examiner(profile, None, progress or (lambda _: None))
     given = load_spec(as_paths(spec))
     with hosted(load, timeout) as run:
-        result = Loop(run, examiner, given).survey()
+        result = Loop(run, examiner, given).scan()
     findings = policy.apply(reporting.tidy(result.findings))
     is_file = isinstance(model, (str, os.PathLike))
     title = os.fspath(model) if is_file else getattr(model, "name", type(model).__name__)

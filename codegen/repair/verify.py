@@ -18,7 +18,7 @@ from codegen.observe.cases.subjects import loader
 from codegen.observe.packages import Package
 from codegen.repair import defaults, reporting
 from codegen.repair.hosting import hosted
-from codegen.repair.loop import Loop, Survey
+from codegen.repair.loop import Loop, ScanResult
 from codegen.repair.schedule import Examiner, Progress
 from codegen.spec.reader import load_spec
 
@@ -59,7 +59,7 @@ def verified(
     budget: int,
     timeout: float = defaults.TIMEOUT,
     progress: Progress = lambda _: None,
-) -> Survey:
+) -> ScanResult:
     """Runs the case, compares its ops' fakes with their kernels, and returns the scan result.
 
     With `paths` or `libraries`, the fakes are those of these specs. Raises FakegenError if the case
@@ -87,4 +87,4 @@ def verified(
                 what = "custom op of the spec" if is_given else "custom op"
                 raise FakegenError(f"the model calls no {what}, so there is nothing to verify")
             run = replace(run, captures=captures, findings=[])
-            return Loop(run, Examiner(profile, None, progress), spec).survey(traces=False)
+            return Loop(run, Examiner(profile, None, progress), spec).scan(traces=False)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from . import _comparison, _effects, _guards, _torch, _torch_effects, _torch_wrappers
-from ._entry import Entry, listed, packed
+from ._entry import RuntimeEntry, listed, packed
 from ._tensors import (
     device_of,
     generator_state,
@@ -29,7 +29,7 @@ Original = Callable[[Sequence[Any]], list[Any]]
 class _Backward:
     """What both kinds of backward share. `values` has one value per argument of the op."""
 
-    def __init__(self, entry: Entry, op: Any, original: Original) -> None:
+    def __init__(self, entry: RuntimeEntry, op: Any, original: Original) -> None:
         self.entry, self.name, self.original = entry, op.name(), original
         self.given, _, self.returns = entry.wrapper.pure_signature[1:-1].rpartition(
             ") -> ("
@@ -83,7 +83,7 @@ def _gradients(
 class Replayed(_Backward):
     """A backward that runs the original again, from the same state of torch's generator."""
 
-    def __init__(self, entry: Entry, op: Any, original: Original) -> None:
+    def __init__(self, entry: RuntimeEntry, op: Any, original: Original) -> None:
         super().__init__(entry, op, original)
         more = "Tensor?[] fakegen_grads, bool[] fakegen_needed, Tensor? fakegen_state"
         self.op = _torch.define(
@@ -145,7 +145,7 @@ class Recorded(_Backward):
     lives as long as the tensor that holds its key.
     """
 
-    def __init__(self, entry: Entry, op: Any, original: Original) -> None:
+    def __init__(self, entry: RuntimeEntry, op: Any, original: Original) -> None:
         super().__init__(entry, op, original)
         self.op, self.written = op, written_by(op)
         self.graphs: dict[int, tuple[list[Tensor], list[Tensor]]] = {}

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from . import _torch
-from ._entry import Entry
+from ._entry import RuntimeEntry
 from ._errors import describe, failure
 from ._primitives import LENIENT, SIZES, TRIAL, Refusal
 from ._torch import pytree
@@ -31,7 +31,7 @@ class Sizes:
         return value
 
 
-def runner(entry: Entry, arguments: Sequence[Any]) -> Callable[..., list[Any]]:
+def runner(entry: RuntimeEntry, arguments: Sequence[Any]) -> Callable[..., list[Any]]:
     """Returns a function that runs the rule on fakes of `arguments`, with given sizes."""
 
     def like(t: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ def runner(entry: Entry, arguments: Sequence[Any]) -> Callable[..., list[Any]]:
 
 
 def check(
-    entry: Entry, arguments: Sequence[Any], results: Sequence[Any] | None
+    entry: RuntimeEntry, arguments: Sequence[Any], results: Sequence[Any] | None
 ) -> None:
     """Raises if the arguments break a condition, or `results` are not the rule's."""
     run, first = runner(entry, arguments), None
@@ -90,7 +90,7 @@ def remembering(check: Callable[..., None]) -> Callable[..., None]:
     return check_once
 
 
-def checker(entry: Entry) -> Callable[..., None]:
+def checker(entry: RuntimeEntry) -> Callable[..., None]:
     """Returns `check` for one entry, which runs once for each set of metadata."""
     return remembering(lambda arguments, results: check(entry, arguments, results))
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from . import _torch, _torch_corrections
-from ._entry import Entry
+from ._entry import RuntimeEntry
 from ._primitives import LENIENT, call_fake, dim_order
 
 Function = Callable[..., Any]
@@ -25,11 +25,11 @@ class Correction:
         self.parts = parts
         self.own_fake: Function | None = None
 
-    def register(self, entry: Entry) -> None:
+    def register(self, entry: RuntimeEntry) -> None:
         """Keeps the op's own fake, which the entry is about to replace."""
         self.own_fake = _torch_corrections.own_fake(entry.name)
 
-    def run(self, entry: Entry, /, *args: Any, **kwargs: Any) -> Any:
+    def run(self, entry: RuntimeEntry, /, *args: Any, **kwargs: Any) -> Any:
         """Returns the corrected results. It takes the arguments of the entry's rule."""
         if (own_fake := self.own_fake) is None:
             return entry.rule(*args, **kwargs)
@@ -70,7 +70,7 @@ class Correction:
         return torch.empty_strided(theirs.shape, strides, dtype=dtype, device=device)
 
 
-def _by_rule(entry: Entry, args: Any, kwargs: Any) -> Any:
+def _by_rule(entry: RuntimeEntry, args: Any, kwargs: Any) -> Any:
     """Returns the rule's results, or _REFUSED. A guard must take the side that the trace took."""
     token = LENIENT.set(False)
     try:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from . import _comparison, _guards, _torch, _torch_effects
-from ._entry import NAMESPACE, Entry, listed, packed
+from ._entry import NAMESPACE, RuntimeEntry, listed, packed
 from ._tensors import tensors_in, with_copies, written_by
 
 
@@ -27,7 +27,7 @@ class Effect:
     #: False for an op that only draws from torch's generator, which torch can replay.
     ordered: bool = True
 
-    def register(self, entry: Entry) -> None:
+    def register(self, entry: RuntimeEntry) -> None:
         """Tells torch not to drop, merge or recompute calls of the entry's op."""
         op = _torch.find_op(entry.traced)
         if self.ordered:
@@ -43,7 +43,7 @@ class Effect:
 class _Once:
     """An op that a compiler cannot merge, drop or recompute with another result."""
 
-    def __init__(self, entry: Entry, effect: Effect, op: Any) -> None:
+    def __init__(self, entry: RuntimeEntry, effect: Effect, op: Any) -> None:
         self.entry, self.op, self.written = entry, op, written_by(op)
         self.ordered, self.returned = effect.ordered, _returned(op)
         self.check = _comparison.checker(entry)

@@ -13,7 +13,7 @@ NAMESPACE = "fakegen"
 
 
 @dataclass(frozen=True)
-class Entry:
+class RuntimeEntry:
     """An op's rule and features. A package holds a feature's code only if an entry has it."""
 
     rule: Callable[..., Any]
@@ -120,6 +120,6 @@ def packed(results: list[Any]) -> Any:
     return tuple(results) if len(results) > 1 else results[0] if results else None
 
 
-def kernel(schema: str, **options: Any) -> Callable[[Callable[..., Any]], Entry]:
-    """Returns a decorator that makes an Entry of a rule."""
-    return lambda rule: Entry(rule, schema, **options)
+def kernel(schema: str, **options: Any) -> Callable[[Callable[..., Any]], RuntimeEntry]:
+    """Returns a decorator that makes an RuntimeEntry of a rule."""
+    return lambda rule: RuntimeEntry(rule, schema, **options)

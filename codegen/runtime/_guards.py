@@ -12,7 +12,7 @@ from torch import Tensor, fx
 from torch.export import ExportedProgram
 
 from . import _comparison, _torch
-from ._entry import NAMESPACE, Entry, listed
+from ._entry import NAMESPACE, RuntimeEntry, listed
 from ._state import shared
 
 
@@ -25,7 +25,7 @@ class Guard:
     before: bool = False
     positions: tuple[int, ...] | None = None
 
-    def register(self, entry: Entry) -> None:
+    def register(self, entry: RuntimeEntry) -> None:
         count = len(entry.parameters)
         positions = range(count) if self.positions is None else self.positions
 
@@ -54,7 +54,7 @@ def implement(op: Any, kernel: Callable[..., Any], fake: Callable[..., Any]) -> 
     _torch.register_fake(op.name(), fake)
 
 
-def _implement_guards(entry: Entry, positions: Sequence[int], *ops: Any) -> None:
+def _implement_guards(entry: RuntimeEntry, positions: Sequence[int], *ops: Any) -> None:
     def check(*values: Any) -> None:
         given = dict(zip(positions, values))
         arguments = [given.get(index) for index in range(len(entry.parameters))]
@@ -68,7 +68,7 @@ def _implement_guards(entry: Entry, positions: Sequence[int], *ops: Any) -> None
             implement(op, kernel, lambda *values: None)
 
 
-def follow(entry: Entry) -> None:
+def follow(entry: RuntimeEntry) -> None:
     """Updates an earlier package's checks of the op to the rule that is now its fake."""
     op = _torch.find_op(entry.traced)
     if guard := shared().guards.get(op):
@@ -77,7 +77,7 @@ def follow(entry: Entry) -> None:
     _torch.substitute(op, "check", None)
 
 
-def add_self_check(entry: Entry) -> None:
+def add_self_check(entry: RuntimeEntry) -> None:
     """Makes export assert the results' metadata, and `torch.compile` run a checking op.
 
     That op calls the original. A guard beside the original would be dropped by Inductor,

@@ -11,11 +11,11 @@ from types import ModuleType
 from typing import Any, cast
 
 from . import _guards, _torch
-from ._entry import Entry
+from ._entry import RuntimeEntry
 from ._errors import ADVICE
 
 #: The registered entries that say how to decompose their ops.
-ENTRIES: list[Entry] = []
+ENTRIES: list[RuntimeEntry] = []
 
 
 def register(
@@ -41,7 +41,7 @@ def register(
                 raise
             problems.append(f"there is no module {module}")
     members = (value for shard in shards for value in vars(shard).values())
-    entries = [value for value in members if isinstance(value, Entry)]
+    entries = [value for value in members if isinstance(value, RuntimeEntry)]
     for entry in entries:
         if entry.define and _torch.find_op(entry.name) is None:
             _torch.define(entry.name, entry.schema[len(entry.name) :])
@@ -80,7 +80,7 @@ def register(
         warnings.warn(f"{__package__}: {text}", stacklevel=2)
 
 
-def _register_fake(entry: Entry) -> Iterator[str]:
+def _register_fake(entry: RuntimeEntry) -> Iterator[str]:
     """Registers the entry's fake or wrapper op, and yields what is wrong with the entry."""
     if entry.correction:
         entry.correction.register(entry)
@@ -119,7 +119,7 @@ def _digest() -> str:
     return f"+fakegen-{digest.hexdigest()[:16]}"
 
 
-def _is_defined(entry: Entry) -> bool:
+def _is_defined(entry: RuntimeEntry) -> bool:
     """Whether the entry's op exists. Raises if its schema is not the spec's."""
     if entry.wrapper and entry.wrapper.function:
         return bool(entry.wrapper.finds_function())

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _torch
-from ._entry import Entry, packed
+from ._entry import RuntimeEntry, packed
 from ._state import shared
 from ._tensors import generator_state, with_copies, written_by
 
 
-def as_wrapper_op(entry: Entry, op: Any, function: Any) -> Callable[..., Any]:
+def as_wrapper_op(entry: RuntimeEntry, op: Any, function: Any) -> Callable[..., Any]:
     """Returns `function` with the arguments and results of `op`, a wrapper op of `entry`."""
     wrapper, main = entry.wrapper, _torch.find_op(entry.traced)
     copied = [] if op is main else written_by(main)
@@ -25,7 +25,7 @@ def as_wrapper_op(entry: Entry, op: Any, function: Any) -> Callable[..., Any]:
     return call
 
 
-def original_body(entry: Entry, op: Any) -> Callable[..., Any] | None:
+def original_body(entry: RuntimeEntry, op: Any) -> Callable[..., Any] | None:
     """Returns the Python code that the wrapper op `op` calls, if a trace may run that."""
     wrapper = entry.wrapper
     # A decomposed program has no autocast region, and no ordered call.

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from . import _backward, _comparison, _routing, _torch, _torch_wrappers
-from ._entry import Entry, packed
+from ._entry import RuntimeEntry, packed
 from ._names import find_function
 from ._state import shared
 from ._tensors import (
@@ -72,7 +72,7 @@ class Wrapper:
         """Whether the wrapped function can be imported."""
         return find_function(self.function or "") is not None
 
-    def register(self, entry: Entry) -> None:
+    def register(self, entry: RuntimeEntry) -> None:
         """Defines the wrapper op with its kernels, and routes traces of the original to it."""
         op = _torch.define(entry.traced, self.signature, _tags(entry, self))
         written, key = written_by(op), self.function or entry.name
@@ -107,12 +107,12 @@ class Wrapper:
             _torch.register_fake(entry.name, entry.traceable(entry.run))
 
 
-def _is_ordered(entry: Entry) -> bool:
+def _is_ordered(entry: RuntimeEntry) -> bool:
     """Whether no call may run twice."""
     return bool(entry.effect and entry.effect.ordered)
 
 
-def _tags(entry: Entry, wrapper: Wrapper) -> tuple[torch.Tag, ...]:
+def _tags(entry: RuntimeEntry, wrapper: Wrapper) -> tuple[torch.Tag, ...]:
     source = None if wrapper.function else _torch.find_op(entry.name)
     # The first two promise a schema that a wrapper op need not have.
     dropped = ("out", "inplace", *(_LAYOUT_TAGS if wrapper.exact_strides else ()))
@@ -154,7 +154,7 @@ class _Kernels:
     """The kernels of one wrapper op, which writes to copies of the arguments at `copied`."""
 
     def __init__(
-        self, entry: Entry, wrapper: Wrapper, op: Any, copied: Sequence[int]
+        self, entry: RuntimeEntry, wrapper: Wrapper, op: Any, copied: Sequence[int]
     ) -> None:
         self.entry, self.wrapper, self.op, self.copied = entry, wrapper, op, copied
         self.replays = wrapper.random and bool(wrapper.differentiable)
@@ -304,7 +304,7 @@ def _writing_caller(
     return call
 
 
-def _caller(entry: Entry, wrapper: Wrapper, op: Any) -> Function:
+def _caller(entry: RuntimeEntry, wrapper: Wrapper, op: Any) -> Function:
     """Returns a function that takes the original's arguments, and calls the wrapper op.
 
     Dynamo must be able to trace it.
@@ -336,7 +336,9 @@ def _caller(entry: Entry, wrapper: Wrapper, op: Any) -> Function:
     return call
 
 
-def _uniform(entry: Entry, arguments: Sequence[Any], results: list[Any]) -> list[Any]:
+def _uniform(
+    entry: RuntimeEntry, arguments: Sequence[Any], results: list[Any]
+) -> list[Any]:
     """Returns `results` made contiguous. An empty one of another rank gets the rule's shape."""
 
     def conform(real: Any, wanted: Any) -> Any:

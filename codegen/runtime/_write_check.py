@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from . import _guards, _torch, _torch_effects
-from ._entry import NAMESPACE, Entry
+from ._entry import NAMESPACE, RuntimeEntry
 from ._tensors import tensors_in, written_by
 
 #: Each checked call copies its arguments to the host twice. The first may write the
@@ -24,12 +24,12 @@ class WriteCheck:
     def __init__(self) -> None:
         self._calls_left, self._thread = _CALLS, threading.local()
 
-    def before(self, entry: Entry, arguments: Sequence[Any]) -> None:
+    def before(self, entry: RuntimeEntry, arguments: Sequence[Any]) -> None:
         """Remembers what the read-only arguments hold."""
         if self._calls_left > 0 and not _is_capturing():
             self._thread.sums = list(_checksums(entry, arguments))
 
-    def after(self, entry: Entry, arguments: Sequence[Any]) -> None:
+    def after(self, entry: RuntimeEntry, arguments: Sequence[Any]) -> None:
         """Raises unless they hold the same as at `before`."""
         if (sums := vars(self._thread).pop("sums", None)) is None:
             return
@@ -44,7 +44,11 @@ class WriteCheck:
         self._calls_left -= 1
 
     def compiled(
-        self, entry: Entry, checked: Any, signature: str, kernel: Callable[..., Any]
+        self,
+        entry: RuntimeEntry,
+        checked: Any,
+        signature: str,
+        kernel: Callable[..., Any],
     ) -> Callable[..., Any]:
         """Adds the check to `checked`, the op that is compiled. Returns what to trace.
 
@@ -71,7 +75,7 @@ class WriteCheck:
         )
 
     def guarding(
-        self, entry: Entry, positions: Sequence[int], guard: Callable[..., None]
+        self, entry: RuntimeEntry, positions: Sequence[int], guard: Callable[..., None]
     ) -> tuple[Callable[..., None], Callable[..., None]]:
         """Returns the kernels of the guards before and after a call.
 
@@ -99,7 +103,9 @@ def _is_capturing() -> bool:
     return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
 
 
-def _checksums(entry: Entry, arguments: Sequence[Any]) -> Iterator[tuple[str, int]]:
+def _checksums(
+    entry: RuntimeEntry, arguments: Sequence[Any]
+) -> Iterator[tuple[str, int]]:
     """Yields the name and checksum of each tensor that shares no memory with a written one."""
 
     def strided(values: Any) -> list[Tensor]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from codegen.diagnostics.document import Document
-from codegen.files.yaml_nodes import Node
+from codegen.files.yaml_nodes import YamlNode
 from codegen.spec.lowering import Case, Clauses, lower
 from codegen.spec.problem import Problem
 from codegen.spec.schema import Schema
@@ -15,13 +15,13 @@ from codegen.spec.tree import Statement
 MAX_CLAUSES = 200
 
 
-def report_problem(document: Document, node: Node, problem: Problem) -> None:
+def report_problem(document: Document, node: YamlNode, problem: Problem) -> None:
     location = node.locate(document.source, problem.offset, problem.length)
     document.report(problem.rule, location, problem.detail, problem.hint)
 
 
 def read_body(
-    document: Document, keys: Mapping[str, Node], schema: Schema
+    document: Document, keys: Mapping[str, YamlNode], schema: Schema
 ) -> tuple[Statement, ...]:
     reader = _ClauseReader(document, schema)
     checks = [
@@ -39,7 +39,7 @@ def read_body(
     return body
 
 
-def report_syntax(document: Document, keys: Mapping[str, Node]) -> None:
+def report_syntax(document: Document, keys: Mapping[str, YamlNode]) -> None:
     """The faults that show in a rule whose schema could not be read."""
     reader = _ClauseReader(document, Schema("", "", "", (), ()))
     reader.let(keys.get("let"))
@@ -54,7 +54,7 @@ class _ClauseReader:
         self.document, self.schema = document, schema
         self.unreadable: set[str] = set()
 
-    def one(self, node: Node) -> Syntax | None:
+    def one(self, node: YamlNode) -> Syntax | None:
         if node.kind == "sequence" and all(item.kind == "scalar" for item in node.items):
             node = _joined(node.items, node, "[{}]")
         if node.kind != "scalar" or not node.text.strip():
@@ -68,26 +68,26 @@ class _ClauseReader:
             report_problem(self.document, node, problem)
             return None
 
-    def items(self, node: Node | None) -> list[Node]:
+    def items(self, node: YamlNode | None) -> list[YamlNode]:
         """A list's items. YAML cuts `[f(a, b)]` at the comma; that is undone here."""
-        items: list[Node] = []
+        items: list[YamlNode] = []
         for item in self.document.items(node):
             if node and node.flow and items and items[-1].flow and item.kind == "scalar":
                 item = _joined([items.pop(), item], item, "{}")
             bare = re.sub(r"\"[^\"]*\"|'[^']*'", "", item.text)
             if item.kind == "scalar":
                 is_open = bare.count("(") > bare.count(")") and (item.plain or item.flow)
-                item = Node(item.kind, item.start, item.end, item.text, [], item.plain, is_open)
+                item = YamlNode(item.kind, item.start, item.end, item.text, [], item.plain, is_open)
             items.append(item)
         if node and len(items) > MAX_CLAUSES:
             self.document.report("limit-exceeded", node, f"a list has at most {MAX_CLAUSES} items")
             return []
         return items
 
-    def all(self, node: Node | None) -> list[Syntax]:
+    def all(self, node: YamlNode | None) -> list[Syntax]:
         return [syntax for item in self.items(node) if (syntax := self.one(item))]
 
-    def let(self, node: Node | None) -> dict[str, Syntax]:
+    def let(self, node: YamlNode | None) -> dict[str, Syntax]:
         result = {}
         names = self.document.mapping(node, "`let`")
         if node and len(names) > MAX_CLAUSES // 2:
@@ -107,7 +107,7 @@ class _ClauseReader:
                 self.unreadable.add(name)
         return result
 
-    def cases(self, keys: Mapping[str, Node]) -> list[Case]:
+    def cases(self, keys: Mapping[str, YamlNode]) -> list[Case]:
         if "returns" in keys and "cases" in keys:
             detail, hint = "an op has `returns` or `cases`, not both", "make it the last case"
             self.document.report("duplicate-key", keys["returns"], detail, hint)
@@ -126,7 +126,7 @@ class _ClauseReader:
                 cases.append(Case(when, returns, entry["returns"].kind == "sequence"))
         return cases
 
-    def returns(self, node: Node) -> tuple[Syntax, ...] | None:
+    def returns(self, node: YamlNode) -> tuple[Syntax, ...] | None:
         results = self.schema.returns
         items = self.items(node)
         if node.kind == "sequence" and len(results) == 1 and results[0].type.name == "list":
@@ -142,8 +142,8 @@ class _ClauseReader:
         return tuple(filter(None, parsed)) if all(parsed) else None
 
 
-def _joined(parts: Sequence[Node], whole: Node, form: str) -> Node:
+def _joined(parts: Sequence[YamlNode], whole: YamlNode, form: str) -> YamlNode:
     start = min([whole.start, *(part.start for part in parts)])
     quoted = form == "{}"
     texts = (repr(p.text) if quoted and not (p.plain or p.flow) else p.text for p in parts)
-    return Node("scalar", start, whole.end, form.format(", ".join(texts)), plain=True)
+    return YamlNode("scalar", start, whole.end, form.format(", ".join(texts)), plain=True)

@@ -10,7 +10,7 @@ from codegen.diagnostics.errors import SpecError
 from codegen.files import disk, yaml_nodes
 from codegen.files.errors import FakegenError
 from codegen.files.source import Source
-from codegen.files.yaml_nodes import Node
+from codegen.files.yaml_nodes import YamlNode
 from codegen.spec.entry import Entry, scalar, sequence, spec_text
 from codegen.spec.model import SHIM_KEYS, Op, Shim, Spec
 from codegen.spec.reader import USERS_KEYS, read_specs
@@ -117,23 +117,23 @@ def _line_start(text: str, at: int) -> int:
     return text.rfind("\n", 0, at) + 1
 
 
-def _line_end(text: str, node: Node) -> int:
+def _line_end(text: str, node: YamlNode) -> int:
     return text.index("\n", len(text[: node.end].rstrip()) - 1) + 1
 
 
-def _indent(text: str, node: Node) -> str:
+def _indent(text: str, node: YamlNode) -> str:
     line = text[_line_start(text, _dash(text, node)) :]
     return line[: len(line) - len(line.lstrip(" "))]
 
 
-def _dash(text: str, node: Node) -> int:
+def _dash(text: str, node: YamlNode) -> int:
     """Where a list item starts: its dash may be on a line of its own."""
     found = re.search(r"-\s*(#.*\s*)*$", text[max(node.start - 200, 0) : node.start])
     is_item = found and not text[_line_start(text, at := node.start - len(found[0])) : at].strip()
     return at if is_item else node.start
 
 
-def _addition(text: str, root: Node, blocks: str) -> list[Edit]:
+def _addition(text: str, root: YamlNode, blocks: str) -> list[Edit]:
     ops = root.get("ops")
     if ops is None:
         end = _line_end(text, root)
@@ -144,7 +144,7 @@ def _addition(text: str, root: Node, blocks: str) -> list[Edit]:
     return [(len(text[: ops.start].rstrip(" ")), ops.end, ""), (end, end, blocks)]
 
 
-def _names(text: str, root: Node, key: str, names: Sequence[str]) -> list[Edit]:
+def _names(text: str, root: YamlNode, key: str, names: Sequence[str]) -> list[Edit]:
     node, version = root.get(key), root.get("version")
     if not names or version is None:
         return []
@@ -174,7 +174,7 @@ def _names(text: str, root: Node, key: str, names: Sequence[str]) -> list[Edit]:
     ]
 
 
-def _replacement(text: str, node: Node, entry: Entry, indent: str) -> Edit:
+def _replacement(text: str, node: YamlNode, entry: Entry, indent: str) -> Edit:
     """A comment stays with its line if that survives, and else goes above the entry."""
     start, end = _line_start(text, _dash(text, node)), _line_end(text, node)
     lines = [indent + line for line in entry.lines()]
@@ -211,7 +211,7 @@ def _replacement(text: str, node: Node, entry: Entry, indent: str) -> Edit:
     return start, end, "".join(f"{line}\n" for line in lines)
 
 
-def _commented(text: str, node: Node, start: int, end: int) -> Iterator[tuple[str, str]]:
+def _commented(text: str, node: YamlNode, start: int, end: int) -> Iterator[tuple[str, str]]:
     """Each line's code and comment. A `#` inside a scalar is code."""
     scalars, pending = [], [node]
     while pending:

@@ -13,7 +13,7 @@ from codegen.diagnostics.errors import SpecError
 from codegen.diagnostics.model import Finding
 from codegen.files.hashing import digest
 from codegen.files.source import Source
-from codegen.files.yaml_nodes import Node
+from codegen.files.yaml_nodes import YamlNode
 from codegen.spec.clause_reader import read_body, report_problem, report_syntax
 from codegen.spec.model import RESULT_PARTS, SHIM_KEYS, Op, Shim, Spec, Wrap
 from codegen.spec.problem import Problem
@@ -100,7 +100,7 @@ def _flags() -> tuple[str, ...]:
     return tuple(name for name, rule in catalog().items() if rule.generate or rule.failure)
 
 
-def _op(document: Document, node: Node) -> Op | None:
+def _op(document: Document, node: YamlNode) -> Op | None:
     keys = document.mapping(node, "an op", OP_KEYS, required=("func",))
     flagged = [
         document.choice(n, "a failure rule", _flags()) for n in document.items(keys.get("flagged"))
@@ -150,10 +150,10 @@ def _op(document: Document, node: Node) -> Op | None:
     )
 
 
-def digest_of(entry: Node) -> str:
+def digest_of(entry: YamlNode) -> str:
     """Of the keys that the tool writes in an entry. Comments, quotes and spacing do not count."""
 
-    def words(node: Node) -> list[str]:
+    def words(node: YamlNode) -> list[str]:
         if node.kind == "mapping":
             pairs = sorted(node.pairs(), key=lambda pair: pair[0].text)
             kept = (pair for pair in pairs if node is not entry or pair[0].text not in _UNSIGNED)
@@ -164,7 +164,7 @@ def digest_of(entry: Node) -> str:
     return "h" + digest("\n".join(words(entry)))[:7]
 
 
-def _schema(document: Document, node: Node | None, name: str = "") -> Schema | None:
+def _schema(document: Document, node: YamlNode | None, name: str = "") -> Schema | None:
     """With `name`, the text may start at its parenthesis."""
     if node is None or document.text(node, "a schema") is None:
         return None
@@ -183,10 +183,10 @@ def _schema(document: Document, node: Node | None, name: str = "") -> Schema | N
     return schema
 
 
-def _wrap(document: Document, node: Node, original: Schema) -> Wrap | None:
+def _wrap(document: Document, node: YamlNode, original: Schema) -> Wrap | None:
     if document.is_boolean(node):
         return Wrap(original) if document.boolean(node, "`wrap`") else None
-    keys: Mapping[str, Node] = document.mapping(node, "`wrap`", WRAP_KEYS)
+    keys: Mapping[str, YamlNode] = document.mapping(node, "`wrap`", WRAP_KEYS)
     schema = _schema(document, keys.get("schema"), original.op) or original
     if _outline(schema) != _outline(original):
         detail = "the wrapper op must have the op's name, arguments and results"
@@ -204,7 +204,7 @@ def _wrap(document: Document, node: Node, original: Schema) -> Wrap | None:
 
 
 def _converted(
-    document: Document, keys: Mapping[str, Node], key: str, base: str, schema: Schema
+    document: Document, keys: Mapping[str, YamlNode], key: str, base: str, schema: Schema
 ) -> tuple[str, ...]:
     """The names under `key`: arguments of the type `base`, and for tensors also `result0` and so on."""
     parts = [*zip((argument.name for argument in schema.arguments), schema.arguments)]
@@ -215,7 +215,9 @@ def _converted(
     return tuple(filter(None, chosen))
 
 
-def _attributes(document: Document, keys: Mapping[str, Node]) -> tuple[tuple[str, str], ...] | None:
+def _attributes(
+    document: Document, keys: Mapping[str, YamlNode]
+) -> tuple[tuple[str, str], ...] | None:
     kinds: dict[str, str] = {}
     for path, node in document.mapping(keys.get("attributes"), "`attributes`").items():
         kinds[path] = kind = document.text(node, "an attribute's kind") or ""
@@ -234,7 +236,7 @@ def _outline(schema: Schema) -> object:
 
 
 def _arguments(
-    document: Document, node: Node | None, schema: Schema, tensors: bool = False
+    document: Document, node: YamlNode | None, schema: Schema, tensors: bool = False
 ) -> tuple[str, ...]:
     pairs = zip(schema.rule_names, schema.arguments)
     names = [name for name, argument in pairs if not tensors or argument.type.base == "Tensor"]
@@ -242,7 +244,7 @@ def _arguments(
     return tuple(filter(None, (document.choice(n, what, names) for n in document.items(node))))
 
 
-def _dispatch_keys(document: Document, mapping: Node, names: str) -> list[str]:
+def _dispatch_keys(document: Document, mapping: YamlNode, names: str) -> list[str]:
     keys = [key.strip() for key in names.split(",")]
     at = next(key for key, _ in mapping.pairs() if key.text == names)
     for key in keys:
@@ -254,7 +256,7 @@ def _dispatch_keys(document: Document, mapping: Node, names: str) -> list[str]:
 
 
 def _python_name(
-    document: Document, node: Node | None, what: str, least_parts: int = 1
+    document: Document, node: YamlNode | None, what: str, least_parts: int = 1
 ) -> str | None:
     text = document.text(node, what)
     if node is None or text is None:
@@ -270,7 +272,7 @@ def _python_name(
     return ".".join(parts)
 
 
-def _cpp_name(document: Document, node: Node | None) -> str | None:
+def _cpp_name(document: Document, node: YamlNode | None) -> str | None:
     text = document.text(node, "a C++ function")
     if node and text and not _CPP_FUNCTION.fullmatch(text):
         detail = f"`{text}` is not the name of a C++ function"

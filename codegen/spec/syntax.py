@@ -8,7 +8,7 @@ import re
 import warnings
 from dataclasses import dataclass
 
-from codegen.files.yaml_nodes import Node
+from codegen.files.yaml_nodes import YamlNode
 from codegen.spec.problem import Problem
 
 MAX_LENGTH = 4000
@@ -25,10 +25,10 @@ class Syntax:
 
     text: str
     node: ast.expr
-    origin: Node | None = None
+    origin: YamlNode | None = None
 
     @classmethod
-    def parse(cls, text: str, origin: Node | None = None) -> Syntax:
+    def parse(cls, text: str, origin: YamlNode | None = None) -> Syntax:
         if len(text) > MAX_LENGTH:
             raise Problem("limit-exceeded", f"an expression has at most {MAX_LENGTH:,} characters")
         node: ast.expr | None

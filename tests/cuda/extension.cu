@@ -63,7 +63,7 @@ Tensor workspace(const Tensor& x) {
   return new_empty(x, {processors});
 }
 
-// Whether what the stand-in writes at fixed offsets is where CUDA's own header has it.
+// Whether what the CUDA stub writes at fixed offsets is where CUDA's own header has it.
 extern "C" bool properties_agree() {
   cudaDeviceProp p;
   cudaGetDeviceProperties(&p, 0);

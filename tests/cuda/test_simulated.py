@@ -302,7 +302,7 @@ def test_the_rules_of_torchvisions_cuda_ops_hold_on_its_cpu_kernels(record, fake
 def test_a_run_on_a_gpu_replaces_the_label(record, python, write, tmp_path):
     script = "import torch, kernels\ntorch.ops.gpu.positive(torch.randn(3, 4).cuda())"
     assert record(script)[0]["positive"]["inferred"]["device"] == "simulated sm_90"
-    # The stand-in plays the GPU, for a driver that is not told.
+    # The CUDA stub plays the GPU, for a driver that is not told.
     disguised = f"""
         import sys
         from codegen.cli.main import main

@@ -8,7 +8,7 @@ from codegen.evidence.comparison import compare
 from codegen.evidence.probes import Outcome, Status
 from codegen.observe.kernels.fakes import allocated
 from codegen.runtime import _comparison
-from codegen.runtime._entry import Entry
+from codegen.runtime._entry import RuntimeEntry
 from codegen.runtime._primitives import dynamic
 from codegen.runtime._symbolic import DynamicSizes
 from codegen.spec.metadata import TensorMeta, dense_strides, empty
@@ -43,7 +43,7 @@ def test_a_guard_and_the_tool_agree():
             return allocated(results_of(rule, dynamic(max=most))[0])
 
         try:
-            entry = Entry(fake, "a::f(Tensor x) -> Tensor[]", sizes=DynamicSizes())
+            entry = RuntimeEntry(fake, "a::f(Tensor x) -> Tensor[]", sizes=DynamicSizes())
             _comparison.check(entry, [torch.ones(1)], allocated(real))
         except RuntimeError:
             assert rows

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from codegen.evidence.paths import Branch, Term, apply, literal
+from codegen.evidence.paths import TakenBranch, Term, apply, literal
 from codegen.evidence.probes import Slot
 from codegen.infer.read import algebra
 from codegen.infer.read.points import Points, solve
@@ -37,7 +37,9 @@ tests = st.builds(apply, st.sampled_from(["<=", ">"]), st.sampled_from([M, N]), 
     st.lists(tests, min_size=2, max_size=2, unique=True), st.lists(sizes, min_size=4, max_size=4)
 )
 def test_a_merged_term_has_each_paths_value_on_that_path(conditions, values):
-    routes = [tuple(map(Branch, conditions, s)) for s in itertools.product((True, False), repeat=2)]
+    routes = [
+        tuple(map(TakenBranch, conditions, s)) for s in itertools.product((True, False), repeat=2)
+    ]
     merged = algebra.merged([(r, algebra.tidied(value)) for r, value in zip(routes, values)])
     points = Points([BASE], SLOTS, [*conditions, *values], 3000)
     short = algebra.shortened(merged, points, points.holds())

@@ -33,7 +33,7 @@ def test_each_new_error_gets_proposals_once(runner):
         messages.append(message)
         return [(n, call[1]) if message[0] == "a" else (call[0], n) for n in range(4)]
 
-    assert coupling.mend([(9, 9)], propose, runner(kernel), 60) == (1, 2)
+    assert coupling.repair_call([(9, 9)], propose, runner(kernel), 60) == (1, 2)
     assert messages == ["a is 9", "b is 9"]
 
 
@@ -44,8 +44,8 @@ def test_a_repair_gives_up_at_its_limit(runner):
         tried.append(n)
         raise ValueError("no")
 
-    assert coupling.mend([(0,)], lambda *_: zip(range(1000)), runner(kernel), 20) is None
-    assert 20 <= len(set(tried)) == len(tried) < 20 + tuning.MENDING_BATCH
+    assert coupling.repair_call([(0,)], lambda *_: zip(range(1000)), runner(kernel), 20) is None
+    assert 20 <= len(set(tried)) == len(tried) < 20 + tuning.REPAIRING_BATCH
 
 
 def test_a_change_is_completed_and_not_undone(explorer_of, runner):

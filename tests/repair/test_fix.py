@@ -23,7 +23,7 @@ LIBRARY = """
     define("spread.named(Tensor x, str how) -> Tensor", lambda x, how: getattr(x, how)())
     define("store(Tensor cache, Tensor x) -> ()", store, "CPU")
 """
-TWINS = """
+NEED_WRAPPERS = """
     import torch, library
 
     class Model(torch.nn.Module):
@@ -72,9 +72,11 @@ def files(folder):
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in paths}
 
 
-def test_twins_change_only_tracing_and_a_second_run_nothing(write, fix, use, python, tmp_path):
+def test_wrapper_ops_change_only_tracing_and_a_second_run_nothing(
+    write, fix, use, python, tmp_path
+):
     write("library.py", LIBRARY)
-    write("case.py", TWINS)
+    write("case.py", NEED_WRAPPERS)
     report = fix()
     assert "(catch-all-reads-data, size-passed-as-int)" in report
     assert "undeclared-mutation" in report and "import fakes" in report
@@ -89,7 +91,7 @@ def test_twins_change_only_tracing_and_a_second_run_nothing(write, fix, use, pyt
     assert loaded.stdout == "[12.0, 12.0, 12.0] [1.0, 1.0, 1.0]\n"
 
     # The user has added the import, as the first run told them to.
-    write("case.py", TWINS.replace("import torch, library", "import torch, library, fakes"))
+    write("case.py", NEED_WRAPPERS.replace("import torch, library", "import torch, library, fakes"))
     before = files(tmp_path)
     assert "Nothing changed." in fix()
     assert files(tmp_path) == before

@@ -279,7 +279,9 @@ def test_a_script_object_gets_a_fake_class(write, fix, tmp_path):
         ("e = evens(y) + 1; y.relu_(); return e, y", 0),
     ],
 )
-def test_a_write_that_a_twins_copy_would_lose_is_found_on_any_values(write, fix, body, status):
+def test_a_write_that_a_wrapper_ops_copy_would_lose_is_found_on_any_values(
+    write, fix, body, status
+):
     case = f"""
         import torch
 

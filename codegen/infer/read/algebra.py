@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from codegen.evidence.paths import FALSE, ONE, TRUE, Branch, Term, apply, literal
+from codegen.evidence.paths import FALSE, ONE, TRUE, TakenBranch, Term, apply, literal
 from codegen.infer.grammar.formula import compute
 from codegen.infer.grammar.table import Mask
 from codegen.infer.read.points import Points
@@ -89,7 +89,7 @@ def _before_padding(top: Term, bottom: Term) -> Term | None:
     return None
 
 
-def merged(paths: Sequence[tuple[Sequence[Branch], Term | None]]) -> Term | None:
+def merged(paths: Sequence[tuple[Sequence[TakenBranch], Term | None]]) -> Term | None:
     """Returns one term that has each path's value under that path's branches.
 
     A value of None means that any value will do.

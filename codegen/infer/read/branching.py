@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from codegen.evidence.paths import Branch, Path, Reader, Route, Term, apply, literal
+from codegen.evidence.paths import Path, Reader, Route, TakenBranch, Term, apply, literal
 from codegen.evidence.probes import Probe, Slot, is_list
 from codegen.infer.read.algebra import tidied
 from codegen.infer.read.points import solve
@@ -25,7 +25,7 @@ _FAR_PAST = 3
 class Visit(NamedTuple):
     """One path through a kernel, with the flags and strings as its first branches."""
 
-    branches: tuple[Branch, ...]
+    branches: tuple[TakenBranch, ...]
     path: Path
     #: A call whose sizes lead along it, if one was found; and the condition that it was found for.
     witness: Probe | None
@@ -46,7 +46,7 @@ class Tree:
 class _Plan(NamedTuple):
     """A run that is still to be made. Unless `is_witness`, its sizes do not lead along `sides`."""
 
-    settings: tuple[Branch, ...]
+    settings: tuple[TakenBranch, ...]
     probe: Probe
     sides: tuple[bool, ...] = ()
     is_witness: bool = True
@@ -91,7 +91,7 @@ class Walker:
             witness = probe if is_witness else None
             tree.visits.append(Visit((*prefix, *path.branches), path, witness, novelty))
             for at in range(len(sides), len(path.branches)):
-                other = Branch(path.branches[at].test, not path.branches[at].is_taken)
+                other = TakenBranch(path.branches[at].test, not path.branches[at].is_taken)
                 wanted = (*path.branches[:at], other)
                 found = self._leading_to(probe, free, [b.condition for b in wanted], path)
                 taken = tuple(branch.is_taken for branch in wanted)
@@ -125,17 +125,21 @@ class Walker:
                         tree.revisits.append(Visit(visit.branches, path, found, test))
 
 
-def _each_setting(base: Probe, settings: Settings) -> Iterator[tuple[tuple[Branch, ...], Probe]]:
+def _each_setting(
+    base: Probe, settings: Settings
+) -> Iterator[tuple[tuple[TakenBranch, ...], Probe]]:
     """Yields each choice of flags and strings, as branches and as a call, the base's own first."""
     own_first = (
         sorted(v, key=lambda value: value != base.arguments[at]) for at, v in settings.items()
     )
     for choice in itertools.product(*own_first):
-        branches, arguments = list[Branch](), list(base.arguments)
+        branches, arguments = list[TakenBranch](), list(base.arguments)
         for (position, values), value in zip(settings.items(), choice):
             arguments[position] = value
             for tested in values[: min(values.index(value) + 1, len(values) - 1)]:
-                branches.append(Branch(Term("setting", label=(position, tested)), tested == value))
+                branches.append(
+                    TakenBranch(Term("setting", label=(position, tested)), tested == value)
+                )
         yield tuple(branches), base._replace(arguments=tuple(arguments))
 
 

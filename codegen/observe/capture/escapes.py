@@ -21,7 +21,7 @@ from codegen.observe import private, python_state, stacks, values
 from codegen.observe.capture import launches
 from codegen.observe.capture.held import Held
 from codegen.observe.capture.signatures import is_array
-from codegen.observe.capture.visits import Visit, named, named_closure
+from codegen.observe.capture.visits import FunctionCall, named, named_closure
 from codegen.runtime._methods import Variables
 from codegen.runtime._references import replaced
 
@@ -32,7 +32,7 @@ _READS = ("item", "tolist", "__int__", "__float__", "__bool__", "__index__")
 
 
 #: Is given a finished visit, the rule that it may break, and its result. Returns why not, if so.
-Report = Callable[[Visit, str, Any], str]
+Report = Callable[[FunctionCall, str, Any], str]
 
 
 class Escapes:
@@ -53,7 +53,7 @@ class Escapes:
         self._report, self._refuse, self._is_paused = report, refuse, is_paused
         #: Methods are followed only inside a model, whose own `forward` is no boundary.
         self._model = model
-        self._visits: list[Visit] = []
+        self._visits: list[FunctionCall] = []
         self._trains = torch.is_grad_enabled()
         self._names: dict[Any, tuple[Any, str]] = {}
         self._thread, self._busy = threading.get_ident(), False
@@ -132,7 +132,7 @@ class Escapes:
         def call(*args: Any, **kwargs: Any) -> Any:
             if not self._is_active():
                 return held[0](*args, **kwargs)
-            visit = Visit(held[0], name, args, kwargs)
+            visit = FunctionCall(held[0], name, args, kwargs)
             self._visits.append(visit)
             try:
                 self._leave(f"the extension function {name}")
@@ -157,7 +157,7 @@ class Escapes:
             owner.escape, owner.stack = owner.escape or where, owner.stack or stacks.capture()
             self._keep_arguments(self._visits)
 
-    def _keep_arguments(self, visits: list[Visit]) -> None:
+    def _keep_arguments(self, visits: list[FunctionCall]) -> None:
         for visit in visits:
             if visit.before is None and visit.function is not None:
                 visit.before = values.copy_of([*visit.args, *visit.kwargs.values()])
@@ -212,7 +212,7 @@ class Escapes:
                 function = None
             is_context = isinstance(args[0], torch.autograd.function.FunctionCtx) if args else False
             has_context = is_context and isinstance(function, type)
-            visit = Visit(function, name, tuple(args[has_context:]), kwargs, frame)
+            visit = FunctionCall(function, name, tuple(args[has_context:]), kwargs, frame)
             if isinstance(function, type):
                 # Its context has edges only if gradients were on where it was applied.
                 needs_grad = any(t.requires_grad for t in values.tensors_in(args))
@@ -227,7 +227,7 @@ class Escapes:
             if takes_array or name in self._branching:
                 self._leave(_LEAVES["numpy"] if takes_array else _BRANCH)
 
-    def _finish(self, visit: Visit, result: Any) -> None:
+    def _finish(self, visit: FunctionCall, result: Any) -> None:
         """Reports a function that must become an op. If it cannot, its caller is tried next."""
         outer = self._visits[-1] if self._visits else None
         if outer is not None and visit.has_read and not visit.op:
@@ -256,7 +256,7 @@ class Escapes:
                 outer.escape = outer.escape or visit.escape
                 outer.refusals += visit.refusals
 
-    def _pass_on_arrays(self, visit: Visit, result: Any, outer: Visit | None) -> None:
+    def _pass_on_arrays(self, visit: FunctionCall, result: Any, outer: FunctionCall | None) -> None:
         """Marks the caller of a function that returns NumPy arrays as leaving torch too.
 
         A `forward` with parameters is the model's own work, and stays in the trace.

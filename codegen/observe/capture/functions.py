@@ -16,13 +16,13 @@ from codegen.observe.capture import signatures
 from codegen.observe.capture.attributes import attributes_of
 from codegen.observe.capture.held import Held, Live
 from codegen.observe.capture.signatures import Parameter, Unrepresentable, is_array
-from codegen.observe.capture.visits import Visit
+from codegen.observe.capture.visits import FunctionCall
 from codegen.runtime._arrays import as_tensor
 from codegen.runtime._methods import Attributes, Boundary
 from codegen.runtime._routing import boundary_of
 
 
-class Form(NamedTuple):
+class WrapOptions(NamedTuple):
     """What an entry's `wrap` must say of a function, besides its name."""
 
     attributes: tuple[tuple[str, str], ...] | None
@@ -40,10 +40,10 @@ class OpCall(NamedTuple):
     given: list[Any]
     before: list[Any]
     returned: Any
-    form: Form
+    form: WrapOptions
 
 
-def as_op_call(visit: Visit, returned: Any, held: Held) -> OpCall:
+def as_op_call(visit: FunctionCall, returned: Any, held: Held) -> OpCall:
     """Converts a finished visit into a call of the op that its function could become.
 
     Arrays become tensors, and objects that the model holds become Live. Raises Unrepresentable.
@@ -71,10 +71,12 @@ def as_op_call(visit: Visit, returned: Any, held: Held) -> OpCall:
         results = [as_tensor(r) if at in positions else r for at, r in enumerate(results)]
         returned = tuple(results) if type(returned) is tuple else results[0]
         arrays += (f"result{at}" for at in positions)
-    return OpCall(parameters, given, before, returned, Form(kinds, tuple(live), tuple(arrays)))
+    return OpCall(
+        parameters, given, before, returned, WrapOptions(kinds, tuple(live), tuple(arrays))
+    )
 
 
-def _attributes(visit: Visit) -> tuple[tuple[tuple[str, str], ...], dict[str, Any]]:
+def _attributes(visit: FunctionCall) -> tuple[tuple[tuple[str, str], ...], dict[str, Any]]:
     """Returns the kinds of a method's attributes, and the values of those that are arguments."""
     instance, now = visit.args[0], private.attributes(visit.args[0])
     if changed := [n for n, value in now.items() if visit.attributes.get(n, visit) is not value]:

@@ -102,16 +102,16 @@ def capture_of(op: Any) -> Capture | None:
     """
     name = private.name_of(op)
     try:
-        schema, is_catch_all = parse_schema(private.schema_text(op)), private.is_catch_all(name)
+        schema, is_composite = parse_schema(private.schema_text(op)), private.is_composite(name)
     except (Problem, RuntimeError):
         return None
-    return Capture(schema, is_catch_all=is_catch_all)
+    return Capture(schema, is_composite=is_composite)
 
 
 def registration_of(capture: Capture) -> Registration:
     """Returns what is registered for the op now, including by a generated package."""
-    name, is_wrapped = capture.name, private.has_twin(capture.key)
-    wrapped = Registration(is_wrapped, "", is_wrapped, private.live_twin(name))
+    name, is_wrapped = capture.name, private.has_wrapper(capture.key)
+    wrapped = Registration(is_wrapped, "", is_wrapped, private.registered_wrap(name))
     if capture.function:
         return wrapped._replace(has_effects=is_wrapped and private.has_effects(name))
     return wrapped._replace(
@@ -145,7 +145,7 @@ def static_faults(capture: Capture) -> Iterator[Fault]:
         return
     if not schema.returns and not any(argument.is_written for argument in schema.arguments):
         yield Fault("no-visible-effect")
-    elif not (capture.registration.has_fake or capture.is_catch_all or schema.needs_no_fake):
+    elif not (capture.registration.has_fake or capture.is_composite or schema.needs_no_fake):
         if any(argument.type.base == "Tensor" for argument in schema.arguments):
             yield Fault("missing-fake-kernel")
     # A built-in function, such as `torch.empty_like`, has no signature to read.

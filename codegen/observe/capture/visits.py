@@ -17,7 +17,7 @@ from codegen.runtime._names import Nested, find_function
 
 
 @dataclass(eq=False)
-class Visit:
+class FunctionCall:
     """One call of a Python or pybind function. A method's `function` is bound to its class."""
 
     function: Any

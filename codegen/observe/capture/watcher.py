@@ -21,7 +21,7 @@ from codegen.observe.capture import functions, hazards, inputs, signatures
 from codegen.observe.capture.escapes import Escapes
 from codegen.observe.capture.held import held_by
 from codegen.observe.capture.registered import capture_of
-from codegen.observe.capture.visits import Visit
+from codegen.observe.capture.visits import FunctionCall
 from codegen.process import simulation
 from codegen.spec.schema import Schema
 
@@ -270,7 +270,7 @@ class Watcher:
         if len(self.refusals) < _MAX_SITES:
             self.refusals.append((name, reason, stack))
 
-    def _note_function(self, visit: Visit, fault: str, returned: Any) -> str:
+    def _note_function(self, visit: FunctionCall, fault: str, returned: Any) -> str:
         """Captures a finished visit. Returns why its function cannot be an op, if it cannot."""
         if visit.function is None:
             return (
@@ -285,7 +285,7 @@ class Watcher:
         except signatures.Unrepresentable as error:
             return str(error)
 
-    def _add_function_call(self, visit: Visit, fault: str, returned: Any) -> str:
+    def _add_function_call(self, visit: FunctionCall, fault: str, returned: Any) -> str:
         function, name = functions.importable(visit.name), functions.op_name(visit.name)
         parameters, given, before, returned, form = functions.as_op_call(
             visit, returned, self._held

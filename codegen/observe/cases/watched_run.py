@@ -19,7 +19,7 @@ from codegen.process import jobs
 from codegen.process.accelerators import explained
 
 
-class Case(NamedTuple):
+class CaseSummary(NamedTuple):
     """The first message: what the command needs to know of a Subject."""
 
     module: str = ""
@@ -52,7 +52,7 @@ def watch(
     `branching` are captured as ops too.
     """
     connection, outbox = jobs.connection(), recording.Outbox(folder)
-    connection.send(Case(subject.module, subject.location, subject.strict))
+    connection.send(CaseSummary(subject.module, subject.location, subject.strict))
 
     def on_enter(op: str, stack: Stack) -> None:
         connection.send(Inside(op, stack))

@@ -46,13 +46,13 @@ def as_observed(capture: Capture, *args: Any, **kwargs: Any) -> Any:
 
 
 @contextlib.contextmanager
-def standing_in(captures: Sequence[Capture]) -> Iterator[None]:
+def placeholder_fakes(captures: Sequence[Capture]) -> Iterator[None]:
     """Gives these ops placeholder fakes in the block, which copy their observed results.
 
     A fault in one of their own fakes then shows only in that op's report.
     """
     with contextlib.ExitStack() as stack:
-        for each in (c for c in captures if c.calls and not (c.function or c.is_catch_all)):
+        for each in (c for c in captures if c.calls and not (c.function or c.is_composite)):
             stack.enter_context(
                 private.replaced_fake(each.name, functools.partial(as_observed, each))
             )

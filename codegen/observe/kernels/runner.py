@@ -243,7 +243,7 @@ class Runner:
             self._call, function=question.function and pkgutil.resolve_name(question.function)
         )
         blank = self._values(question.probe, blank=True)
-        with fakes.standing_in(self._inner if self._capture.is_catch_all else ()):
+        with fakes.placeholder_fakes(self._inner if self._capture.is_composite else ()):
             fault = fakes.judge(self._schema, call, blank, question.outcome, question.symbolic)
         return fault and fault._replace(probe=question.probe)
 
@@ -282,7 +282,7 @@ class Runner:
         """Returns why a trace would lose these gradients even with right fakes; else empty."""
         probe, wanted = request
         try:
-            with fakes.standing_in([self._capture, *self._inner]), private.fake_mode():
+            with fakes.placeholder_fakes([self._capture, *self._inner]), private.fake_mode():
                 found = self._gradients(fakes.allocated(self._values(probe, blank=True)), wanted)
         except Exception as error:
             return f"its backward cannot be traced ({first_line(error)})"

@@ -20,7 +20,7 @@ from codegen.observe.private.lookup import (
     patch,
     pytree,
 )
-from codegen.observe.private.ops import is_catch_all
+from codegen.observe.private.ops import is_composite
 
 Handler = Callable[[Any, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 
@@ -76,7 +76,7 @@ class _Surfacing(_modes.TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # Without autograd, as in inference mode, a composite op gets here undecomposed.
-        if isinstance(op, _OpOverload) and op.namespace not in BUILT_IN and is_catch_all(op._name):
+        if isinstance(op, _OpOverload) and op.namespace not in BUILT_IN and is_composite(op._name):
             with self:
                 return op._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **(kwargs or {}))
         return self.handler(op, args, kwargs or {})

@@ -32,7 +32,7 @@ def name_of(op: Any) -> str:
     return str(op._name)
 
 
-def is_catch_all(name: str) -> bool:
+def is_composite(name: str) -> bool:
     """Returns whether the op is a composite op (`CompositeImplicitAutograd`)."""
     return bool(_has_kernel(name, "CompositeImplicitAutograd"))
 
@@ -49,24 +49,24 @@ def _state() -> State:
     return shared() if NAME in sys.modules else State()
 
 
-def has_twin(name: str) -> bool:
+def has_wrapper(name: str) -> bool:
     """Returns whether a generated package has wrapped this op or function."""
     return name in _state().originals
 
 
-def twin_op(name: str) -> Any:
+def wrapper_op(name: str) -> Any:
     """Returns the wrapper op that a generated package has registered for `name`, or None."""
     return _state().twins.get(name)
 
 
-def live_twin(name: str) -> Wrap | None:
+def registered_wrap(name: str) -> Wrap | None:
     """Returns the schema and flags of the wrapper op that is registered for `name`, or None."""
-    if (twin := twin_op(name)) is None:
+    if (op := wrapper_op(name)) is None:
         return None
-    registered = getattr(twin, "wrapper", None)
+    registered = getattr(op, "wrapper", None)
     kept = ("random", "uniform", "copy", "exact_strides", "backward_writes")
     flags: dict[str, Any] = {flag: getattr(registered, flag, False) for flag in kept}
-    return Wrap(parse_schema(schema_text(twin)), **flags)
+    return Wrap(parse_schema(schema_text(op)), **flags)
 
 
 def undecided() -> set[str]:
@@ -93,8 +93,8 @@ def has_python_kernel(name: str) -> bool:
 
 def has_effects(name: str) -> bool:
     """Returns whether torch already keeps the op's calls, in order."""
-    twin = twin_op(name)
-    return _torch.has_effects(name_of(twin) if twin else name)
+    wrapper = wrapper_op(name)
+    return _torch.has_effects(name_of(wrapper) if wrapper else name)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from codegen.diagnostics.stacks import first_line, is_raised_on_purpose
-from codegen.evidence.paths import UNKNOWN, Branch, Path, Term
+from codegen.evidence.paths import UNKNOWN, Path, TakenBranch, Term
 from codegen.evidence.probes import Slot, is_list
 from codegen.observe import custom_ops, private, values
 from codegen.observe.reading import symbols
@@ -147,7 +147,7 @@ class Tracer:
 
     def __init__(self) -> None:
         self._environment = symbols.Environment()
-        self._mode, self._run = symbols.Mode(self._environment), _Run(())
+        self._mode, self._run = symbols.SymbolicMode(self._environment), _Run(())
         self._has_constants = False
         symbols.complete_sym_int()
         torch.compiler.set_stance("force_eager")
@@ -182,7 +182,7 @@ class Tracer:
                 formulas=values.describe(results, symbols.term_of),
             )
         return path._replace(
-            branches=tuple(Branch(*each) for each in run.branches.items()),
+            branches=tuple(TakenBranch(*each) for each in run.branches.items()),
             demands=tuple(test for test in run.demands if not test.has("data", "unknown")),
             is_specialised=run.is_specialised,
             constants=tuple(run.constants),

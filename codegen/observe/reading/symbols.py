@@ -226,7 +226,7 @@ class Environment(symbolic_shapes.ShapeEnv):
         return self.number(self.listener.read_data(), True)
 
 
-class Mode(FakeTensorMode):  # type: ignore[no-untyped-call]
+class SymbolicMode(FakeTensorMode):  # type: ignore[no-untyped-call]
     """Makes fake tensors whose sizes are Symbols."""
 
     def __init__(self, environment: Environment) -> None:

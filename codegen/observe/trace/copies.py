@@ -16,7 +16,7 @@ from codegen.observe import private, values
 
 def lost_write(program: Any, captures: Sequence[Capture]) -> str:
     """Describes a write that the eager model sees and the program misses; empty if none."""
-    wrappers = {private.twin_op(capture.name): capture for capture in captures}
+    wrappers = {private.wrapper_op(capture.name): capture for capture in captures}
     nodes = list(_nodes(program.graph_module))
     # The caller sees these afterwards, whether or not the program reads them again.
     outer = _storages([node for node in program.graph.nodes if node.op == "placeholder"])

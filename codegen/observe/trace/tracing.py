@@ -25,7 +25,7 @@ from codegen.observe.cases.loading import Subject
 from codegen.observe.trace import dynamic_shapes, edits, shims
 from codegen.observe.trace.conditions import python_text, shown_locals, stated, symbol_names
 from codegen.observe.trace.edits import Edit
-from codegen.observe.trace.stand_ins import StandIns
+from codegen.observe.trace.placeholder_ops import PlaceholderOps
 from codegen.process import output
 from codegen.runtime._routing import intercept, route_function
 from codegen.spec.model import Shim
@@ -100,7 +100,9 @@ def trace(
     tracer = _Tracer(subject, captures, faulty)
     with output.quiet(), tracer.hooks():
         plain = None if faulty else tracer.attempt(drafting=False)
-        if faulty or (plain and (tracer.stand_ins.used or not dynamic_shapes.is_violation(plain))):
+        if faulty or (
+            plain and (tracer.placeholders.used or not dynamic_shapes.is_violation(plain))
+        ):
             error = tracer.attempt(drafting=True)
             # Drafting has crashes of its own, so only an error of plain export counts.
             if error and not dynamic_shapes.is_violation(error):
@@ -112,7 +114,7 @@ def trace(
                 and not error
                 and not tracer.found
                 and not tracer.undecided
-                and not tracer.stand_ins.used
+                and not tracer.placeholders.used
             ):
                 error = plain
         else:
@@ -182,7 +184,7 @@ class _Tracer:
         self, subject: Subject, captures: Mapping[str, Capture], faulty: Sequence[str]
     ) -> None:
         self.subject, self.captures, self.faulty = subject, captures, faulty
-        self.stand_ins = StandIns()
+        self.placeholders = PlaceholderOps()
         self.found: list[Traced] = []
         self.origins: dict[Any, _Origin] = {}
         self.guards: list[_Guard] = []
@@ -203,19 +205,19 @@ class _Tracer:
                 c for name, c in self.captures.items() if c.function and name in self.faulty
             )
             for capture in functions:
-                stack.callback(self.stand_in_for(capture))
+                stack.callback(self.route_to_placeholder(capture))
             yield
 
-    def stand_in_for(self, capture: Capture) -> Callable[[], object]:
+    def route_to_placeholder(self, capture: Capture) -> Callable[[], object]:
         """Sends a captured function's calls to the placeholder op. Returns what undoes that."""
 
-        def stand_in(*args: Any, **kwargs: Any) -> Any:
+        def placeholder(*args: Any, **kwargs: Any) -> Any:
             with self.inside(capture.name):
-                return self.stand_ins.call(capture, original, args, kwargs)
+                return self.placeholders.call(capture, original, args, kwargs)
 
-        private.allow_in_graph(stand_in)
+        private.allow_in_graph(placeholder)
         edge = boundary(capture)
-        function, undo = route_function(capture.key, edge, stand_in, lambda: not self.op)
+        function, undo = route_function(capture.key, edge, placeholder, lambda: not self.op)
         original = edge.kernel(function)
         return undo
 
@@ -256,12 +258,12 @@ class _Tracer:
                 )
                 self.found.append(Traced(replace(finding, stack=stack), symbolic))
             if symbolic or capture.name in self.faulty:
-                return self.stand_ins.call(capture, call, args, kwargs)
+                return self.placeholders.call(capture, call, args, kwargs)
             return call(*args, **kwargs)
 
     def symbolic_ints(self, capture: Capture, args: Any, kwargs: Any) -> tuple[int, ...]:
         """Returns the positions of the `int` arguments that this call gives a symbolic size."""
-        live = (private.live_twin(capture.name) or capture).schema
+        live = (private.registered_wrap(capture.name) or capture).schema
         positions = []
         for position, (argument, live_argument) in enumerate(
             zip(capture.schema.arguments, live.arguments)
@@ -284,7 +286,7 @@ class _Tracer:
             for f, n in traceback.walk_stack(sys._getframe())
         )
         let = next((m[1] for line in lines if (m := re.match(r"\s+(\w+) = dynamic\(", line))), "")
-        self.origins[symbol] = _Origin(stacks.capture(), self.op, let, self.stand_ins.is_making)
+        self.origins[symbol] = _Origin(stacks.capture(), self.op, let, self.placeholders.is_making)
 
     def on_guard(self, expression: Any, sources: dict[Any, str]) -> None:
         """Notes a shape guard, with its stack and what could remove it."""
@@ -309,7 +311,7 @@ class _Tracer:
         symbols = sorted((s for s in expression.free_symbols if s in self.origins), key=str)
         if self.is_made_up(symbols):
             return
-        if self.op and not self.captures[self.op].is_catch_all or private.live_twin(self.op):
+        if self.op and not self.captures[self.op].is_composite or private.registered_wrap(self.op):
             return self.undecided.add(self.op)
         frames = stacks.live_frames()
         stack = tuple(

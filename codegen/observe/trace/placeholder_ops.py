@@ -11,7 +11,7 @@ from codegen.observe import private, values
 from codegen.observe.kernels import fakes
 
 
-class StandIns:
+class PlaceholderOps:
     """Traces calls as a placeholder op, whose sizes are unbacked and taken from real results."""
 
     def __init__(self) -> None:
@@ -40,7 +40,7 @@ class StandIns:
                 self.is_making = False
 
         schema = "(Tensor[] tensors, int ticket) -> Tensor[]"
-        op = torch.library.custom_op("fakegen::stand_in", real, mutates_args=(), schema=schema)
+        op = torch.library.custom_op("fakegen::placeholder", real, mutates_args=(), schema=schema)
         op.register_fake(fake)
         return op
 
