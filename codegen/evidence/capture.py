@@ -127,6 +127,7 @@ class Capture:
 
     @property
     def name(self) -> str:
+        """The op's qualified name."""
         return self.schema.op
 
     @property

@@ -24,6 +24,7 @@ class Term(NamedTuple):
 
     @property
     def is_literal(self) -> bool:
+        """Whether the term is a constant."""
         return self.operator in ("int", "float", "bool")
 
     def walk(self) -> Iterator[Term]:

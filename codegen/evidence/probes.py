@@ -86,6 +86,7 @@ class Outcome(NamedTuple):
 
     @property
     def ok(self) -> bool:
+        """Whether the kernel accepted the call."""
         return self.status is Status.ACCEPTED
 
     def seen_through(self, wrapper: Wrap | None) -> Outcome:

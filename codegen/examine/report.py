@@ -71,6 +71,7 @@ class OpReport:
 
     @property
     def why_stopped(self) -> str:
+        """The reason that examining ended, in words."""
         return self.cause or self.stop.value
 
     @property

@@ -164,6 +164,7 @@ class Supervisor:
         return self._descriptor
 
     def close(self) -> None:
+        """Stops answering the job's system calls."""
         os.close(self._descriptor)
 
     def answer(self) -> bool:

@@ -43,6 +43,7 @@ class Change:
 
     @property
     def findings(self) -> list[Finding]:
+        """The change's finding and its warning, where it has them."""
         return [finding for finding in (self.finding, self.warning) if finding]
 
     @property

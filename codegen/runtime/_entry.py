@@ -121,5 +121,5 @@ def packed(results: list[Any]) -> Any:
 
 
 def kernel(schema: str, **options: Any) -> Callable[[Callable[..., Any]], RuntimeEntry]:
-    """Returns a decorator that makes an RuntimeEntry of a rule."""
+    """Returns a decorator that makes a RuntimeEntry of a rule."""
     return lambda rule: RuntimeEntry(rule, schema, **options)

@@ -194,10 +194,12 @@ def repeat(values: Sequence[T], count: int) -> list[T]:
 
 
 def flatten(lists: Sequence[Sequence[T]]) -> list[T]:
+    """Returns the items of all `lists` in one list."""
     return [item for items in lists for item in items]
 
 
 def broadcast_shapes(shapes: Sequence[Sequence[int]]) -> Sequence[int]:
+    """Returns the shape that all of `shapes` broadcast to."""
     result: Sequence[int] = _untyped.broadcast_shapes(*shapes)
     return result
 

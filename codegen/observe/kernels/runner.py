@@ -131,6 +131,7 @@ class Runner:
 
     @property
     def function(self) -> Any:
+        """The op or function that is probed."""
         return self._function
 
     @property
@@ -140,11 +141,13 @@ class Runner:
 
     @property
     def is_python_function(self) -> bool:
+        """Whether this is a wrapped function that is written in Python."""
         found = find_function(self._capture.function) if self._capture.function else None
         return isinstance(found, (FunctionType, Nested))
 
     @property
     def devices(self) -> Sequence[str]:
+        """The devices that probes may put tensors on."""
         return self._devices
 
     def arguments_for(self, probe: Probe) -> list[Any]:
@@ -157,6 +160,7 @@ class Runner:
 
     @property
     def capture(self) -> Capture:
+        """The op's schema and observed calls."""
         return self._capture
 
     def call_with(self, arguments: Sequence[Any], function: Any = None) -> list[Any]:

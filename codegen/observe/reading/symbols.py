@@ -196,7 +196,10 @@ def _sympy_symbol(term: Term) -> Any:
 
 
 class Environment(symbolic_shapes.ShapeEnv):
-    """A ShapeEnv that asks `listener` where torch's own would ask sympy."""
+    """A ShapeEnv that asks `listener` where torch's own would ask sympy.
+
+    Its `create_*` and `evaluate_*` methods override ShapeEnv's, and mean what they mean there.
+    """
 
     listener: Listener
 
