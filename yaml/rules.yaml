@@ -43,7 +43,7 @@ rules:
     traits: [wrong-fake]
     summary: A fake kernel disagrees with the real one.
     message: "the fake kernel of {op} disagrees with the real one: {detail}"
-    next_step: Correct the fake, or run `fakegen fix` to replace it.
+    next_step: Correct the fake, or have `fakegen fix` or `audit --write` write a rule for it.
     help: >-
       The compiler believes the fake. It lays out buffers, folds sizes and drops casts on its word,
       so a wrong size, dtype, stride, device or alias gives a crash or a silently wrong program.
@@ -58,7 +58,7 @@ rules:
     traits: [wrong-fake]
     summary: A fake kernel raises on a call that the real one accepts.
     message: "the fake kernel of {op} raises: {detail}"
-    next_step: Correct the fake, or run `fakegen fix` to replace it.
+    next_step: Correct the fake, or have `fakegen fix` or `audit --write` write a rule for it.
     help: >-
       Tracing stops where the fake raises. Common causes are a fake that reads data, and one that
       lacks the schema's defaults: the dispatcher drops trailing arguments that equal them.

@@ -3,7 +3,13 @@
 from pathlib import Path
 
 from codegen.cli import commands
-from codegen.cli.terminal import emit_report, print_table, print_unchecked, status_line
+from codegen.cli.terminal import (
+    emit_report,
+    print_findings,
+    print_table,
+    print_unchecked,
+    status_line,
+)
 
 
 def run(arguments: list[str]) -> int:
@@ -39,6 +45,8 @@ def run(arguments: list[str]) -> int:
         )
     findings = baseline.apply(result.findings)
     emit_report(findings, title, options.format, options.out, result.unchecked)
+    if options.out and options.baseline:
+        print_findings([finding for finding in findings if finding.fails])
     print_unchecked(result.unchecked)
     if options.format in (None, "text") or options.out:
         rows = ((op, column, str(count)) for op, (column, count) in result.verdicts.items())

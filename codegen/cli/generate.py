@@ -67,7 +67,7 @@ def _generate(options: argparse.Namespace) -> int:
         check=options.check,
         standalone=options.standalone,
     )
-    print_list("Left out, until the library changes:", result.left_out)
+    print_list("Left out:", result.left_out)
     print_list("These functions have ops now:", result.to_replace)
     if options.dry_run or options.check:
         for path in result.outputs if options.dry_run else result.changed:

@@ -34,18 +34,24 @@ class Baseline:
             raise FakegenError(f"{path} is not a report from `--format json`") from None
 
     def apply(self, findings: Iterable[Finding]) -> list[Finding]:
-        """The findings, with those suppressed that the baseline has."""
-        reason = "it is in the baseline"
-        return [
-            replace(f, suppressed=f.suppressed or reason) if self._has(f) else f for f in findings
-        ]
+        """Returns the findings, with those suppressed that the baseline has.
 
-    def _has(self, finding: Finding) -> bool:
+        One that it has in part gets a detail for each new difference.
+        """
+        return [self._judged(finding) for finding in findings]
+
+    def _judged(self, finding: Finding) -> Finding:
         line = finding.location.text if finding.location else ""
         known = self._known.get(_key(finding.rule.name, finding.message, finding.op or line))
         if known is None:
-            return False
+            return finding
         properties = {row[0] for row in finding.comparison}
-        if not finding.differences:
-            return properties <= {each.partition(":")[0] for each in known}
-        return set(finding.differences) <= known or (properties or {""}) <= known
+        new = [f"{way}, as for {call}" for way, call in finding.differences if way not in known]
+        if finding.differences:
+            is_known = not new or (properties or {""}) <= known
+        else:
+            is_known = properties <= {each.partition(":")[0] for each in known}
+        if is_known:
+            return replace(finding, suppressed=finding.suppressed or "it is in the baseline")
+        news = [("not in the baseline", "\n".join(new))] if new else []
+        return replace(finding, details=(*finding.details, *news))

@@ -28,7 +28,7 @@ def _json(findings: Sequence[Finding], title: str, unchecked: Sequence[str]) -> 
     entries = [
         asdict(finding)
         | {"rule": finding.rule.name, "id": finding.rule.id, "level": finding.level.value}
-        | {"details": dict(finding.details)}
+        | {"details": dict(finding.details), "differences": dict(finding.differences)}
         | {"comparison": [dict(zip(("property", "real", "fake"), r)) for r in finding.comparison]}
         for finding in findings
     ]

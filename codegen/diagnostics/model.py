@@ -73,8 +73,8 @@ class Finding:
     cpp_stack: tuple[Frame, ...] = ()
     #: The reason of the `xfail` that covers this finding.
     suppressed: str | None = None
-    #: Each way in which a fake differs, as `property: how`. A baseline knows the finding by these.
-    differences: tuple[str, ...] = ()
+    #: Each way in which a fake differs, as `property: how` and a call that shows it.
+    differences: tuple[tuple[str, str], ...] = ()
 
     @property
     def fails(self) -> bool:

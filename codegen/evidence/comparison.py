@@ -57,8 +57,8 @@ class Fault(NamedTuple):
     probe: Probe | None = None
     #: The rule or fake gave no answer, which it may do for a call that no program has made.
     is_refusal: bool = False
-    #: All the ways in which the property differs, on any probe. A baseline knows it by these.
-    differences: tuple[str, ...] = ()
+    #: Each way in which the property differs, with a probe that shows it. A baseline knows these.
+    differences: tuple[tuple[str, Probe], ...] = ()
 
 
 def mismatch(rows: Sequence[Row], probe: Probe | None = None) -> Fault:

@@ -169,9 +169,11 @@ def _believable(op: Examined, verdict: Verdict) -> list[Fault]:
         if rule(fault.rule).has("specialises"):
             # Only a batch size is sure to be dynamic. A weight's sizes are static in export.
             return any(f"`{name}.shape[0]`" in fault.detail for name in first)
-        # Unpacking a shape of another rank is a kind of check.
-        is_check = fault.is_refusal and not usage.has_known_ranks(fault.probe)
-        return not is_check and usage.is_ordinary(fault.probe, op.log.outcomes[fault.probe])
+        # Compiled code often takes a rank that it is not meant for, and then a fake that fails to
+        # unpack the shape is only stricter. In a Python kernel, each ATen op has checked the rank.
+        is_meant = op.registration.has_python_kernel or usage.has_known_ranks(fault.probe)
+        is_ordinary = usage.is_ordinary(fault.probe, op.log.outcomes[fault.probe])
+        return is_ordinary and (is_meant or not fault.is_refusal)
 
     faults = _plainest_first([*verdict.wrong, *verdict.refused], op.log.observed)
     if sure := list(filter(is_sure, faults)):
@@ -191,13 +193,14 @@ def _by_property(faults: Sequence[Fault], names: Sequence[str]) -> Iterator[Faul
             groups.setdefault((fault.rule, what), []).append((fault, row))
     for (_, what), members in groups.items():
         fault, row = members[0]
-        if row is None:
-            causes = {each.detail.partition(":")[0] for each, _ in members}
-            yield fault._replace(differences=tuple(sorted(causes)))
-            continue
         flags = _common_flags([each.probe for each, _ in members if each.probe], names)
-        ways = {f"{what}: {_way(each)}{flags}" for _, each in members if each}
-        yield mismatch([row], fault.probe)._replace(differences=tuple(sorted(ways)))
+        ways: dict[str, Probe] = {}
+        for each, shown in members:
+            assert each.probe is not None
+            way = f"{what}: {_way(shown)}{flags}" if shown else each.detail.partition(":")[0]
+            ways.setdefault(way, each.probe)
+        found = mismatch([row], fault.probe) if row else fault
+        yield found._replace(differences=tuple(sorted(ways.items())))
 
 
 def _way(row: Row) -> str:

@@ -43,7 +43,7 @@ class InferredRule:
         )
         body, problems = lower(clauses, entry.fake_schema)
         if problems:
-            raise Unexplained(f"the rule that fits is outside the language: {problems[0][1]}")
+            raise Unexplained(f"no rule that fits could be written down ({problems[0][1]})")
         return rule_claim(body, entry.fake_schema, entry.wrap)
 
     def written_into(self, entry: Entry, probes: int) -> Entry:

@@ -103,7 +103,7 @@ def audit(
         for report in reports
         if report.is_probed and verdicts[report.capture.name].column == "not examined"
     ]
-    last = "whether any program makes the calls that were made up"
+    last = "whether any program makes the made-up calls, or those that a fake's own checks refuse"
     unchecked += reporting.unchecked(reports, last=last)
     tidied = policy.apply(reporting.tidy(findings))
     return Audit(tuple(tidied), _counts(ordered, verdicts), tuple(unchecked), verdicts)

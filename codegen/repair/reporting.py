@@ -32,6 +32,7 @@ def findings(
             details.append(("call", capture.call_text(probe.arguments)))
         details += [("to reproduce", f"\n{program}")] if program else []
         fake = _place_of_fake(capture) if fault.rows or rule(fault.rule).has("wrong-fake") else ()
+        differences = tuple((way, capture.call_text(p.arguments)) for way, p in fault.differences)
         fields = {"op": capture.name, "function": capture.function, "called": capture.called}
         for (stack, _), count in capture.traced_sites(opaque)[: 1 if program else None]:
             finding = rule(fault.rule).finding(
@@ -44,7 +45,7 @@ def findings(
                 comparison=fault.rows,
                 details=tuple(details),
                 related=fake,
-                differences=fault.differences,
+                differences=differences,
             )
 
 
@@ -73,9 +74,9 @@ def unchecked(
         )
     if probed := sorted((r.reach, r.capture.name) for r in reports if r.is_probed and r.reach):
         (least, name), (most, _) = probed[0], probed[-1]
-        others = f" for {name} (up to {most:,} for other ops)" if most > least else ""
+        others = f" for {name}, and {most:,} at most for any op" if most > least else ""
         lines.append(
-            f"other devices, other autocast regions, and calls above {least:,} elements{others}: no probe went that far"
+            f"other devices, other autocast regions, and larger calls: probes went up to {least:,} elements{others}"
         )
     return [*lines, last]
 

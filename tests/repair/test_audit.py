@@ -189,6 +189,7 @@ FAKES = """
     define("checks", scaled, strict)
     define("broadcasts", scaled, lambda x, scales, wide: x.new_empty(x.shape, dtype=torch.float32))
     define("batched", rows, lambda x, scales, wide: x.new_empty(x.shape[0], 7))
+    define("unpacks", rows, lambda x, scales, wide: [x.new_empty(n, 7) for n, _ in [x.shape]][0])
     define("crashes", rows, lambda x, scales, wide: [rows(x, scales, wide)][wide])
 
     # Only under the Python dispatcher, which a trace has, does this Meta kernel leave sizes symbolic.
@@ -205,6 +206,7 @@ def test_an_error_needs_a_call_that_a_user_might_make(audit, write):
     assert faults == {
         "broadcasts": "odd-call-differs",
         "batched": "mismatched-fake-kernel",
+        "unpacks": "fake-kernel-raises",
         "crashes": "fake-kernel-raises",
     }
     assert re.search(r"kit::checks +right", done.stdout)
@@ -244,6 +246,7 @@ def test_a_rule_corrects_one_part_and_a_baseline_knows_the_difference(
     write("kit.py", PARTLY_WRONG.format("torch.int8 if wide else torch.uint8"))
     report = fakegen(*audit, "--baseline", "known.json", status=1).stdout
     assert "the fake is at kit.py:11" in report
+    assert re.search(r"(?s)not in the baseline: .*uint8 for int8[^\n]*wide=False", report)
     # The last release wrote no `differences`.
     known = json.loads((tmp_path / "known.json").read_text())
     for finding in known["findings"]:
