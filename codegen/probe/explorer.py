@@ -83,6 +83,10 @@ _MIN_SHRUNK_SIZE = 3
 _UNSHRUNK_DIVISOR = 8
 #: Elements of a result that are charged as one of an argument, since results need no filling.
 _RESULT_DISCOUNT = 4
+#: An int is raised step by step up to this. By then its formula has shown, or the call is too large.
+_RAISED_INT = 8
+#: Calls for pairs of ranks. Their number grows with the square of the arguments.
+_RANK_PAIRS = 16
 
 
 class Explorer:
@@ -137,6 +141,8 @@ class Explorer:
         if total <= tuning.CHECK_BUDGET:
             self.grow(budget * 4 / 3 / tuning.BUDGET, tuning.LARGEST_CHECK)
         self.walk(total - len(self.log.outcomes))
+        self._raise_ints()
+        self._try_rank_pairs()
 
     def aim(self, constants: Collection[object], count: int, near: Sequence[Probe] = ()) -> None:
         """Tries about `count` calls at which a claim with these `constants` may be wrong."""
@@ -513,12 +519,41 @@ class Explorer:
             trials = self.run(Probe(draft.set(position, word), seed.origin) for word in words)
             self._words += (probe.arguments[position] for probe, outcome in trials if outcome.ok)
 
+    def _raise_ints(self) -> None:
+        """Tries larger sizes for each value of an int that small sizes keep low.
+
+        The levels of a pyramid are such an int: each further one needs a larger image.
+        """
+        for at in self.draft(self.seeds[0].arguments).of_type("int"):
+            known = [probe for probe in self._plain() if probe.arguments[at] is not None]
+            if any(probe.arguments[at] >= _RAISED_INT for probe in known):
+                continue
+            for value in range(1, _RAISED_INT):
+                bases = [probe for probe in known if probe.arguments[at] == value]
+                if bases:
+                    base = min(bases, key=_smallness)
+                    calls = sweeps.one_higher(self.draft(base.arguments), at)
+                    batch = (base._replace(arguments=call) for call in calls)
+                    trials = self.run(p for p in batch if self._is_worth_running(p, tuning.LARGE))
+                    known += (probe for probe, outcome in trials if outcome.ok)
+
+    def _try_rank_pairs(self) -> None:
+        """Tries ranks of two tensors together, so that a rule cannot take one's for the other's."""
+        seed, accepted = self.seeds[0], [probe.arguments for probe in self._plain()]
+        calls = dict.fromkeys(sweeps.each_rank_pair(self.draft(seed.arguments), accepted))
+        batch = (seed._replace(arguments=call) for call in calls)
+        self.run([p for p in batch if self._is_worth_running(p, self._limit)][:_RANK_PAIRS])
+
+    def _plain(self) -> list[Probe]:
+        """Returns the small accepted calls that have the observed dtypes and layouts."""
+        return [probe for members in self._pools[0].values() for probe in members]
+
     def _try_misaligned(self) -> None:
         """Adds 1 to each size whose accepted values are all multiples of something.
 
         Other probes keep such a size aligned, so one unlucky rejection would otherwise stand.
         """
-        accepted = [probe for members in self._pools[0].values() for probe in members]
+        accepted = self._plain()
         for slot in [slot for slot, step in self._steps.items() if step > 1]:
             drafts = ((probe, self.draft(probe.arguments).slots) for probe in accepted)
             by_value = {slots[slot]: probe for probe, slots in drafts if slot in slots}
@@ -533,7 +568,7 @@ class Explorer:
         Each starts from a call in which that tensor has no size below 2.
         """
         owners: dict[int, Probe] = {}
-        for probe in (*self.seeds, *(p for members in self._pools[0].values() for p in members)):
+        for probe in (*self.seeds, *self._plain()):
             for (position, _), tensor in self.draft(probe.arguments).tensors.items():
                 if min(tensor.shape, default=0) > 1:
                     owners.setdefault(position, probe)
@@ -550,11 +585,6 @@ class Explorer:
 
         Calls with no size below 2 are preferred.
         """
-
-        def quality(probe: Probe) -> tuple[int, int]:
-            sizes = [size for t in probes.tensors(probe.arguments).values() for size in t.shape]
-            return sum(size < 2 for size in sizes), probes.elements(probe.arguments)
-
         seeded = [_outline(seed.arguments) for seed in self.seeds]
         ranks = _ranks(self.seeds[0].arguments)
         pool = self._pools[0]
@@ -563,7 +593,9 @@ class Explorer:
         firsts = {o[: len(self._types)]: o for o in reversed([*seeded, *others])}
         others.sort(key=lambda outline: outline not in firsts.values())
         outlines = [o for o in dict.fromkeys([*seeded, *others]) if o in pool]
-        return [min(pool[outline], key=quality) for outline in outlines[:count]] or self.seeds[:1]
+        return [min(pool[outline], key=_smallness) for outline in outlines[:count]] or self.seeds[
+            :1
+        ]
 
     def _climb(self, count: int) -> None:
         """Takes each size and int, alone, far past its observed values, to find blocks and caps."""
@@ -590,6 +622,12 @@ class Explorer:
                         top = rung // _HANG_BACKOFF
         # The data may decide a size only under some flags.
         self.refill(self._bases(_REFILLED_BASES))
+
+
+def _smallness(probe: Probe) -> tuple[int, int]:
+    """Returns a sort key that puts small calls first, but those with a size below 2 last."""
+    sizes = [size for t in probes.tensors(probe.arguments).values() for size in t.shape]
+    return sum(size < 2 for size in sizes), probes.elements(probe.arguments)
 
 
 def _cost(arguments: Arguments) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from codegen.evidence.probes import Arguments, reshaped, with_leaves, with_slots
+from codegen.evidence.probes import tensors as tensors_of
 from codegen.probe.draft import Draft
 from codegen.probe.mutations import PROBED_DTYPES, any_value
 from codegen.probe.tuning import OPEN_LENGTH, OPEN_RANK
@@ -18,6 +19,10 @@ _MAX_RETYPED, _MAX_SCALAR_MIXES = 5, 8
 #: Tensors that an absent one is modelled on, and list items that are emptied. Each change may take
 #: a whole repair.
 _MAX_MODELS, _MAX_EMPTIED = 3, 3
+#: How many of the largest sizes grow with an int, as in a signal, an image and a volume; and by what.
+_SPATIAL_RANKS, _STRETCHES = (1, 2, 3), (2, 3, 7)
+#: Every size of a call in which whatever must match does.
+_EVEN_SIZE = 3
 
 
 def each_value(draft: Draft, defaults: Sequence[Any]) -> Iterator[Arguments]:
@@ -146,9 +151,30 @@ def each_pair(draft: Draft) -> Iterator[Arguments]:
     for other, at in itertools.product((draft.arguments, *others), draft.of_type("int")):
         if other[at] is not None and abs(other[at]) <= draft.rank:
             # Where all sizes are equal, whatever must match along one dim does along any other.
-            even = with_slots(other, dict.fromkeys(draft.at(other).sizes, 3))
+            even = with_slots(other, dict.fromkeys(draft.at(other).sizes, _EVEN_SIZE))
             for call, n in itertools.product((other, even), range(-draft.rank, draft.rank)):
                 yield with_leaves(call, {(at, -1): n})
+
+
+def each_rank_pair(draft: Draft, accepted: Sequence[Arguments]) -> Iterator[Arguments]:
+    """Yields a call for each two ranks of two tensors that were `accepted`, but never together."""
+    seen = [{at: t.ndim for at, t in tensors_of(call).items()} for call in accepted]
+    even = draft.at(with_slots(draft.arguments, dict.fromkeys(draft.sizes, _EVEN_SIZE)))
+    for places in itertools.combinations(even.tensors, 2):
+        together = {tuple(map(call.__getitem__, places)) for call in seen if {*places} <= {*call}}
+        for ranks in itertools.product(*(sorted({*column}) for column in zip(*together))):
+            if ranks and ranks not in together:
+                pairs = zip(places, ranks)
+                changes = {at: reshaped(even.tensors[at], (_EVEN_SIZE,) * n) for at, n in pairs}
+                yield with_leaves(even.arguments, changes)
+
+
+def one_higher(draft: Draft, position: int) -> Iterator[Arguments]:
+    """Yields the call with an int raised by one, and its largest sizes stretched to make room."""
+    higher = draft.set(position, draft.arguments[position] + 1)
+    largest = sorted(draft.sizes, key=lambda slot: -draft.slots[slot])
+    for count, by in itertools.product(_SPATIAL_RANKS, _STRETCHES):
+        yield with_slots(higher, {slot: draft.slots[slot] * by for slot in largest[:count]})
 
 
 def each_form(draft: Draft, position: int) -> Iterator[Arguments]:

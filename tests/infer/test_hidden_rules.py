@@ -1,5 +1,6 @@
 """A rule is drawn from the grammar and hidden in a kernel. Inference finds it, or refuses."""
 
+import itertools
 import random
 import re
 
@@ -135,3 +136,33 @@ def test_a_loop_variable_gives_way_to_an_argument(infer_from):
 
     entry = infer_from("a::f(Tensor[] t) -> Tensor", kernel, [((tensor(3), tensor(4)),)])
     assert "sum(t_.shape[0] for t_ in t)" in str(entry.cases) and not entry.check()[1]
+
+
+def result_of(entry, *arguments):
+    values = dict(zip(entry.schema.rule_names, arguments))
+    return evaluator(entry.check()[0].body)(values)[0]
+
+
+def test_the_deep_levels_of_a_pyramid_are_probed_on_images_that_have_room_for_them(infer_from):
+    def kernel(x, levels):
+        if x.ndim not in (3, 4) or not x.numel or min(x.shape[-2:]) >> max(levels, 0) < 1:
+            raise Refusal("the image is too small")
+        *batch, height, width = x.shape
+        return (tuple(tensor(*batch, height >> n, width >> n) for n in range(1, levels + 1)),)
+
+    schema = "a::f(Tensor x, int levels) -> Tensor[]"
+    entry = infer_from(schema, kernel, [(tensor(2, 3, 32, 24), 3)], 2500)
+    assert result_of(entry, tensor(2, 3, 999, 777), 6)[-1] == tensor(2, 3, 15, 12)
+
+
+def test_two_ranks_that_were_each_accepted_are_tried_together(infer_from):
+    def kernel(x, y):
+        if not (1 <= x.ndim <= 3 and 1 <= y.ndim <= 3 and x.shape[0] == y.shape[0]):
+            raise Refusal("the tensors do not fit")
+        return (tensor(*x.shape, *(y.shape[1:] if y.ndim > x.ndim else ())),)
+
+    schema = "a::f(Tensor x, Tensor y) -> Tensor"
+    entry = infer_from(schema, kernel, [(tensor(4, 16), tensor(4))], 300)
+    for a, b in itertools.product(range(3), repeat=2):
+        call = tensor(9, *(5, 6)[:a]), tensor(9, *(4, 3)[:b])
+        assert result_of(entry, *call) == kernel(*call)[0]
