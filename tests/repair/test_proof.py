@@ -5,7 +5,7 @@ import torch
 
 from codegen.observe.agreement import mismatch
 from codegen.observe.cases.loading import Subject
-from codegen.observe.trace.reference import Reference
+from codegen.observe.trace.reference import Reference, are_alike
 
 MASKED = torch.tensor([0.02, -1e9, -1e9, -1e9])
 
@@ -24,6 +24,22 @@ MASKED = torch.tensor([0.02, -1e9, -1e9, -1e9])
 )
 def test_integers_are_exact_and_floats_relative_to_their_scale(actual, wanted, agree):
     assert (mismatch(actual, wanted) == "") == agree
+
+
+def test_a_gradient_that_is_zero_on_paper_may_differ_by_its_rounding():
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.BatchNorm2d(8), torch.nn.ReLU())
+    images, weights = torch.rand(8, 3, 128, 128), torch.rand(8, 8, 126, 126)
+
+    def values(function):
+        result = function(images)
+        found = torch.autograd.grad(result, [model[0].weight, model[0].bias], weights)
+        return {"result 0": result, "the gradient of w": found[0], "the gradient of b": found[1]}
+
+    eager = values(model)
+    assert are_alike(values(torch.compile(model)), eager)
+    wrong = eager["the gradient of b"] + 1e-3 * eager["the gradient of w"].abs().max()
+    assert not are_alike(eager | {"the gradient of b": wrong}, eager)
 
 
 MODELS = """

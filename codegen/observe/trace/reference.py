@@ -1,5 +1,6 @@
 """The eager model's results, writes and gradients, with which every other mode is compared."""
 
+import math
 import random
 from collections.abc import Sequence
 from typing import Any
@@ -21,8 +22,10 @@ Values = dict[str, Any]
 _BACKWARD, _GRADIENT = "the backward pass", "the gradient of "
 #: Starts the name of an entry with no value, for each buffer that the backward pass writes to.
 _REWRITES = "the backward pass changes "
-#: A gradient that is zero on paper is rounding noise: this many epsilons of the largest one.
+#: The rounding noise of a gradient is at least this many epsilons of the largest one.
 _NOISE = 8
+#: A long sum errs by about the root of its length, in epsilons. This many times that is allowed.
+_SUM_MARGIN = 4
 #: Seeds for a model that draws from the global generator of NumPy or Python.
 _SEEDS = 6
 #: Further runs in which a value must change, if it changes in eager. One may repeat by chance.
@@ -137,16 +140,27 @@ def are_alike(first: Values, second: Values) -> bool:
 def _differences(found: Values, wanted: Values) -> dict[str, str]:
     gradients = [value for name, value in wanted.items() if name.startswith(_GRADIENT)]
     largest = max(map(agreement.scale_of, gradients), default=0)
-    reasons = {}
+    others = (v for name, v in wanted.items() if torch.is_tensor(v) and _GRADIENT not in name)
+    terms, reasons = max((tensor.numel() for tensor in others), default=0), {}
     for name in (n for n in wanted if n in found and wanted[n] is not None and n != _BACKWARD):
         actual, expected, noise = found[name], wanted[name], 0.0
         if not simulation.has_true_values():
             actual, expected = _kind(actual), _kind(expected)
         elif name.startswith(_GRADIENT):
-            noise = _NOISE * torch.finfo(expected.dtype).eps * largest
+            noise = _noise(expected.dtype, terms) * largest
         if reason := agreement.mismatch(actual, expected, noise):
             reasons[name] = reason
     return reasons
+
+
+def _noise(dtype: torch.dtype, terms: int) -> float:
+    """Returns the relative rounding error of a gradient that is a sum of this many `terms`.
+
+    One that is zero on paper, as of a bias before a BatchNorm, is nothing but that error.
+    """
+    summed_in = torch.promote_types(dtype, torch.float32)
+    of_the_sum = _SUM_MARGIN * math.sqrt(terms) * torch.finfo(summed_in).eps
+    return max(_NOISE * torch.finfo(dtype).eps, of_the_sum)
 
 
 def _kind(value: Any) -> object:
