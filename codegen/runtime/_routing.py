@@ -184,7 +184,10 @@ def _intercept_code(
     source = f"lambda {cells}: lambda *a, **k: {name}(*a, **k) if True else ({cells})"
     outer = compile(source, __file__, "eval").co_consts[0]
     routed = next(c for c in outer.co_consts if isinstance(c, types.CodeType))
-    target.__dict__ = attributes | {
+    kept = {
+        k: v for k, v in attributes.items() if k not in _torch_routing.SKIPPED_MARKS
+    }
+    target.__dict__ = kept | {
         "__signature__": inspect.signature(target),
         "__wrapped__": original,
         "__prepare_scriptable__": lambda: original,

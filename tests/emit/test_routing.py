@@ -36,6 +36,13 @@ LIBRARY = """
 
     def padded(x, width=1, *, value=0.0):
         return torch.tensor([value] * width + x.tolist())
+
+    def mirrored(x):
+        return torch.from_numpy(x.numpy()[::-1].copy()) if x.tolist()[0] >= 0 else x.clone()
+
+    scripted_if_traced = torch.jit.script_if_tracing(mirrored)
+    compiled = torch.compile(mirrored, backend="eager")
+    without_gradients = torch.no_grad()(mirrored)
 """
 CALLS = {
     "apply": lambda library, x: library.Copy.apply(x),
@@ -79,6 +86,15 @@ def test_an_autograd_function_is_reached(library, package, call):
             torch.testing.assert_close(run(x), wanted[0])
         else:
             torch.testing.assert_close(observed(run), wanted)
+
+
+@pytest.mark.parametrize("name", ["scripted_if_traced", "compiled", "without_gradients"])
+def test_a_decorated_function_is_reached(library, package, name):
+    x, function = torch.rand(4), getattr(library, name)
+    wrap = f"wrap: {{function: $.{name}}}"
+    package(f"func: '$::f(Tensor x) -> Tensor', {wrap}, returns: x.new_empty(x.shape)")
+    for run in traces(lambda x: function(x) + 1, x):
+        torch.testing.assert_close(run(x), x.flip(0) + 1)
 
 
 def test_a_wrapped_function_keeps_its_parameters(library, package):
