@@ -69,7 +69,6 @@ def library(namespace: str) -> Any:
 
 
 def find_packet(name: str) -> Any:
-    """Returns all overloads of the op `name`, or None if it is not defined."""
     namespace, _, rest = name.partition("::")
     return getattr(getattr(torch.ops, namespace), rest.partition(".")[0], None)
 
@@ -89,7 +88,6 @@ def parse_schema(text: str) -> Any:
 
 
 def has_kernel(name: str, key: str) -> bool:
-    """Whether the op has a kernel for this dispatch key."""
     return bool(_private("_C._dispatch_has_kernel_for_dispatch_key")(name, key))
 
 
@@ -115,7 +113,6 @@ def replacing() -> Iterator[None]:
 
 
 def implement(name: str, kernel: Callable[..., Any], key: str) -> None:
-    """Registers `kernel` for a dispatch key, in the place of any other."""
     library(name.partition("::")[0]).impl(name, kernel, key, allow_override=True)
 
 
@@ -147,7 +144,6 @@ def has_fake(name: str) -> bool:
 
 
 def has_side_effect(op: Any) -> None:
-    """Keeps the op's calls from being removed as dead code."""
     _private("fx.node.has_side_effect")(op)
 
 
@@ -164,7 +160,6 @@ def keep_in_order(name: str) -> None:
 
 @_checked
 def has_effects(name: str) -> bool:
-    """Whether functionalisation keeps the op's calls in order."""
     if hasattr(_registered(name), "effect"):
         return _registered(name).effect.effect is not None
     op = find_op(name)
@@ -317,7 +312,6 @@ def skip_frames(function: Callable[..., Any], callees: str) -> None:
 
 @_checked
 def unrouted(op: Any) -> Callable[..., Any]:
-    """Returns a function that calls the op itself, and never its wrapper op."""
     return cast(Callable[..., Any], op._op)
 
 
@@ -335,7 +329,6 @@ def hidden_from_dynamo(kernel: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def excluding(key: str) -> Any:
-    """Returns a context manager in which the dispatcher skips this key."""
     keys = _private("_C.DispatchKeySet")(getattr(_private("_C.DispatchKey"), key))
     return _private("_C._ExcludeDispatchKeyGuard")(keys)
 
@@ -357,7 +350,6 @@ def storage_of(tensor: torch.Tensor, lenders: Iterable[torch.Tensor] = ()) -> in
 
 
 def fake_mode() -> Any:
-    """Returns a new FakeTensorMode with static sizes."""
     return _private("_subclasses.fake_tensor.FakeTensorMode")()
 
 
@@ -444,7 +436,6 @@ def _indicator(condition: Any) -> Any:
 
 @_checked
 def with_graph(program: Any, graph_module: Any) -> Any:
-    """Returns a copy of an exported program that has `graph_module` as its graph."""
     return program._update(graph_module, program.graph_signature)
 
 
