@@ -50,7 +50,8 @@ def ops_of(names: Sequence[str], globs: Sequence[str]) -> Iterator[Capture]:
             namespace, _, rest = name.partition("::")
             base, _, overload = rest.partition(".")
             schema = Schema(namespace, base, overload, (), ())
-            yield Capture(schema, hazard=UNREADABLE, sites=sites)
+            reason = UNREADABLE if op else "it has a kernel, but no schema was defined for it"
+            yield Capture(schema, hazard=reason, sites=sites)
 
 
 def _added_by(names: Sequence[str]) -> tuple[dict[str, Location], Location]:
