@@ -4,6 +4,7 @@ import ctypes
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -154,9 +155,14 @@ def test_a_program_that_fails_still_writes(record, write, tmp_path, ending, mess
 
 READY = "print('ready', flush=True)"
 #: The first signal does not end the sleep, as when it comes a moment before that begins.
+#: A handler that runs late may stand for two signals, so it misses none.
 MISSES_A_SIGNAL = f"""
-import signal
-own = signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, own))
+import signal, time
+def miss(*arguments):
+    signal.signal(signal.SIGINT, own)
+    if time.time() - float(open("sent").read()) > 0.05:
+        own(*arguments)
+own = signal.signal(signal.SIGINT, miss)
 {READY}"""
 
 
@@ -174,6 +180,7 @@ def test_a_program_that_is_interrupted_still_writes(
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, cwd=tmp_path, text=True, **pipes) as process:
         assert process.stdout.readline() == "ready\n"
+        write("sent", str(time.time()))
         process.send_signal(number)
         _, errors = process.communicate(timeout=120)
     assert process.returncode == 1 and "was interrupted" in errors
