@@ -26,7 +26,6 @@ class Guard:
     positions: tuple[int, ...] | None = None
 
     def register(self, entry: RuntimeEntry) -> None:
-        """Defines the ops that check a call's arguments and its results."""
         count = len(entry.parameters)
         positions = range(count) if self.positions is None else self.positions
 

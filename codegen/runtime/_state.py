@@ -21,9 +21,8 @@ class State:
     libraries: dict[str, Any] = field(default_factory=dict)
     #: By guarded op: its guarded positions, its count of results, and the two checks.
     guards: dict[Any, tuple[Any, ...]] = field(default_factory=dict)
-    #: What each wrapped op or function was, by name.
+    #: What each wrapped op or function was, and each wrapper op, by name.
     originals: dict[str, Any] = field(default_factory=dict)
-    #: Each wrapper op, by its entry's name.
     twins: dict[str, Any] = field(default_factory=dict)
     #: The ops whose rules left a branch to a run-time check.
     undecided: set[str] = field(default_factory=set)

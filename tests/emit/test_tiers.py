@@ -47,7 +47,7 @@ def test_a_package_has_only_its_tier(write, tmp_path, tier):
     assert all(len(ast.parse(file.read_bytes()).body) > 1 for file in files)
     if not wanted:
         assert len(files) <= 11
-        assert sum(len(file.read_bytes().splitlines()) for file in files) <= 1180
+        assert sum(len(file.read_bytes().splitlines()) for file in files) <= 1175
     black = [sys.executable, "-m", "black", "--check", "--diff", "--quiet", "gen/python"]
     subprocess.run(black, cwd=tmp_path, check=True)
 
