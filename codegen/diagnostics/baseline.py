@@ -45,13 +45,18 @@ class Baseline:
         known = self._known.get(_key(finding.rule.name, finding.message, finding.op or line))
         if known is None:
             return finding
-        properties = {row[0] for row in finding.comparison}
-        new = [f"{way}, as for {call}" for way, call in finding.differences if way not in known]
-        if finding.differences:
-            is_known = not new or (properties or {""}) <= known
-        else:
-            is_known = properties <= {each.partition(":")[0] for each in known}
-        if is_known:
+        if _is_covered(finding, known):
             return replace(finding, suppressed=finding.suppressed or "it is in the baseline")
-        news = [("not in the baseline", "\n".join(new))] if new else []
-        return replace(finding, details=(*finding.details, *news))
+        new = [f"{way}, as for {call}" for way, call in finding.differences if way not in known]
+        if not new:
+            return finding
+        return replace(finding, details=(*finding.details, ("not in the baseline", "\n".join(new))))
+
+
+def _is_covered(finding: Finding, known: set[str]) -> bool:
+    """Whether the `known` differences include all of the finding's."""
+    properties = {row[0] for row in finding.comparison}
+    if not finding.differences:
+        return properties <= {each.partition(":")[0] for each in known}
+    ways = {way for way, _ in finding.differences}
+    return ways <= known or (properties or {""}) <= known

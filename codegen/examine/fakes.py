@@ -171,9 +171,9 @@ def _believable(op: Examined, verdict: Verdict) -> list[Fault]:
             return any(f"`{name}.shape[0]`" in fault.detail for name in first)
         # Compiled code often takes a rank that it is not meant for, and then a fake that fails to
         # unpack the shape is only stricter. In a Python kernel, each ATen op has checked the rank.
-        is_meant = op.registration.has_python_kernel or usage.has_known_ranks(fault.probe)
-        is_ordinary = usage.is_ordinary(fault.probe, op.log.outcomes[fault.probe])
-        return is_ordinary and (is_meant or not fault.is_refusal)
+        is_valid_rank = op.registration.has_python_kernel or usage.has_known_ranks(fault.probe)
+        is_check = fault.is_refusal and not is_valid_rank
+        return not is_check and usage.is_ordinary(fault.probe, op.log.outcomes[fault.probe])
 
     faults = _plainest_first([*verdict.wrong, *verdict.refused], op.log.observed)
     if sure := list(filter(is_sure, faults)):

@@ -35,12 +35,12 @@ def repair_call(
     queue, seen_errors, tried = deque([iter(start)]), set[str](), set[Arguments]()
     while queue and len(tried) < limit:
         fresh = (arguments for arguments in queue[0] if arguments not in tried)
-        batch = list(dict.fromkeys(itertools.islice(fresh, tuning.REPAIRING_BATCH)))
+        batch = list(dict.fromkeys(itertools.islice(fresh, tuning.REPAIR_BATCH)))
         tried.update(batch)
         # The newest error message gets most of the tries, but not all.
         if not batch:
             queue.popleft()
-        elif len(tried) // tuning.REPAIRING_BATCH % _ROTATE_EVERY == 0:
+        elif len(tried) // tuning.REPAIR_BATCH % _ROTATE_EVERY == 0:
             queue.rotate(-1)
         for arguments, outcome in run(batch):
             if outcome.ok:
@@ -65,7 +65,7 @@ def completed(seed: Draft, changed: Arguments, run: Run) -> Arguments | None:
         found = filter(None, in_turns)
         return (a for a in found if all(a[at] != seed.arguments[at] for at in moved))
 
-    return repair_call([changed], propose, run, tuning.REPAIRING)
+    return repair_call([changed], propose, run, tuning.REPAIR_TRIES)
 
 
 def families(seed: Draft, run: Run) -> Iterator[Family]:

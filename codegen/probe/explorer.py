@@ -529,16 +529,21 @@ class Explorer:
             if any(probe.arguments[at] >= _RAISED_INT for probe in known):
                 continue
             for value in range(1, _RAISED_INT):
-                bases = [probe for probe in known if probe.arguments[at] == value]
-                if bases:
-                    base = min(bases, key=_smallness)
-                    calls = sweeps.one_higher(self.draft(base.arguments), at)
-                    batch = (base._replace(arguments=call) for call in calls)
-                    trials = self.run(p for p in batch if self._is_worth_running(p, tuning.LARGE))
-                    known += (probe for probe, outcome in trials if outcome.ok)
+                if bases := [probe for probe in known if probe.arguments[at] == value]:
+                    known += self._accepted_one_higher(min(bases, key=_smallness), at)
+
+    def _accepted_one_higher(self, base: Probe, position: int) -> list[Probe]:
+        """Runs `base` with an int raised by one and larger sizes. Returns the accepted calls."""
+        calls = sweeps.one_higher(self.draft(base.arguments), position)
+        batch = (base._replace(arguments=call) for call in calls)
+        trials = self.run(probe for probe in batch if self._is_worth_running(probe, tuning.LARGE))
+        return [probe for probe, outcome in trials if outcome.ok]
 
     def _try_rank_pairs(self) -> None:
-        """Tries ranks of two tensors together, so that a rule cannot take one's for the other's."""
+        """Runs the pairs of ranks that no accepted call has had.
+
+        Without them, a rule may branch on the rank of the wrong tensor.
+        """
         seed, accepted = self.seeds[0], [probe.arguments for probe in self._plain()]
         calls = dict.fromkeys(sweeps.each_rank_pair(self.draft(seed.arguments), accepted))
         batch = (seed._replace(arguments=call) for call in calls)
@@ -593,9 +598,8 @@ class Explorer:
         firsts = {o[: len(self._types)]: o for o in reversed([*seeded, *others])}
         others.sort(key=lambda outline: outline not in firsts.values())
         outlines = [o for o in dict.fromkeys([*seeded, *others]) if o in pool]
-        return [min(pool[outline], key=_smallness) for outline in outlines[:count]] or self.seeds[
-            :1
-        ]
+        smallest = [min(pool[outline], key=_smallness) for outline in outlines[:count]]
+        return smallest or self.seeds[:1]
 
     def _climb(self, count: int) -> None:
         """Takes each size and int, alone, far past its observed values, to find blocks and caps."""

@@ -10,7 +10,7 @@ from codegen.evidence.probes import tensors as tensors_of
 from codegen.probe.draft import Draft
 from codegen.probe.mutations import PROBED_DTYPES, any_value
 from codegen.probe.tuning import OPEN_LENGTH, OPEN_RANK
-from codegen.spec.metadata import dense_strides
+from codegen.spec.metadata import TensorMeta, dense_strides
 
 #: The values that each int takes: the usual dims, modes and block sizes.
 _INTS = (*range(-2, 9), 16, 32, 64)
@@ -19,9 +19,11 @@ _MAX_RETYPED, _MAX_SCALAR_MIXES = 5, 8
 #: Tensors that an absent one is modelled on, and list items that are emptied. Each change may take
 #: a whole repair.
 _MAX_MODELS, _MAX_EMPTIED = 3, 3
-#: How many of the largest sizes grow with an int, as in a signal, an image and a volume; and by what.
-_SPATIAL_RANKS, _STRETCHES = (1, 2, 3), (2, 3, 7)
-#: Every size of a call in which whatever must match does.
+#: How many of the largest sizes grow with an int: those of a signal, an image or a volume.
+_SPATIAL_RANKS = (1, 2, 3)
+#: The factors by which they grow.
+_STRETCHES = (2, 3, 7)
+#: A call with every size at this value passes any check that two sizes are equal.
 _EVEN_SIZE = 3
 
 
@@ -157,16 +159,20 @@ def each_pair(draft: Draft) -> Iterator[Arguments]:
 
 
 def each_rank_pair(draft: Draft, accepted: Sequence[Arguments]) -> Iterator[Arguments]:
-    """Yields a call for each two ranks of two tensors that were `accepted`, but never together."""
-    seen = [{at: t.ndim for at, t in tensors_of(call).items()} for call in accepted]
+    """Yields calls in which two tensors have ranks that were each `accepted`, but never together."""
+    calls = [tensors_of(call) for call in accepted]
     even = draft.at(with_slots(draft.arguments, dict.fromkeys(draft.sizes, _EVEN_SIZE)))
-    for places in itertools.combinations(even.tensors, 2):
-        together = {tuple(map(call.__getitem__, places)) for call in seen if {*places} <= {*call}}
-        for ranks in itertools.product(*(sorted({*column}) for column in zip(*together))):
-            if ranks and ranks not in together:
-                pairs = zip(places, ranks)
-                changes = {at: reshaped(even.tensors[at], (_EVEN_SIZE,) * n) for at, n in pairs}
-                yield with_leaves(even.arguments, changes)
+
+    def at_rank(place: tuple[int, int], rank: int) -> TensorMeta:
+        return reshaped(even.tensors[place], (_EVEN_SIZE,) * rank)
+
+    for a, b in itertools.combinations(even.tensors, 2):
+        together = {(call[a].ndim, call[b].ndim) for call in calls if a in call and b in call}
+        ranks_of_a = sorted({rank for rank, _ in together})
+        ranks_of_b = sorted({rank for _, rank in together})
+        for rank_a, rank_b in itertools.product(ranks_of_a, ranks_of_b):
+            if (rank_a, rank_b) not in together:
+                yield with_leaves(even.arguments, {a: at_rank(a, rank_a), b: at_rank(b, rank_b)})
 
 
 def one_higher(draft: Draft, position: int) -> Iterator[Arguments]:

@@ -9,7 +9,7 @@ READ_BUDGET = 900
 #: Probes per message to the worker. Each batch is mutated from those before it.
 BATCH = 60
 #: Tries to repair a rejected call, and how many go in one message to the worker.
-REPAIRING, REPAIRING_BATCH = 60, 6
+REPAIR_TRIES, REPAIR_BATCH = 60, 6
 #: Tries to find a first call of an op that no program has called.
 FIRST_CALL = 1500
 #: Valid calls on which a fake must agree before `audit` calls it right. Fewer vary too little.

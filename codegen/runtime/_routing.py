@@ -184,9 +184,8 @@ def _intercept_code(
     source = f"lambda {cells}: lambda *a, **k: {name}(*a, **k) if True else ({cells})"
     outer = compile(source, __file__, "eval").co_consts[0]
     routed = next(c for c in outer.co_consts if isinstance(c, types.CodeType))
-    kept = {
-        k: v for k, v in attributes.items() if k not in _torch_routing.SKIPPED_MARKS
-    }
+    dropped = _torch_routing.UNWRAP_ATTRIBUTES
+    kept = {key: value for key, value in attributes.items() if key not in dropped}
     target.__dict__ = kept | {
         "__signature__": inspect.signature(target),
         "__wrapped__": original,

@@ -7,8 +7,8 @@ import torch
 
 from ._torch import _checked, _private, is_tracing, skip_frames
 
-#: Dynamo does not call a decorator's wrapper that has one of these, but what it wraps.
-SKIPPED_MARKS = ("_torchdynamo_inline", "__script_if_tracing_wrapper")
+#: Dynamo skips a function that has one of these attributes, and traces what it wraps.
+UNWRAP_ATTRIBUTES = ("_torchdynamo_inline", "__script_if_tracing_wrapper")
 
 
 @_checked

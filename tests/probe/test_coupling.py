@@ -45,7 +45,7 @@ def test_a_repair_gives_up_at_its_limit(runner):
         raise ValueError("no")
 
     assert coupling.repair_call([(0,)], lambda *_: zip(range(1000)), runner(kernel), 20) is None
-    assert 20 <= len(set(tried)) == len(tried) < 20 + tuning.REPAIRING_BATCH
+    assert 20 <= len(set(tried)) == len(tried) < 20 + tuning.REPAIR_BATCH
 
 
 def test_a_change_is_completed_and_not_undone(explorer_of, runner):

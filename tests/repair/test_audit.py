@@ -186,10 +186,14 @@ FAKES = """
     def rows(x, scales, wide):
         return x.new_zeros(*x.shape[:-1], 7)
 
+    def matrix_only(x, scales, wide):
+        count, _ = x.shape
+        return x.new_empty(count, 7)
+
     define("checks", scaled, strict)
     define("broadcasts", scaled, lambda x, scales, wide: x.new_empty(x.shape, dtype=torch.float32))
     define("batched", rows, lambda x, scales, wide: x.new_empty(x.shape[0], 7))
-    define("unpacks", rows, lambda x, scales, wide: [x.new_empty(n, 7) for n, _ in [x.shape]][0])
+    define("unpacks", rows, matrix_only)
     define("crashes", rows, lambda x, scales, wide: [rows(x, scales, wide)][wide])
 
     # Only under the Python dispatcher, which a trace has, does this Meta kernel leave sizes symbolic.

@@ -140,8 +140,8 @@ def are_alike(first: Values, second: Values) -> bool:
 def _differences(found: Values, wanted: Values) -> dict[str, str]:
     gradients = [value for name, value in wanted.items() if name.startswith(_GRADIENT)]
     largest = max(map(agreement.scale_of, gradients), default=0)
-    others = (v for name, v in wanted.items() if torch.is_tensor(v) and _GRADIENT not in name)
-    terms, reasons = max((tensor.numel() for tensor in others), default=0), {}
+    terms = _largest_numel(wanted)
+    reasons = {}
     for name in (n for n in wanted if n in found and wanted[n] is not None and n != _BACKWARD):
         actual, expected, noise = found[name], wanted[name], 0.0
         if not simulation.has_true_values():
@@ -151,6 +151,12 @@ def _differences(found: Values, wanted: Values) -> dict[str, str]:
         if reason := agreement.mismatch(actual, expected, noise):
             reasons[name] = reason
     return reasons
+
+
+def _largest_numel(run: Values) -> int:
+    """Returns the number of elements in a run's largest result, input or buffer."""
+    others = [value for name, value in run.items() if not name.startswith(_GRADIENT)]
+    return max((value.numel() for value in others if torch.is_tensor(value)), default=0)
 
 
 def _noise(dtype: torch.dtype, terms: int) -> float:
