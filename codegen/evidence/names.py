@@ -13,6 +13,10 @@ _MEANINGS = {
     "padding": r"pad|padding|start|begin",
     "step": r"strides?|dilation|step|groups",
 }
+#: The meanings whose integers describe how another tensor is laid out, so they must fit it.
+STRUCTURES = ("offsets", "lengths", "order")
+#: The meanings of a tensor of integers that index or describe another one.
+INDEXES = (*STRUCTURES, "indices")
 #: What may follow the word that says what a thing is, as in `offsets_list`, `dim0` and `pad_h`.
 _QUALIFIER = r"(_list|_tensor|_[a-z]{1,2})?_?\d*"
 

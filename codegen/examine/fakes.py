@@ -16,6 +16,7 @@ from codegen.observe.kernels.runner import Question, Runner
 from codegen.observe.kernels.worker import Worker
 from codegen.probe.challenge import Verdict
 from codegen.probe.explorer import Explorer
+from codegen.probe.pool import smallness
 from codegen.process.jobs import Died, Failed
 from codegen.spec.model import Wrap
 
@@ -146,12 +147,12 @@ def plainest(verdict: Verdict, explorer: Explorer) -> list[Fault]:
 
 
 def _plainest_first(faults: Sequence[Fault], observed: Sequence[Probe]) -> list[Fault]:
-    def oddness(fault: Fault) -> tuple[int, bool, int]:
+    def oddness(fault: Fault) -> tuple[int, bool, tuple[int, int]]:
         assert fault.probe is not None
         mine = probes.traits(fault.probe.arguments)
         others = (probes.traits(probe.arguments) for probe in observed)
         distance = min(sum(a != b for a, b in zip(mine, other)) for other in others)
-        return distance, fault.probe not in observed, probes.elements(fault.probe.arguments)
+        return distance, fault.probe not in observed, smallness(fault.probe)
 
     return sorted(faults, key=oddness)
 
@@ -163,12 +164,16 @@ def _believable(op: Examined, verdict: Verdict) -> list[Fault]:
     """
     usage = Usage(op.task, [(probe, op.log.outcomes[probe]) for probe in verdict.agreed])
     first = op.capture.schema.rule_names[:1]
+    follows_data = _follows_data(op.log.accepted)
 
     def is_sure(fault: Fault) -> bool:
         assert fault.probe is not None
         if rule(fault.rule).has("specialises"):
             # Only a batch size is sure to be dynamic. A weight's sizes are static in export.
             return any(f"`{name}.shape[0]`" in fault.detail for name in first)
+        is_size = fault.rows and all(row.what.endswith("size") for row in fault.rows)
+        if is_size and follows_data and usage.has_made_up_structure(fault.probe):
+            return False
         # Compiled code often takes a rank that it is not meant for, and then a fake that fails to
         # unpack the shape is only stricter. In a Python kernel, each ATen op has checked the rank.
         is_valid_rank = op.registration.has_python_kernel or usage.has_known_ranks(fault.probe)
@@ -182,6 +187,15 @@ def _believable(op: Examined, verdict: Verdict) -> list[Fault]:
     if odd and rule(odd.rule).has("specialises"):
         odd = odd._replace(detail=f"it specialises {odd.detail}")
     return [odd._replace(rule="odd-call-differs")] if odd else []
+
+
+def _follows_data(trials: Sequence[Trial]) -> bool:
+    """Whether two calls that differ only in their tensors' values had results of other shapes."""
+    shapes = {
+        (probe.arguments, *(result.shape for result in probes.tensors(outcome.results).values()))
+        for probe, outcome in trials
+    }
+    return len(shapes) > len({probe.arguments for probe, _ in trials})
 
 
 def _by_property(faults: Sequence[Fault], names: Sequence[str]) -> Iterator[Fault]:

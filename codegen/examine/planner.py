@@ -161,7 +161,7 @@ def _entry(task: Task, flagged: tuple[str, ...], wrap: Wrap | None) -> Entry:
         known.probe if known else False if capture.hazard else (),
         device=f"simulated {simulation.device()}" if is_simulated(capture) else device,
         library=capture.library,
-        is_made_up=task.is_made_up,
+        is_made_up=task.is_made_up and not task.starts_from_a_record,
         assume=task.assume,
     )
 

@@ -102,6 +102,8 @@ def _inferred(
     checked, problems = inferred.check()
     if checked is None or problems:
         raise Unexplained(f"the rule is outside the language: {problems[0].message}")
+    if entry.corrects and not _answers_a_fault(op, checked):
+        raise Unexplained("no rule covers the calls on which the fake is wrong")
     stands = (
         saved and saved.is_rewritable and saved.has_rule and not (objection and objection.is_wrong)
     )
@@ -109,6 +111,13 @@ def _inferred(
         raise Unexplained("it might lose the saved rule's calls; delete that to start anew")
     assuming = replace(inferred, assume=entry.assume)
     return inferred if assuming.check()[1] else assuming
+
+
+def _answers_a_fault(op: Examined, new: Op) -> bool:
+    """Whether the new rule is right on a call that shows the fake to be wrong, if one does."""
+    shown = [fault.probe for fault in op.once(fakes.examined).faults if fault.probe]
+    trials = [(probe, op.log.outcomes[probe]) for probe in shown]
+    return not trials or len(claim_of(new).judge(trials)) < len(trials)
 
 
 def _covers(op: Examined, new: Op, agreed: Sequence[Probe]) -> bool:

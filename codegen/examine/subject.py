@@ -16,7 +16,7 @@ from codegen.observe.kernels import experiments
 from codegen.observe.kernels.experiments import Repeats, Repetition
 from codegen.observe.kernels.runner import Runner
 from codegen.observe.kernels.worker import Worker
-from codegen.probe import tuning
+from codegen.probe import phases, tuning
 from codegen.probe.challenge import Verdict, challenge
 from codegen.probe.explorer import Explorer
 from codegen.process.jobs import Died
@@ -96,7 +96,7 @@ class Examined:
     def explore(self) -> None:
         """Probes the kernel with three quarters of `check_budget`. The rest is for `challenged`."""
         with self.stage("probes"):
-            self.explorer.explore(self.profile.check_budget * 3 // 4)
+            phases.explore(self.explorer, self.profile.check_budget * 3 // 4)
 
     def challenged(self, claim: Claim) -> Verdict:
         """Tests a fake or a rule on the log and on fresh probes. Keeps and returns the verdict."""

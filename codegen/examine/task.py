@@ -65,6 +65,12 @@ class Task:
     recorded: Sequence[Trial] = ()
 
     @property
+    def starts_from_a_record(self) -> bool:
+        """Whether the kernel accepted a call that `record` saved, so none had to be made up."""
+        recorded = {probe.arguments for probe, _ in self.recorded}
+        return any(call.arguments in recorded for call in self.capture.calls)
+
+    @property
     def frozen(self) -> list[int]:
         """The positions of the arguments that every probe leaves as they were seen."""
         names = self.known.probe if self.known and isinstance(self.known.probe, tuple) else ()

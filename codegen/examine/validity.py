@@ -5,11 +5,11 @@ This is for ops that no program has called, where even the first call is made up
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from codegen.evidence import probes
 from codegen.evidence.log import Kernel
-from codegen.evidence.names import meaning_of
+from codegen.evidence.names import INDEXES, STRUCTURES, meaning_of
 from codegen.evidence.probes import Arguments, Outcome, Probe, Status, Trial
 from codegen.examine.task import Task
 from codegen.observe.kernels.runner import Runner
@@ -20,8 +20,8 @@ from codegen.spec.dtypes import DTYPES, FLOATING
 from codegen.spec.metadata import TensorMeta
 
 _Shape = tuple[int, ...]
+_Ranks = tuple[int | None, ...]
 
-_INDEX_MEANINGS = ("offsets", "lengths", "order", "indices")
 #: A call that mixes float32 with one of these is usual. One that mixes two of them is not.
 _UNMIXED = {"float16", "bfloat16", "float64"}
 
@@ -58,12 +58,13 @@ class Usage:
         first = {_ranks(call.arguments) for call in task.capture.calls}
         self._ranks = {ranks for ranks, n in counts.items() if n >= tuning.MIN_SUPPORT} or first
         self._ranks |= set(map(_ranks, self._recorded))
-        #: For a setting of the flags and a result, how often it had the first tensor's shape.
+        self._meanings = [meaning_of(name) for name in task.capture.schema.rule_names]
+        #: For a setting of the flags, a result and an argument, how often they had one shape.
         self._pointwise = Counter(
-            (_flags(probe), at)
+            (_flags(probe), places)
             for probe, outcome in agreed
-            for at, first, result in _beside_first(probe, outcome)
-            if first == result
+            for places, argument, result in _pairs_of_shapes(probe, outcome)
+            if argument == result
         )
 
     def is_recorded(self, probe: Probe) -> bool:
@@ -79,22 +80,42 @@ class Usage:
         if self.is_recorded(probe):
             return True
         first = self._capture.calls[probe.origin].arguments
-        names = self._capture.schema.rule_names
         usual = {(at, item): value for at, item, value in probes.leaves(first)}
         values = (
-            _is_ordinary_value(value, usual.get((at, item)), meaning_of(names[at]))
+            _is_ordinary_value(value, usual.get((at, item)), self._meanings[at])
             for at, item, value in probes.leaves(probe.arguments)
         )
         tensors = list(probes.tensors(probe.arguments).values())
         return (
             all(values)
-            and any(_has_batch_dims(_ranks(probe.arguments), known) for known in self._ranks)
+            and self._has_likely_ranks(probe)
             and not _mixes_floats(tensors)
             and not self._has_odd_dtype(probe)
             and not _is_broadcast(tensors, outcome)
             and not self._is_stretched(probe, outcome)
             and not _has_stray_one(probe.arguments, first)
         )
+
+    def has_made_up_structure(self, probe: Probe) -> bool:
+        """Whether the call has offsets, lengths or an order, whose made-up values may not add up."""
+        meanings = (self._meanings[at] for at, _ in probes.tensors(probe.arguments))
+        return not self.is_recorded(probe) and any(each in STRUCTURES for each in meanings)
+
+    def _has_likely_ranks(self, probe: Probe) -> bool:
+        """Whether each tensor has a known rank, or one that follows the first tensor's.
+
+        Compiled code takes an index for a flat array, so that says nothing for its higher ranks.
+        """
+        ranks = _ranks(probe.arguments)
+        for at, rank in enumerate(ranks):
+            known = {each[at] for each in self._ranks}
+            is_flat = self._meanings[at] in INDEXES and 1 in known
+            is_shown = any(_ranks(call)[at] == rank for call in self._recorded)
+            if is_flat and rank and rank > 1 and not is_shown:
+                if not self._capture.registration.has_python_kernel:
+                    return False
+        in_step = {at for at in range(len(ranks)) if all(_is_in_step(k, at) for k in self._ranks)}
+        return any(_has_batch_dims(ranks, known, in_step) for known in self._ranks)
 
     def _has_odd_dtype(self, probe: Probe) -> bool:
         """Whether a dtype argument is of another category than in the first call.
@@ -113,12 +134,13 @@ class Usage:
         return False
 
     def _is_stretched(self, probe: Probe, outcome: Outcome) -> bool:
-        """Whether a result that usually has the first tensor's shape is a broadcast of it here."""
+        """Whether a result that usually has an argument's shape is a broadcast of it here."""
         return any(
-            self._pointwise[_flags(probe), at] >= tuning.MIN_SUPPORT
-            and first != result
-            and _broadcast(first, result) == result
-            for at, first, result in _beside_first(probe, outcome)
+            self._pointwise[_flags(probe), places] >= tuning.MIN_SUPPORT
+            and argument != result
+            and _broadcast(argument, result) == result
+            and (places[1] == 0 or len(argument) == len(result))
+            for places, argument, result in _pairs_of_shapes(probe, outcome)
         )
 
 
@@ -126,14 +148,16 @@ def _flags(probe: Probe) -> tuple[object, ...]:
     return tuple(value for value in probe.arguments if type(value) in (bool, str))
 
 
-def _beside_first(probe: Probe, outcome: Outcome) -> Iterator[tuple[object, _Shape, _Shape]]:
-    """Yields each result's place, the first tensor argument's shape, and the result's."""
-    for first in list(probes.tensors(probe.arguments).values())[:1]:
+def _pairs_of_shapes(
+    probe: Probe, outcome: Outcome
+) -> Iterator[tuple[tuple[object, int], _Shape, _Shape]]:
+    """Yields for each result and each tensor argument their places, and then their shapes."""
+    for index, argument in enumerate(probes.tensors(probe.arguments).values()):
         for at, result in probes.tensors(outcome.results).items():
-            yield at, first.shape, result.shape
+            yield (at, index), argument.shape, result.shape
 
 
-def _ranks(arguments: Arguments) -> tuple[int | None, ...]:
+def _ranks(arguments: Arguments) -> _Ranks:
     """The rank of each tensor argument, or of the first in a list. None for any other argument."""
     found = {
         at: tensor.ndim for (at, item), tensor in probes.tensors(arguments).items() if item < 1
@@ -141,16 +165,24 @@ def _ranks(arguments: Arguments) -> tuple[int | None, ...]:
     return tuple(map(found.get, range(len(arguments))))
 
 
-def _has_batch_dims(ranks: Sequence[int | None], known: Sequence[int | None]) -> bool:
+def _is_in_step(ranks: _Ranks, position: int) -> bool:
+    """Whether the argument at `position` is absent, or has the first tensor's rank."""
+    return ranks[position] in (None, next((rank for rank in ranks if rank is not None), None))
+
+
+def _has_batch_dims(ranks: _Ranks, known: _Ranks, in_step: Collection[int]) -> bool:
     """Whether each tensor has its known rank, or has gained as many dims as the first has.
 
-    Only a tensor of the first one's rank loses dims with it.
+    Only the tensors `in_step`, which always have the first one's rank, lose dims with it.
     """
-    pairs = [(rank, old) for rank, old in zip(ranks, known) if rank is not None and old is not None]
-    gain = pairs[0][0] - pairs[0][1] if pairs else 0
+    gains = {
+        at: rank - old
+        for at, (rank, old) in enumerate(zip(ranks, known))
+        if rank is not None and old is not None
+    }
+    first = next(iter(gains.values()), 0)
     return all(
-        rank == old or (rank - old == gain and (gain > 0 or old == pairs[0][1]))
-        for rank, old in pairs
+        gain == 0 or (gain == first and (gain > 0 or at in in_step)) for at, gain in gains.items()
     )
 
 
@@ -159,7 +191,7 @@ def _is_ordinary_value(value: object, usual: object, meaning: str) -> bool:
     if isinstance(value, TensorMeta):
         like = usual if isinstance(usual, TensorMeta) else value
         category = DTYPES[value.dtype].category
-        is_float_index = meaning in _INDEX_MEANINGS and category >= FLOATING
+        is_float_index = meaning in INDEXES and category >= FLOATING
         is_degenerate = not value.numel or 0 in value.strides or value.ndim == 0 < like.ndim
         return category == DTYPES[like.dtype].category and not (is_float_index or is_degenerate)
     if type(value) is int:

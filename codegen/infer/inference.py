@@ -9,7 +9,7 @@ from codegen.evidence.probes import Fill, Probe
 from codegen.infer.fit.rules import RuleFitter, aliased_results
 from codegen.infer.read.reading import Reading, read_kernel
 from codegen.infer.rule import InferredRule, Unexplained
-from codegen.probe import tuning
+from codegen.probe import phases, tuning
 from codegen.probe.challenge import challenge
 from codegen.probe.explorer import Explorer
 from codegen.spec.entry import Entry
@@ -41,14 +41,14 @@ def infer(entry: Entry, explorer: Explorer, budget: int, read: Reader | None = N
     if len(aliased) == len(entry.schema.returns):
         return InferredRule([(None, [*aliased.values()])]).written_into(entry, len(log.observed))
     before_reading = tuning.CHECK_BUDGET * _QUARTERS_BEFORE_READING // 4
-    explorer.explore(min(budget * _EXPLORED_TENTHS // 10, before_reading))
+    phases.explore(explorer, min(budget * _EXPLORED_TENTHS // 10, before_reading))
     reading = read_kernel(read, explorer)
     _LOG.debug("%s: reading took %.2f s", entry.schema.op, reading.seconds)
     if reading.is_exhaustive:
         budget = min(budget, tuning.READ_BUDGET)
     else:
         explorer.around(reading.constants, budget // _AROUND_DIVISOR)
-    explorer.explore(budget * _EXPLORED_TENTHS // 10)
+    phases.explore(explorer, budget * _EXPLORED_TENTHS // 10)
     if not reading.is_exhaustive:
         explorer.grow(budget / tuning.BUDGET, tuning.LARGEST)
     # Every other probe keeps a sum equal to a size, so it cannot show which one a result follows.
@@ -90,6 +90,8 @@ def _survivor(
             wider = fitter.with_domain(rule)
             again = challenge(wider.claim(entry), explorer, 0)
             rule, verdict = (rule, verdict) if again.wrong else (wider, again)
+            if guessed := fitter.guessed_ints(rule):
+                raise Unexplained(f"a rule holds only for the made-up value of `{guessed[0]}`")
             return rule.written_into(entry, len(verdict.agreed))
     raise Unexplained("each rule that fitted was refuted by later probes")
 

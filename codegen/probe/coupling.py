@@ -30,9 +30,11 @@ def repair_call(
     """Repairs a call: returns the first accepted one within about `limit` tries, or None.
 
     It tries `start`, then what `propose` suggests for each new error message. A different error
-    means that the earlier check passed, so its proposals are tried first.
+    means that the earlier check passed, so its proposals are tried first. A known error at another
+    rank of the first tensor is followed up too, but last.
     """
-    queue, seen_errors, tried = deque([iter(start)]), set[str](), set[Arguments]()
+    queue, tried = deque([iter(start)]), set[Arguments]()
+    ranks_by_error: dict[str, set[int]] = {}
     while queue and len(tried) < limit:
         fresh = (arguments for arguments in queue[0] if arguments not in tried)
         batch = list(dict.fromkeys(itertools.islice(fresh, tuning.REPAIR_BATCH)))
@@ -42,12 +44,19 @@ def repair_call(
             queue.popleft()
         elif len(tried) // tuning.REPAIR_BATCH % _ROTATE_EVERY == 0:
             queue.rotate(-1)
+        leads: list[Iterator[Arguments]] = []
         for arguments, outcome in run(batch):
             if outcome.ok:
                 return arguments
-            if outcome.status is Status.REJECTED and wording(outcome.message) not in seen_errors:
-                seen_errors.add(wording(outcome.message))
-                queue.appendleft(iter(propose(arguments, outcome.message)))
+            if outcome.status is not Status.REJECTED:
+                continue
+            ranks = ranks_by_error.setdefault(wording(outcome.message, arguments), set())
+            rank = next((tensor.ndim for tensor in probes.tensors(arguments).values()), 0)
+            if rank not in ranks:
+                (queue if ranks else leads).append(iter(propose(arguments, outcome.message)))
+                ranks.add(rank)
+        # The likeliest calls come first in a batch, and so do their repairs.
+        queue.extendleft(reversed(leads))
     return None
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from codegen.evidence import probes
 from codegen.evidence.capture import MAX_CALLS
-from codegen.evidence.names import meaning_of
+from codegen.evidence.names import INDEXES, meaning_of
 from codegen.evidence.probes import Arguments, Opaque, Outcome, Status, reshaped, with_leaves
 from codegen.probe import coupling, tuning
 from codegen.probe.draft import Draft, Inapplicable
@@ -73,8 +73,22 @@ class FirstCalls:
         if not found:
             call = coupling.repair_call(guesses, self._proposals, self._ask, tuning.FIRST_CALL)
             if call:
-                found[None] = call
+                found[None] = self._closest_to(guesses[0], call)
         return list(found.values())[:_CALLS]
+
+    def _closest_to(self, guess: Arguments, call: Arguments) -> Arguments:
+        """Returns `call` with each shape and dtype set back to that of `guess`, where it may be.
+
+        A repair changes more than it must, and a kernel that checks little accepts that nonsense.
+        """
+        for at, likely in probes.tensors(guess).items():
+            for is_shape in (True, False):
+                if (now := probes.tensors(call).get(at)) is None:
+                    continue
+                undone = reshaped(now, likely.shape) if is_shape else now._replace(dtype=likely.dtype)
+                answers = self._ask([with_leaves(call, {at: undone})])
+                call = next((arguments for arguments, outcome in answers if outcome.ok), call)
+        return call
 
     def _ask(self, calls: Sequence[Arguments]) -> list[tuple[Arguments, Outcome]]:
         """Runs the calls that are new and not too large. Returns each that has an outcome."""
@@ -196,7 +210,7 @@ def _guess(
         return () if default == () else (item,) * count
     if type.kind == "Tensor":
         size = min(size, _HIGH_RANK_SIZE) if rank > 2 else size
-        is_index = meaning in ("offsets", "lengths", "order", "indices")
+        is_index = meaning in INDEXES
         shape = (
             (size + (meaning == "offsets"),)
             if is_index and not (style & 2 and meaning == "indices")

@@ -4,8 +4,10 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from codegen.evidence import probes
 from codegen.evidence.probes import Arguments, reshaped, with_leaves, with_slots
 from codegen.probe.draft import Draft
+from codegen.spec.metadata import TensorMeta
 
 #: Torch's names for dtypes in C++, in lower case.
 _DTYPES = {"long": "int64", "int": "int32", "short": "int16", "char": "int8", "byte": "uint8"}
@@ -14,19 +16,37 @@ _DTYPES |= {"bfloat16": "bfloat16", "complexfloat": "complex64", "complex": "com
 _DTYPES |= {"integer": "int64", "integral": "int64", "floating": "float32", "boolean": "bool"}
 _DTYPES |= {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp8": "float8_e4m3fn"}
 _DTYPES |= {name: name for name in (*_DTYPES.values(), "float8_e4m3fn", "float8_e5m2")}
+_WORD = r"[A-Za-z]\w*"
 #: The size that is tried where a message gives only a name for one.
 _ANY = 8
 #: The numbers that words in a message stand for.
 _WORDS = {"scalar": 0, "one": 1, "vector": 1, "two": 2, "matrix": 2, "three": 3, "matrices": 2}
+#: Words which say that an optional tensor is needed after all.
+_ABSENCE = {"none", "nonetype", "optional", "required", "provided", "has_value", "defined"}
 #: Numbers taken from a message, and tensors retyped together. Both are tried in combinations.
 _MAX_NUMBERS, _MAX_RETYPED = 6, 6
 #: A larger number in a message is taken for a size, and not for a rank.
 _MAX_RANK = 5
 
 
-def wording(message: str) -> str:
-    """Returns `message` with its sizes and shapes masked, so that one check gives one text."""
-    return re.sub(r"(?<!\w)[\[(][\d, -]*[\])]|(?<![\w(\[])-?\d+(?![\dD])", "#", message)
+def wording(message: str, arguments: Arguments) -> str:
+    """Returns `message` without what it repeats of the call, so that one check gives one text.
+
+    That is every size and shape, and the dtypes and strings among `arguments`.
+    """
+    leaves = (value for _, _, value in probes.leaves(arguments))
+    given = {v.dtype if type(v) is TensorMeta else v for v in leaves}
+
+    def masked(word: re.Match[str]) -> str:
+        return "#" if word[0] in given or _DTYPES.get(_plain(word[0])) in given - {None} else word[0]
+
+    text = re.sub(r"(?<!\w)[\[(][\d, -]*[\])]|(?<![\w(\[])-?\d+(?![\dD])", "#", message)
+    return re.sub(_WORD, masked, text)
+
+
+def _plain(word: str) -> str:
+    """Returns a word in lower case, without the affixes of `kFloat` and `int8_t`."""
+    return re.sub(r"^k(?=[A-Z])|_t$", "", word).lower()
 
 
 def named_in(draft: Draft, message: str) -> set[int]:
@@ -45,9 +65,8 @@ def hints(draft: Draft, message: str) -> Iterator[Arguments]:
 
     Changes to the arguments that it names come first.
     """
-    words = re.findall(r"[A-Za-z]\w*", message)
     named = named_in(draft, message)
-    lowered = [re.sub(r"^k(?=[A-Z])|_t$", "", word).lower() for word in words]
+    lowered = [_plain(word) for word in re.findall(_WORD, message)]
     numbers = [int(n) for n in re.findall(r"(?<![\w.:])(\d{1,6})(?!\.?\d)", message)]
     numbers = [*dict.fromkeys((*numbers, *(_WORDS[w] for w in lowered if w in _WORDS)))][
         :_MAX_NUMBERS
@@ -64,6 +83,10 @@ def hints(draft: Draft, message: str) -> Iterator[Arguments]:
             yield from _by_columns(draft, positions)
         yield from _resized(draft, positions, numbers, shapes, positions is named)
     yield from _retyped_together(draft, dtypes)
+    if _ABSENCE & {*lowered}:
+        absent = [at for at in draft.of_type("Tensor") if draft.arguments[at] is None]
+        models = reversed(draft.tensors.values())
+        yield from (draft.set(at, tensor) for tensor in models for at in absent)
     # A message may call an int by another name than the schema does.
     ints = [at for at in draft.of_type("int") if at in others]
     yield from (draft.set(at, number) for at in ints for number in numbers)
@@ -107,12 +130,17 @@ def _resized(
 ) -> Iterator[Arguments]:
     """Yields the call with a message's `shapes`, and its `numbers` as ranks, sizes and ints."""
     slots = {slot: n for slot, n in draft.slots.items() if slot.argument in positions}
-    for at, tensor in (pair for pair in draft.tensors.items() if pair[0][0] in positions):
-        if is_named or tensor.shape in shapes:
+    tensors = {at: tensor for at, tensor in draft.tensors.items() if at[0] in positions}
+    for at, tensor in tensors.items():
+        if is_named or tensor.shape in shapes or tensor.numel in numbers:
             yield from (with_leaves(draft.arguments, {at: reshaped(tensor, s)}) for s in shapes)
         for rank in (n for n in numbers if n <= _MAX_RANK and (is_named or tensor.ndim in numbers)):
             shape = (*[2] * rank, *tensor.shape)[tensor.ndim :]
             yield with_leaves(draft.arguments, {at: reshaped(tensor, shape)})
+            # One check may cover several tensors of one shape.
+            alike = (key for key, other in tensors.items() if other.shape == tensor.shape)
+            changes = {key: reshaped(tensors[key], shape) for key in alike}
+            yield with_leaves(draft.arguments, changes)
     for slot, value in slots.items():
         if value in numbers or (is_named and slot.dim < 0):
             rounded = (value + -value % n for n in numbers if n > 1)

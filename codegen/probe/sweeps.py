@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from codegen.evidence.names import INDEXES, meaning_of
 from codegen.evidence.probes import Arguments, reshaped, with_leaves, with_slots
 from codegen.evidence.probes import tensors as tensors_of
 from codegen.probe.draft import Draft
@@ -63,13 +64,7 @@ def each_change(draft: Draft) -> Iterator[Arguments]:
     yield from (draft.set(at, not arguments[at]) for at in draft.of_type("bool"))
     for at, type in enumerate(draft.types):
         if arguments[at] is None and type.kind == "optional" and at not in draft.frozen:
-            largest = sorted(draft.tensors.values(), key=lambda tensor: -tensor.numel)[:_MAX_MODELS]
-            like = [
-                t._replace(dtype=d)
-                for t in largest
-                for d in ("float32", t.dtype)
-                if str(type) == "Tensor?"
-            ]
+            like = _likely_tensors(draft, at) if str(type) == "Tensor?" else []
             yield from (draft.set(at, v) for v in like or [any_value(draft, type, None)])
     for old, new in itertools.permutations(draft.of_type("Tensor"), 2):
         if str(draft.types[old]) == "Tensor?" and arguments[old] and arguments[new] is None:
@@ -94,6 +89,15 @@ def each_change(draft: Draft) -> Iterator[Arguments]:
     for item in sorted({slot.item for slot in draft.sizes if slot.item >= 0})[:_MAX_EMPTIED]:
         firsts = [slot for slot in draft.sizes if slot.item == item and slot.dim == 0]
         yield from (with_slots(arguments, dict.fromkeys(g, 0)) for g in (firsts, *zip(firsts)))
+
+
+def _likely_tensors(draft: Draft, position: int) -> list[TensorMeta]:
+    """Returns tensors for an absent optional: like the largest ones, or indices by its name."""
+    largest = sorted(draft.tensors.values(), key=lambda tensor: -tensor.numel)[:_MAX_MODELS]
+    if meaning_of(draft.names[position]) in INDEXES:
+        shapes = ((t, t.shape[:rank]) for t in largest[:1] for rank in (1, 2, t.ndim))
+        return [reshaped(t._replace(dtype="int64"), shape) for t, shape in shapes]
+    return [t._replace(dtype=dtype) for t in largest for dtype in ("float32", t.dtype)]
 
 
 def each_rank(draft: Draft) -> Iterator[Arguments]:
@@ -184,7 +188,7 @@ def one_higher(draft: Draft, position: int) -> Iterator[Arguments]:
 
 
 def each_form(draft: Draft, position: int) -> Iterator[Arguments]:
-    """Yields the call with one argument strided, transposed, at other ranks and in other dtypes."""
+    """Yields the call with one argument strided, empty, at other ranks and in other dtypes."""
     return (with_leaves(draft.arguments, change) for change in _forms(draft, position))
 
 
@@ -202,6 +206,8 @@ def _forms(draft: Draft, position: int) -> Iterator[dict[tuple[int, int], Any]]:
         if t.shape
     }
     yield {at: reshaped(t, (t.numel,)) for at, t in mine.items()}
+    yield {at: reshaped(t, (0, *t.shape[1:])) for at, t in mine.items()}
+    yield from ({at: t._replace(dtype=d) for at, t in mine.items()} for d in PROBED_DTYPES)
     more = range(1, max(OPEN_RANK - min(t.ndim for t in mine.values()), 1) + 1)
     for group, ones in itertools.product((mine, tensors), ((1,) * n for n in more)):
         yield {at: reshaped(t, (*ones, *t.shape)) for at, t in group.items()}

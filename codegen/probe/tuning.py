@@ -72,7 +72,7 @@ MAX_TERMS = 9
 FEW_VALUES = 4
 #: A rank or a list length that is accepted this high is taken to go on.
 OPEN_RANK, OPEN_LENGTH = 5, 4
-#: Each phase of `Explorer.explore` may take about `budget // divisor` probes, so that none starves
+#: Each phase of `phases.explore` may take about `budget // divisor` probes, so that none starves
 #: the later ones. A last random walk gets what is left.
 COUPLING_DIVISOR, VALUES_DIVISOR, WALK_DIVISOR, TENSORS_DIVISOR, CLIMB_DIVISOR = 4, 5, 4, 6, 4
 #: An int with no more values than this may be a mode, so each value is a possible case.

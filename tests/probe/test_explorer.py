@@ -1,7 +1,7 @@
 """The explorer varies a call widely, repeatably and within its budget."""
 
 from codegen.evidence.probes import Status, elements
-from codegen.probe import tuning
+from codegen.probe import phases, tuning
 from codegen.spec.metadata import empty
 
 
@@ -15,7 +15,7 @@ def accepted(explorer):
 
 def test_every_trait_is_varied_in_about_the_budget(explorer_of):
     explorer = explorer_of("Tensor x, bool on", lambda x, on: x, (tensor(4, 6), False))
-    explorer.explore(300)
+    phases.explore(explorer, 300)
     assert explorer.log.unvaried() == []
     assert 270 <= len(explorer.log.outcomes) <= 330
     assert any(max(x.shape, default=0) > 4096 for x, _ in accepted(explorer))
@@ -23,21 +23,21 @@ def test_every_trait_is_varied_in_about_the_budget(explorer_of):
 
 def test_two_searches_make_the_same_probes(explorer_of):
     first, second = (explorer_of("Tensor x", lambda x: x, (tensor(4, 6),)) for _ in range(2))
-    first.explore(150)
-    second.explore(150)
+    phases.explore(first, 150)
+    phases.explore(second, 150)
     assert list(first.log.outcomes) == list(second.log.outcomes)
 
 
 def test_a_frozen_argument_keeps_its_value(explorer_of):
     explorer = explorer_of("Tensor x, int a, int b", lambda x, a, b: x, (tensor(4), 4, 4), [1])
-    explorer.explore(200)
+    phases.explore(explorer, 200)
     assert {a for _, a, _ in accepted(explorer)} == {4}
     assert len({b for _, _, b in accepted(explorer)}) > 5
 
 
 def test_a_model_sized_call_is_made_small(explorer_of):
     explorer = explorer_of("Tensor x", lambda x: x, (tensor(2048, 4096),))
-    explorer.explore(100)
+    phases.explore(explorer, 100)
     assert elements(explorer.seeds[0].arguments) < tuning.SMALL
 
 
@@ -48,7 +48,7 @@ def test_strings_are_learned_from_the_error_message(explorer_of):
         return x
 
     explorer = explorer_of("Tensor x, str mode", kernel, (tensor(4), "nearest"))
-    explorer.explore(100)
+    phases.explore(explorer, 100)
     assert {mode for _, mode in accepted(explorer)} == {"nearest", "bicubic"}
 
 
@@ -59,7 +59,7 @@ def test_a_value_that_crashes_is_soon_avoided(explorer_of):
         return x
 
     explorer = explorer_of("Tensor x, int step", kernel, (tensor(4, 6), 2))
-    explorer.explore(400)
+    phases.explore(explorer, 400)
     assert 0 < explorer.log.counts[Status.CRASHED] < 10
     assert len(accepted(explorer)) > 300
 
@@ -76,7 +76,7 @@ def test_one_unlucky_rejection_does_not_leave_a_size_looking_aligned(explorer_of
     assert explorer.draft((tensor(8),)).rounded([size], 33) == 40
 
     # Called alone, because in a whole search a random mutation may find an odd size by luck.
-    explorer._try_misaligned()
+    phases._try_misaligned(explorer)
     assert explorer.draft((tensor(8),)).rounded([size], 33) == 33
 
 
@@ -87,5 +87,5 @@ def test_a_size_that_must_be_aligned_is_still_taken_far(explorer_of):
         return x
 
     explorer = explorer_of("Tensor x", kernel, (tensor(16),))
-    explorer.explore(200)
+    phases.explore(explorer, 200)
     assert max(x.shape[0] for (x,) in accepted(explorer)) > tuning.LADDERS[0][-1]

@@ -20,9 +20,16 @@ def draft(explorer_of):
 
 
 def test_one_check_has_one_wording():
-    assert wording("expected [4, 8], got 3") == wording("expected [16], got -12")
-    assert wording("x.size(0) is wrong") != wording("x.size(1) is wrong")
-    assert wording("x must be 2D") != wording("x must be 3D")
+    assert wording("expected [4, 8], got 3", ()) == wording("expected [16], got -12", ())
+    assert wording("x.size(0) is wrong", ()) != wording("x.size(1) is wrong", ())
+    assert wording("x must be 2D", ()) != wording("x must be 3D", ())
+
+
+def test_what_a_message_repeats_of_the_call_is_no_new_wording():
+    long = tensor(4, dtype="int64")
+    assert wording("want Byte, got Float", (X,)) == wording("want Byte, got Long", (long,))
+    assert wording("want Byte, got Float", (X,)) != wording("want Int, got Float", (X,))
+    assert wording("no mode sum", ("sum",)) == wording("no mode mean", ("mean",))
 
 
 def test_an_argument_is_recognised_in_another_spelling(draft):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from codegen.infer.fit.redundancy import without_implied
 from codegen.infer.grammar import terms
 from codegen.infer.grammar.nodes import (
     Form,
@@ -137,7 +138,8 @@ def state_domain(
         return is_plain and has_fact and bool(table.mask(limit)[stated].all())
 
     rest = [f for f in facts if f not in blamed] + [t for t in limits if not is_stated(t)]
-    return [fact for fact in facts if fact in blamed], list(dict.fromkeys(rest))
+    requires = without_implied([fact for fact in facts if fact in blamed])
+    return requires, without_implied([*requires, *rest])[len(requires) :]
 
 
 def _test_in(fact: Node) -> Node:

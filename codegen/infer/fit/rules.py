@@ -11,6 +11,7 @@ import numpy as np
 from codegen.evidence.claims import Claim
 from codegen.evidence.log import ProbeLog
 from codegen.evidence.probes import Fill, Probe, Status, tensors
+from codegen.infer.fit import ordinary
 from codegen.infer.fit.domain import Evidence, state_domain
 from codegen.infer.fit.results import ResultFitter
 from codegen.infer.fit.state import Fit, mask_of
@@ -50,9 +51,12 @@ def aliased_results(schema: Schema) -> dict[int, Node]:
 
 
 class Caution(enum.IntEnum):
-    """How closely a call must resemble the observed ones for a rule to be fitted on it."""
+    """How closely a call must resemble the observed ones for a rule to be fitted on it.
 
-    NONE, RANKS, TENSORS, ALL = range(4)
+    ORDINARY is only for an op whose first calls were made up, where many probes are nonsense.
+    """
+
+    NONE, ORDINARY, RANKS, TENSORS, ALL = range(5)
 
 
 def _without_one(probe: Probe) -> list[tuple[int, ...]]:
@@ -111,7 +115,8 @@ class RuleFitter:
         suspects = [probe for probe, _ in reversed(self._log.accepted)]
         if self._log.counts[Status.CRASHED] and not self._log.confirm(suspects):
             return self.fit()
-        self._memory, self._caution = {}, Caution(caution + 1)
+        is_skipped = caution + 1 == Caution.ORDINARY and not self._entry.is_made_up
+        self._memory, self._caution = {}, Caution(caution + 1 + is_skipped)
         return self.fit()
 
     def _fit(self, caution: Caution) -> tuple[InferredRule, Claim, list[range]]:
@@ -123,11 +128,14 @@ class RuleFitter:
         fit = Fit(self._table, live, observed, groups, {} if is_wary else self._memory, is_wary)
         fit.leaves_open = self._leaves_open
         fit.limit(test for test in self._reading.limits if self._table.mask(test)[observed].all())
-        like = self._like(observed) if caution else ()
+        like = self._like(observed) if caution >= Caution.RANKS else ()
         traits = ("ndim",) if caution is Caution.RANKS else ("ndim", "dtype", "is_row_major")
         doubted = [t for t in like if is_wary or t.has(*traits)]
         if caution is Caution.RANKS and not doubted:
             raise Unexplained("every call has the observed ranks")
+        if caution and self._entry.is_made_up:
+            limits = ordinary.ordinary_limits(self._table, self._schema, observed, live)
+            doubted = list(dict.fromkeys((*doubted, *limits)))
         is_uniform = self._entry.wrap and self._entry.wrap.uniform
         if is_uniform:
             # Without the empty results, too few calls of another dtype are left to fit on.
@@ -161,6 +169,8 @@ class RuleFitter:
         is_tangled = any(len(NEUTRAL.text(node)) > tuning.MAX_TANGLE for node in choices)
         if is_tangled or len(set(fit.limits) - given) + len(rule.cases) > tuning.MAX_CONDITIONS:
             raise Unexplained("the rule that fits has too many conditions to believe")
+        if self._entry.is_made_up and not caution and ordinary.has_special_cases(rule):
+            raise Unexplained("the special cases of the rule may serve only odd calls")
         self._limits = fit.limits
         if doubted and not self._is_late:
             self._widen(replace(rule, domain=known), [t for t in doubted if t not in known])
@@ -203,6 +213,11 @@ class RuleFitter:
         demands = self._reading.requires if rule.is_read else None
         checks = state_domain(self._table, evidence, self._limits, read, demands)
         return replace(rule, requires=checks[0], domain=checks[1])
+
+    def guessed_ints(self, rule: InferredRule) -> list[str]:
+        """Returns the ints for which `rule` answers only one value, which no program has passed."""
+        is_made_up = self._entry.is_made_up
+        return ordinary.guessed_ints(self._table, self._schema, rule.domain) if is_made_up else []
 
     def _ties(self, fit: Fit) -> list[Node]:
         """Returns the observed ties between lengths and sizes that the kernel needs but does not

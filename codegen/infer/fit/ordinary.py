@@ -1,0 +1,70 @@
+"""Keeps a rule from made-up calls clear of the nonsense that a kernel only fails to reject."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from codegen.evidence.names import INDEXES, meaning_of
+from codegen.infer.grammar import terms
+from codegen.infer.grammar.nodes import Form, Node, call, node_of
+from codegen.infer.grammar.table import Mask, Table
+from codegen.infer.rule import InferredRule
+from codegen.spec.schema import Schema
+
+#: Calls with no size of 1 that must share a tie, before it counts as one. Fewer do so by chance.
+_MIN_TIED = 20
+#: What shows that a formula tells tensors apart by their form, or allows for a broadcast.
+_FORMS = ("ndim", "numel", "stride", "is_contiguous", "is_row_major", "is_channels_last")
+_BROADCASTS = ("max", "torch.broadcast_shapes", "size_at", "to_real")
+
+
+def has_special_cases(rule: InferredRule) -> bool:
+    """Whether a rule branches on the form of a tensor, or allows for a broadcast."""
+    roots = [*rule.let.values(), *(value for _, values in rule.cases for value in values)]
+    tests = [when for when, _ in rule.cases if when]
+    tests += [node.parts[0] for root in roots for node in root.walk() if node.form is Form.IF]
+    return any(test.has(*_FORMS) for test in tests) or any(r.has(*_BROADCASTS) for r in roots)
+
+
+def ordinary_limits(table: Table, schema: Schema, observed: Mask, live: Mask) -> list[Node]:
+    """Returns conditions that ordinary calls meet, as the `observed` ones do, and odd ones do not."""
+    tests = [*_usual_forms(table, schema), *_unbroadcast(table, live)]
+    return [test for test in tests if table.mask(test)[observed].all() > table.mask(test).all()]
+
+
+def _usual_forms(table: Table, schema: Schema) -> Iterator[Node]:
+    """Yields that no tensor is a scalar, empty, expanded or complex, and no index has a layout."""
+    names = dict(zip(table.arguments, schema.rule_names))
+    for tensor in table.of_type("Tensor"):
+        tests = [tensor.ndim >= 1, tensor.numel > 0, ~node_of(0).among(tensor.method("stride"))]
+        tests.append(~tensor.dtype.attribute("is_complex"))
+        if meaning_of(names[tensor]) in INDEXES:
+            tests += [tensor.ndim.eq(1), tensor.method("is_contiguous")]
+        yield from (tensor.is_none | test if tensor in table.optionals else test for test in tests)
+
+
+def _unbroadcast(table: Table, live: Mask) -> Iterator[Node]:
+    """Yields the ties between tensors that the kernel needs, except where a size is 1."""
+    tensors = [tensor for tensor in table.of_type("Tensor") if tensor not in table.optionals]
+    wide = (table.mask(call("min", tensor.shape, default=0) > 1) for tensor in tensors)
+    rows = np.all([live, *wide], axis=0)
+    for first, later in itertools.combinations(tensors if rows.sum() >= _MIN_TIED else (), 2):
+        ties = [later.shape.eq(first.shape)]
+        ties += (a.eq(b) for a in _extents(table, later) for b in _extents(table, first))
+        for tie in ties:
+            holds = table.mask(tie)
+            if holds[rows].all() and not holds[live].all():
+                live = live & holds
+                yield tie
+
+
+def _extents(table: Table, tensor: Node) -> list[Node]:
+    return [*terms.sizes(table, tensor), tensor.numel, call("prod", tensor.shape[:-1])]
+
+
+def guessed_ints(table: Table, schema: Schema, domain: Sequence[Node]) -> list[str]:
+    """Returns the ints with no default that `domain` holds at one value, which was only a guess."""
+    names = dict(zip(table.arguments, schema.arguments))
+    fixed = (t.parts[0] for t in domain if t.label == "==" and t.parts[1].form is Form.LITERAL)
+    return [names[n].name for n in fixed if n in table.of_type("int") and not names[n].has_default]
