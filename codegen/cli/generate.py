@@ -74,9 +74,8 @@ def _generate(options: argparse.Namespace) -> int:
             print(path)
     if not options.dry_run:
         state = "stale" if options.check else "changed"
-        counts = (
-            f"{len(result.outputs)} files in {options.install_dir}, {len(result.changed)} {state}"
-        )
+        files = "1 file" if len(result.outputs) == 1 else f"{len(result.outputs)} files"
+        counts = f"{files} in {options.install_dir}, {len(result.changed)} {state}"
         say(f"fakegen: {counts}")
     return int(bool(result.left_out or (options.check and result.changed)))
 

@@ -152,7 +152,11 @@ class Capture:
 
     def call_text(self, arguments: Arguments) -> str:
         """Formats arguments as `name=value, ...`."""
-        return ", ".join(f"{n}={show(v)}" for n, v in zip(self.schema.rule_names, arguments))
+        shown = (
+            f"torch.{value}" if isinstance(value, str) and "ScalarType" in str(argument.type) else show(value)
+            for argument, value in zip(self.schema.arguments, arguments)
+        )
+        return ", ".join(f"{name}={text}" for name, text in zip(self.schema.rule_names, shown))
 
     def with_autocast(self) -> Capture:
         """Returns a copy in which each call has its autocast dtype as one more argument."""

@@ -11,12 +11,14 @@ _MEANINGS = {
     "mask": r"mask|condition",
     "dim": r"dims?|axis|axes",
     "padding": r"pad|padding|start|begin",
+    "mode": r"mode|type|dtype|policy|kind",
     "step": r"strides?|dilation|step|groups",
 }
 #: The meanings whose integers describe how another tensor is laid out, so they must fit it.
 STRUCTURES = ("offsets", "lengths", "order")
 #: The meanings of a tensor of integers that index or describe another one.
 INDEXES = (*STRUCTURES, "indices")
+INDEX_DTYPES = ("int64", "int32")
 #: What may follow the word that says what a thing is, as in `offsets_list`, `dim0` and `pad_h`.
 _QUALIFIER = r"(_list|_tensor|_[a-z]{1,2})?_?\d*"
 

@@ -180,7 +180,9 @@ def _believable(op: Examined, verdict: Verdict) -> list[Fault]:
         is_check = fault.is_refusal and not is_valid_rank
         return not is_check and usage.is_ordinary(fault.probe, op.log.outcomes[fault.probe])
 
-    faults = _plainest_first([*verdict.wrong, *verdict.refused], op.log.observed)
+    # Of made-up calls, only the first is the likeliest; the others just have other ranks.
+    usual = op.log.observed if op.task.starts_from_a_record else op.log.observed[:1]
+    faults = _plainest_first([*verdict.wrong, *verdict.refused], usual)
     if sure := list(filter(is_sure, faults)):
         return sorted(_by_property(sure, op.capture.schema.rule_names), key=_is_minor)
     odd = next((fault for fault in faults if not fault.is_refusal), None)

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from codegen.evidence import probes
 from codegen.evidence.log import Kernel
-from codegen.evidence.names import INDEXES, STRUCTURES, meaning_of
+from codegen.evidence.names import INDEX_DTYPES, INDEXES, STRUCTURES, meaning_of
 from codegen.evidence.probes import Arguments, Outcome, Probe, Status, Trial
 from codegen.examine.task import Task
 from codegen.observe.kernels.runner import Runner
@@ -191,9 +191,12 @@ def _is_ordinary_value(value: object, usual: object, meaning: str) -> bool:
     if isinstance(value, TensorMeta):
         like = usual if isinstance(usual, TensorMeta) else value
         category = DTYPES[value.dtype].category
-        is_float_index = meaning in INDEXES and category >= FLOATING
+        is_usual = isinstance(usual, TensorMeta) and category < FLOATING
+        is_odd_index = meaning in INDEXES and not (value.dtype in INDEX_DTYPES or is_usual)
         is_degenerate = not value.numel or 0 in value.strides or value.ndim == 0 < like.ndim
-        return category == DTYPES[like.dtype].category and not (is_float_index or is_degenerate)
+        return category == DTYPES[like.dtype].category and not (is_odd_index or is_degenerate)
+    if type(value) is int and meaning == "mode":
+        return 0 <= value <= tuning.MAX_MODES or value == usual
     if type(value) is int:
         return value > 0 or value == usual or meaning == "dim" or (meaning, value) == ("padding", 0)
     return value != NONSENSE

@@ -56,6 +56,8 @@ def infer(entry: Entry, explorer: Explorer, budget: int, read: Reader | None = N
     try:
         return _survivor(entry, explorer, budget, reading, leaves_open=False)
     except Unexplained as failure:
+        if "shape" in (entry.corrects or ()):
+            raise  # an open size would take the place of one that the op's own fake often has right
         try:
             return _survivor(entry, explorer, budget, reading, leaves_open=True)
         except Unexplained:

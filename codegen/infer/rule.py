@@ -26,6 +26,12 @@ class InferredRule:
     is_read: bool = False
     is_open: bool = False
 
+    @property
+    def expressions(self) -> list[Node]:
+        """Every value that the rule names, tests or returns."""
+        in_cases = (node for when, values in self.cases for node in (when, *values) if node)
+        return [*self.let.values(), *in_cases]
+
     def claim(self, entry: Entry) -> Claim:
         """Returns the rule as a claim about the op of `entry`.
 

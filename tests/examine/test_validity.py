@@ -1,5 +1,7 @@
 """Among made-up calls, those that a user might make are told from nonsense."""
 
+from dataclasses import replace
+
 import pytest
 
 from codegen.evidence.capture import Call, Capture
@@ -95,3 +97,32 @@ def test_a_dtype_argument_is_ordinary_within_its_category(usual, dtype, is_ordin
     capture = Capture(schema, calls=(Call("", (tensor(4), usual), outcome),))
     found = Usage(Task(capture, is_made_up=True), ())
     assert found.is_ordinary(Probe((tensor(4), dtype)), outcome) == is_ordinary
+
+
+def test_a_later_tensor_loses_dims_only_if_it_always_follows_the_first():
+    def agreed(*ranks):
+        counts = range(2, 2 + tuning.MIN_SUPPORT)
+        return [trial(x=tensor(*[n] * a), weight=tensor(*[n] * b)) for a, b in ranks for n in counts]
+
+    vectors = trial(x=tensor(4), weight=tensor(4))
+    assert usage(agreed((2, 2), (3, 3))).is_ordinary(*vectors)
+    assert not usage(agreed((2, 2), (3, 2))).is_ordinary(*vectors)
+
+
+def test_compiled_code_is_not_taken_to_mean_an_index_of_a_higher_rank():
+    schema = parse_schema("a::f(Tensor lengths, Tensor indices) -> Tensor")
+    flat, square = (tensor(4, dtype="int64"),) * 2, (tensor(4, 4, dtype="int64"),) * 2
+    outcome = Outcome(Status.ACCEPTED, (tensor(4),))
+    task = Task(Capture(schema, calls=(Call("", flat, outcome),)), is_made_up=True)
+    assert not Usage(task, ()).is_ordinary(Probe(square), outcome)
+    recorded = [(Probe((tensor(2, 3, dtype="int64"),) * 2), outcome)]
+    assert Usage(replace(task, recorded=recorded), ()).is_ordinary(Probe(square), outcome)
+
+
+@pytest.mark.parametrize("mode, is_ordinary", [(0, True), (2, True), (-1, False), (514, False)])
+def test_an_int_that_is_a_mode_is_small(mode, is_ordinary):
+    schema = parse_schema("a::f(Tensor x, int pooling_mode) -> Tensor")
+    outcome = Outcome(Status.ACCEPTED, (tensor(4),))
+    capture = Capture(schema, calls=(Call("", (tensor(4), 1), outcome),))
+    found = Usage(Task(capture, is_made_up=True), ())
+    assert found.is_ordinary(Probe((tensor(4), mode)), outcome) == is_ordinary

@@ -15,7 +15,7 @@ from codegen.spec.schema_parser import parse_schema
 def infer_from():
     """The entry that is inferred for `kernel`, which gives a tuple of results or raises."""
 
-    def infer_from(schema, kernel, calls, budget=1000):
+    def infer_from(schema, kernel, calls, budget=1000, **fields):
         def outcome(probe):
             try:
                 return Outcome(Status.ACCEPTED, kernel(*probe.arguments))
@@ -24,7 +24,7 @@ def infer_from():
 
         observed = [Probe(arguments, at) for at, arguments in enumerate(calls)]
         log = ProbeLog([(p, outcome(p)) for p in observed], lambda batch: [*map(outcome, batch)])
-        entry = Entry(parse_schema(schema))
+        entry = Entry(parse_schema(schema), **fields)
         return infer(entry, Explorer(entry.schema, log), budget)
 
     return infer_from

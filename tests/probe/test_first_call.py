@@ -56,3 +56,49 @@ def test_an_op_that_accepts_nothing_leaves_its_error(runner):
     first_calls = search("Tensor x", runner(kernel))
     assert first_calls.find() == []
     assert first_calls.last_error.message == "not built for this device"
+
+
+def test_dtypes_that_a_message_repeats_do_not_use_up_the_search(runner):
+    def kernel(x, y, z, dtype):
+        if {x.dtype, y.dtype} != {"uint8"} or z.dtype != "float32":
+            raise ValueError(f"expected uint8, but got {x.dtype}, {y.dtype} and {z.dtype}")
+        if dtype != "bfloat16":
+            raise ValueError("unsupported result")
+        return x
+
+    assert search("Tensor x, Tensor y, Tensor z, ScalarType dtype", runner(kernel)).find()
+
+
+def test_a_known_error_is_followed_up_at_another_rank(runner):
+    def kernel(image, boxes):
+        if boxes.shape[1:] != (5,):
+            raise ValueError("boxes must have shape [K, 5]")
+        if image.ndim != 4:
+            raise ValueError("out of range")
+        return image
+
+    [(image, boxes)] = search("Tensor image, Tensor boxes", runner(kernel)).find()
+    assert (image.ndim, boxes.shape[1]) == (4, 5)
+
+
+def test_an_optional_is_given_if_the_kernel_needs_it(runner):
+    def kernel(x, scale, shift):
+        if scale.shape != (1, 1):
+            raise ValueError(f"shape '[1, 1]' is invalid for input of size {scale.numel}")
+        if shift != scale:
+            raise ValueError("unsupported operand: 'NoneType'")
+        return x
+
+    assert search("Tensor x, Tensor scale, Tensor? shift", runner(kernel)).find()
+
+
+def test_a_repaired_call_keeps_only_the_changes_that_it_needs(runner):
+    def kernel(x, weight, scale):
+        if scale.ndim != 1:
+            raise ValueError("the sizes do not match")
+        if x.ndim != 2:
+            raise ValueError("no")
+        return x
+
+    [(x, weight, scale)] = search("Tensor x, Tensor weight, Tensor scale", runner(kernel)).find()
+    assert (x.ndim, weight.ndim, scale.ndim) == (2, 2, 1)

@@ -196,6 +196,12 @@ FAKES = """
     define("unpacks", rows, matrix_only)
     define("crashes", rows, lambda x, scales, wide: [rows(x, scales, wide)][wide])
 
+    # Only the caller knows that the lengths add up to the width. A float decides a size for anyone.
+    signature = "(Tensor x, Tensor lengths) -> Tensor"
+    like_x = lambda x, lengths: x.new_empty(x.shape)
+    define("sums", lambda x, lengths: x.new_zeros(*x.shape[:-1], lengths.sum()), like_x, signature)
+    define("filters", lambda x: x[x > 0.5], lambda x: x.new_empty(x.numel()), "(Tensor x) -> Tensor")
+
     # Only under the Python dispatcher, which a trace has, does this Meta kernel leave sizes symbolic.
     library = torch.library.Library("kit", "FRAGMENT")
     library.define("casts(Tensor x) -> Tensor")
@@ -209,6 +215,8 @@ def test_an_error_needs_a_call_that_a_user_might_make(audit, write):
     faults, done = audit("--budget", 300)
     assert faults == {
         "broadcasts": "odd-call-differs",
+        "sums": "odd-call-differs",
+        "filters": "mismatched-fake-kernel",
         "batched": "mismatched-fake-kernel",
         "unpacks": "fake-kernel-raises",
         "crashes": "fake-kernel-raises",

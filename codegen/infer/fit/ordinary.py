@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from codegen.evidence.names import INDEXES, meaning_of
+from codegen.evidence.names import INDEX_DTYPES, INDEXES, meaning_of
 from codegen.infer.grammar import terms
+from codegen.infer.grammar.conditions import dtype_among
 from codegen.infer.grammar.nodes import Form, Node, call, node_of
 from codegen.infer.grammar.table import Mask, Table
 from codegen.infer.rule import InferredRule
@@ -14,17 +15,30 @@ from codegen.spec.schema import Schema
 
 #: Calls with no size of 1 that must share a tie, before it counts as one. Fewer do so by chance.
 _MIN_TIED = 20
-#: What shows that a formula tells tensors apart by their form, or allows for a broadcast.
+#: What shows that a condition tells tensors apart by their form.
 _FORMS = ("ndim", "numel", "stride", "is_contiguous", "is_row_major", "is_channels_last")
-_BROADCASTS = ("max", "torch.broadcast_shapes", "size_at", "to_real")
 
 
 def has_special_cases(rule: InferredRule) -> bool:
-    """Whether a rule branches on the form of a tensor, or allows for a broadcast."""
-    roots = [*rule.let.values(), *(value for _, values in rule.cases for value in values)]
+    """Whether a rule branches on the form of a tensor, or allows for a scalar or a complex one."""
+    nodes = [node for root in rule.expressions for node in root.walk()]
     tests = [when for when, _ in rule.cases if when]
-    tests += [node.parts[0] for root in roots for node in root.walk() if node.form is Form.IF]
-    return any(test.has(*_FORMS) for test in tests) or any(r.has(*_BROADCASTS) for r in roots)
+    tests += [node.parts[0] for node in nodes if node.form is Form.IF]
+    return any(test.has(*_FORMS) for test in tests) or any(
+        node.calls("size_at", "to_real") for node in nodes
+    )
+
+
+def has_stray_broadcast(rule: InferredRule, table: Table, live: Mask) -> bool:
+    """Whether a rule takes the larger of two sizes that differ only where one of them is 1."""
+    for node in (node for root in rule.expressions for node in root.walk() if node.calls("max")):
+        sizes = node.parts[1:]
+        is_known = set(node.variables) <= set(table.arguments)
+        if len(sizes) == 2 and is_known and all(size.variables for size in sizes):
+            first, second = (table.ints(size)[live] for size in sizes)
+            if ((first == second) | (np.minimum(first, second) <= 1)).all():
+                return True
+    return False
 
 
 def ordinary_limits(table: Table, schema: Schema, observed: Mask, live: Mask) -> list[Node]:
@@ -34,13 +48,14 @@ def ordinary_limits(table: Table, schema: Schema, observed: Mask, live: Mask) ->
 
 
 def _usual_forms(table: Table, schema: Schema) -> Iterator[Node]:
-    """Yields that no tensor is a scalar, empty, expanded or complex, and no index has a layout."""
+    """Yields that no tensor is a scalar, empty, expanded or complex, and each index is plain."""
     names = dict(zip(table.arguments, schema.rule_names))
     for tensor in table.of_type("Tensor"):
         tests = [tensor.ndim >= 1, tensor.numel > 0, ~node_of(0).among(tensor.method("stride"))]
         tests.append(~tensor.dtype.attribute("is_complex"))
         if meaning_of(names[tensor]) in INDEXES:
             tests += [tensor.ndim.eq(1), tensor.method("is_contiguous")]
+            tests.append(dtype_among(tensor.dtype, *INDEX_DTYPES))
         yield from (tensor.is_none | test if tensor in table.optionals else test for test in tests)
 
 

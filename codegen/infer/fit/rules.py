@@ -169,8 +169,10 @@ class RuleFitter:
         is_tangled = any(len(NEUTRAL.text(node)) > tuning.MAX_TANGLE for node in choices)
         if is_tangled or len(set(fit.limits) - given) + len(rule.cases) > tuning.MAX_CONDITIONS:
             raise Unexplained("the rule that fits has too many conditions to believe")
-        if self._entry.is_made_up and not caution and ordinary.has_special_cases(rule):
-            raise Unexplained("the special cases of the rule may serve only odd calls")
+        if self._entry.is_made_up:
+            is_special = not caution and ordinary.has_special_cases(rule)
+            if is_special or ordinary.has_stray_broadcast(rule, self._table, fit.live):
+                raise Unexplained("the rule that fits has parts that serve only odd calls")
         self._limits = fit.limits
         if doubted and not self._is_late:
             self._widen(replace(rule, domain=known), [t for t in doubted if t not in known])
@@ -203,11 +205,7 @@ class RuleFitter:
             for at, key in enumerate(_without_one(probe))
             if key in nearly
         }
-        roots = [
-            *rule.let.values(),
-            *(n for when, values in rule.cases for n in (when, *values) if n),
-        ]
-        read = {node for root in roots for node in root.walk()}
+        read = {node for root in rule.expressions for node in root.walk()}
         messages = {message for _, _, message in rejected}
         evidence = Evidence(accepted, [*rejected.values()], messages, self._log.is_open)
         demands = self._reading.requires if rule.is_read else None
