@@ -174,6 +174,8 @@ class Filler:
         others = [s for s in sizes if s.dim >= 0 and s.argument != position]
         data = [s for s in others if not s.dim and self._meanings[s.argument] in ("", "indices")]
         data.sort(key=lambda slot: self._meanings[slot.argument] != "indices")
+        if meaning == "offsets" and not data:  # they point into a result, whose size is an int
+            data = [slot for slot in sizes if slot.dim < 0 and not self._meanings[slot.argument]]
         if meaning in ("offsets", "lengths") and data and shape:
             role = (
                 Role(ends_at=frozenset(data[:1]))
