@@ -40,14 +40,6 @@ class _Writer(PythonWriter):
         return f"raise NotImplementedError({python_string(f'{self._prefix}no case matches')})"
 
 
-class _BriefWriter(_Writer):
-    """For a function's fake, which an author reads and keeps. A traceback shows the condition."""
-
-    def check(self, statement: tree.Check) -> str:
-        function = "inferred" if statement.key == "domain" else "torch._check"
-        return f"{function}({self.text(statement.condition)})"
-
-
 def calls_to_replace(plans: Sequence[Plan], name: str) -> Iterator[str]:
     """A line for each function that the module `name` defines an op for."""
     for plan, op in _function_ops(plans).items():
@@ -91,9 +83,7 @@ def write_module(files: FileManager, spec: Spec, plans: Sequence[Plan], name: st
         library = library.updated(linking.runtime_module("_plain"))
         fakes = [_fake(plan, library) for plan in plain]
         ops = _function_ops(plans)
-        fakes += (
-            standalone_ops.definitions(p, ops[p], python.function(p, _BriefWriter())) for p in ops
-        )
+        fakes += (standalone_ops.definitions(plan, public) for plan, public in ops.items())
         used = set[str]().union(*(_globals_in(text) for text in fakes))
         used = linking.reach(library, used)
         module = Module(_header([*plain, *ops], used), library.imports, library.definitions)
@@ -135,7 +125,9 @@ def _fake(plan: Plan, library: Module) -> str:
     function = python.function(plan, _Writer(f"{plan.op.name}: "))
     used = linking.reach(library, python.Function(function).uses - {"dynamic"})
     helpers = (library.definitions[each].text for each in used & library.definitions.keys())
-    if any(re.search("_check|raise |broadcast_shapes", helper) for helper in helpers):
+    if any(
+        re.search("_check|raise |broadcast_shapes|empty_permuted", helper) for helper in helpers
+    ):
         function = f"@naming({name})\n{python.function(plan, _Writer())}"
     if _may_have_fake(plan):
         return f"@torch.library.register_fake({name}, **REPLACE)\n{function}"

@@ -2,12 +2,12 @@
 """What a standalone module has in the place of a package's helpers: torch's public API only."""
 
 import contextlib
-import functools  # noqa: F401
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 from inspect import signature
 from itertools import compress
-from types import SimpleNamespace
+from operator import and_
 from typing import Any
 
 import torch
@@ -41,6 +41,29 @@ def ceil_div(a: int, b: int) -> int:
     return (a + b - 1) // b if b > 0 else -(-a // b)
 
 
+def equal(a: Any, b: Any) -> Any:
+    """Returns `a == b`, where a list equals a tuple, with no shape guard."""
+    if isinstance(a, (list, tuple)) and isinstance(b, (list, tuple)):
+        return len(a) == len(b) and reduce(and_, map(equal, a, b), True)
+    if a is None or b is None:
+        return a is b
+    if isinstance(a, torch.SymBool) or isinstance(b, torch.SymBool):
+        return (a & b) | (torch.sym_not(a) & torch.sym_not(b))
+    return a == b
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int]) -> Sequence[int]:
+    """Returns the strides with no gaps for dims in `order`, outermost first."""
+    dims = [dim + len(shape) if dim < 0 else dim for dim in order]
+    return torch.empty_permuted(shape, dims, device="meta").stride()
+
+
+def is_row_major(x: Tensor) -> bool:
+    """Whether the dims lie in memory in their own order, with or without gaps."""
+    steps = [step for step, size in zip(x.stride(), x.shape) if size != 1]
+    return x.numel() == 0 or all(a > b for a, b in zip(steps, [*steps[1:], 0]))
+
+
 @contextlib.contextmanager
 def naming(op: str) -> Iterator[None]:
     """Puts the op's name before the message of an error."""
@@ -56,8 +79,8 @@ def require(condition: bool, text: str) -> None:
     torch._check(condition, lambda: text)
 
 
-def inferred(condition: bool) -> None:
-    """Fails outside the calls that the fake was inferred for. The kernel may take more."""
+def _inferred(condition: bool) -> None:
+    """Fails outside the calls that a fake was inferred for. A kernel may take more."""
     torch._check(condition, lambda: "its fake was not inferred for such a call")
 
 
@@ -66,125 +89,71 @@ def call_own(function: str, /, *args: object, **kwargs: object) -> Any:
     return pkgutil.resolve_name(function)(*args, **kwargs)
 
 
-def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
-    """Calls a function or applies an `autograd.Function`, which is imported only now."""
+def _call(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a function or applies an `autograd.Function`, importing it only now."""
     function = pkgutil.resolve_name(name)
     return getattr(function, "apply", function)(*args, **kwargs)
 
 
-def each(change: Callable[[Tensor], Any], value: Any) -> Any:
+def _each(change: Callable[[Tensor], Any], value: Any) -> Any:
     """Returns `value`, with `change` applied to each of its tensors."""
     if isinstance(value, (list, tuple)):
-        return type(value)(each(change, item) for item in value)
+        items = [_each(change, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
     return change(value) if isinstance(value, Tensor) else value
 
 
-def owning(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Copies each result that is a view, or shares an argument's or a result's memory."""
+def _unaliased(results: Any, args: Any) -> Any:
+    """Copies each result that is a view, or that shares memory with another tensor."""
+    taken: list[Any] = []
+    _each(lambda tensor: taken.append(tensor.untyped_storage()), args)
 
-    def run(*args: Any, **kwargs: Any) -> Any:
-        taken: list[Any] = []
-        each(lambda t: taken.append(t.untyped_storage()), (*args, *kwargs.values()))
+    def own(result: Tensor) -> Tensor:
+        taken.append(memory := result.untyped_storage())
+        is_view = result.storage_offset() != 0 or not memory.resizable()
+        return result.clone() if is_view or memory in taken[:-1] else result
 
-        def own(result: Tensor) -> Tensor:
-            taken.append(memory := result.untyped_storage())
-            is_shared = any(memory is other for other in taken[:-1])
-            is_view = result.storage_offset() != 0 or not memory.resizable()
-            return result.clone() if is_shared or is_view else result
-
-        return each(own, function(*args, **kwargs))
-
-    return run
+    return _each(own, results)
 
 
-def copying(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Copies every result, because the function keeps its memory."""
-    return lambda *args, **kwargs: each(torch.clone, function(*args, **kwargs))
+def _gradients(name: str, grads: Any, needs: Any, *args: Any, copy: bool = True) -> Any:
+    """Applies an `autograd.Function` again for its gradients, by default on copies."""
+    if not hasattr(pkgutil.resolve_name(name), "apply"):
+        raise NotImplementedError(f"{name} is no autograd.Function")
+    args = _each(torch.detach, args)
+    inputs = [arg.requires_grad_() for arg in compress(args, needs)]
+    with torch.inference_mode(False):  # autograd is otherwise off inside an op
+        grads, args = _each(torch.clone, (grads, args)) if copy else (grads, args)
+    with torch.enable_grad():
+        results = _call(name, *args)
+    results = results if isinstance(results, tuple) else [results]
+    used = [g is not None and r.requires_grad for r, g in zip(results, grads)]
+    outputs, seeds = list(compress(results, used)), list(compress(grads, used))
+    found = torch.autograd.grad(outputs, inputs, seeds, materialize_grads=True)
+    return _unaliased([grad.contiguous() for grad in found], (grads, args))
 
 
-def keeping(*indices: int) -> Callable[..., Any]:
-    """Keeps only these results. An op may not return an argument that it writes."""
+def _backward_of(op: Any) -> Callable[[Any], Any]:
+    """Makes the decorated op, which returns `_gradients`, the backward of `op`."""
 
-    def pick(results: Any) -> Any:
-        kept = tuple(results[index] for index in indices)
-        return kept if len(kept) > 1 else kept[0] if kept else None
-
-    return lambda function: lambda *args, **kwargs: pick(function(*args, **kwargs))
-
-
-def copies(args: Sequence[Any], *positions: int) -> list[Any]:
-    """Returns `args`, with copies at these positions."""
-    return [each(torch.clone, a) if i in positions else a for i, a in enumerate(args)]
-
-
-def call_writing(writing: Any, pure: Any, written: Sequence[int], *args: Any) -> Any:
-    """Calls an op that writes. It can have no backward, so `pure` gives results that need one."""
-    tensors = (arg for arg in args if isinstance(arg, Tensor))
-    if not (torch.is_grad_enabled() and any(t.requires_grad for t in tensors)):
-        return writing(*args)
-    results = pure(*copies(args, *written))
-    writing(*each(torch.detach, args))
-    return results
-
-
-class Context(SimpleNamespace):
-    """The `ctx` of an `autograd.Function` inside an op, where autograd is off."""
-
-    def save_for_backward(self, *tensors: Tensor | None) -> None:
-        self.saved_tensors = tensors
-
-    def ignore(self, *_: Any) -> None:
-        pass
-
-    mark_dirty = mark_non_differentiable = ignore
-    save_for_forward = set_materialize_grads = ignore
-
-
-def save_arguments(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-    """A `setup_context` that keeps all arguments."""
-    ctx.others = [None if isinstance(arg, Tensor) else arg for arg in inputs]
-    ctx.save_for_backward(*(a if isinstance(a, Tensor) else None for a in inputs))
-
-
-def backward_op(name: str, arguments: str, function: str, writes: bool = False) -> Any:
-    """Defines an op that runs an `autograd.Function` again, and then its backward.
-
-    With `writes`, they get copies. Returns the backward for `register_autograd`.
-    """
-    schema = (
-        f"(Tensor?[] fakegen_grads, bool[] fakegen_needed, {arguments}) -> Tensor[]"
-    )
-
-    @torch.library.custom_op(name, mutates_args=(), schema=schema)
-    def op(grads: Any, needed: Any, *args: Any) -> list[Tensor]:
-        grads, args = each(torch.clone, (grads, args)) if writes else (grads, args)
-        cls, ctx = pkgutil.resolve_name(function), Context(needs_input_grad=(*needed,))
-        if not isinstance(cls, type) or not issubclass(cls, torch.autograd.Function):
-            raise NotImplementedError(f"{function} is no autograd.Function")
-        if cls.setup_context is torch.autograd.Function.setup_context:
-            cls.forward(ctx, *args)
-        else:
-            cls.setup_context(ctx, args, cls.forward(*args))
-        found = cls.backward(ctx, *grads)
-        found = [*found] if isinstance(found, tuple) else [found]
-        pairs = compress(zip(args, found + [None] * len(args)), needed)
-        return [
-            a.new_zeros(a.shape).copy_(0 if g is None else g.sum_to_size(a.shape))
-            for a, g in pairs
-        ]
-
-    @op.register_fake
-    def _(grads: Any, needed: Any, *args: Any) -> list[Tensor]:
+    def fake(grads: Any, needed: Any, *args: Any) -> list[Tensor]:
         return [arg.new_empty(arg.shape) for arg in compress(args, needed)]
 
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Any, ...]:
-        args = [o if t is None else t for t, o in zip(ctx.saved_tensors, ctx.others)]
-        needs = ctx.needs_input_grad
-        needed = [n is True for n in needs] + [False] * (len(args) - len(needs))
-        found = iter(op(list(grads), needed, *args))
-        # A list of tensors gets a list. An `autograd.Function` gives it no gradient.
-        return tuple(
-            next(found) if n is True else [None] * len(n) if n else None for n in needs
-        )
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.set_materialize_grads(False)
+        ctx.others = [None if isinstance(arg, Tensor) else arg for arg in inputs]
+        ctx.save_for_backward(*(a if isinstance(a, Tensor) else None for a in inputs))
 
-    return backward
+    def register(backward_op: Any) -> Any:
+        def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+            saved, needs = ctx.saved_tensors, ctx.needs_input_grad
+            args = [other if t is None else t for t, other in zip(saved, ctx.others)]
+            found = iter(backward_op(list(grads), [n is True for n in needs], *args))
+            nones = [[None] * len(n) if isinstance(n, list) else None for n in needs]
+            return tuple(next(found) if n is True else z for n, z in zip(needs, nones))
+
+        backward_op.register_fake(fake)
+        op.register_autograd(backward, setup_context=setup_context)
+        return backward_op
+
+    return register

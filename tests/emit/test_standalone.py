@@ -12,6 +12,8 @@ LIBRARY = """
     for name, kernel in {"kept": lambda x: x[x > 0], "faked": lambda x: x[::2].clone()}.items():
         library.define(f"{name}(Tensor x) -> Tensor")
         library.impl(name, kernel, "CPU")
+    library.define("pairs(Tensor x) -> Tensor")
+    library.impl("pairs", lambda x: x[x > 0].repeat(2, 1).t(), "CPU")
     torch.library.register_fake("lib::faked", torch.empty_like)
 
     @torch.library.custom_op("lib::padded", mutates_args=())
@@ -33,12 +35,16 @@ SCRIPT = """
 """
 RULES = {
     "kept": "returns: x.new_empty(dynamic(max=len(x)))",
+    "pairs": "let: {shape: '(dynamic(), 2)'}, "
+    "returns: 'x.new_empty_strided(shape, dense_strides(shape, (1, 0)))'",
     "padded": "returns: 'x.new_empty(max(round_up(len(x), 4), 8) + (1 if len(x) > 6 else len(x)))'",
     "faked": "flagged: [mismatched-fake-kernel], returns: 'x.new_empty(ceil_div(len(x), 2))'",
 }
 
 
-@pytest.mark.parametrize("names, oldest", [(("kept", "padded"), "2.6"), (("faked",), "2.8")])
+@pytest.mark.parametrize(
+    "names, oldest", [(("kept", "pairs", "padded"), "2.6"), (("faked",), "2.8")]
+)
 def test_a_module_works_from_the_release_that_it_names(write, python, tmp_path, names, oldest):
     ops = ", ".join(f"{{func: lib::{name}(Tensor x) -> Tensor, {RULES[name]}}}" for name in names)
     generate(
