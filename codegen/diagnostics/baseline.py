@@ -16,9 +16,10 @@ def _key(rule: str, message: str, subject: str) -> tuple[str, ...]:
 
 
 class Baseline:
-    """Knows a finding by its rule, the names in its message, and its op or else its line.
+    """Suppresses the findings that an earlier JSON report already has.
 
-    Of a wrong fake it also knows how that is wrong, so that another difference is a new finding.
+    A finding matches by its rule, the names in its message, and its op or else its source line.
+    A wrong fake must also differ in the same way, so another difference is a new finding.
     """
 
     def __init__(self, path: Path | None) -> None:

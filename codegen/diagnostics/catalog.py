@@ -23,9 +23,11 @@ def catalog() -> Mapping[str, Rule]:
 
 
 def rule(name: str) -> Rule:
+    """Returns the failure rule with this exact name. Raises KeyError if there is none."""
     return catalog()[name]
 
 
 def find_rule(name_or_id: str) -> Rule | None:
+    """Returns the failure rule with this name or id, in any letter case, or None."""
     wanted = name_or_id.lower()
     return next((r for r in catalog().values() if wanted in (r.name, r.id.lower())), None)

@@ -16,18 +16,23 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
+    """Returns a "did you mean" hint with the choice closest to `word`; empty if none is close."""
     close = difflib.get_close_matches(word[:100], list(choices), n=1)
     return f"did you mean `{close[0]}`?" if close else ""
 
 
 class Document:
-    """Each accessor reports a node of the wrong shape and gives an empty value, so reading goes on."""
+    """Reads typed values from a YAML file's nodes, and collects the errors in `findings`.
+
+    An accessor reports a node of the wrong type and returns an empty value, so reading goes on.
+    """
 
     def __init__(self, source: Source) -> None:
         self.source = source
         self.findings: list[Finding] = []
 
     def report(self, name: str, at: YamlNode | Location, detail: str, hint: str = "") -> None:
+        """Adds a finding of the failure rule `name`, unless it is a repeat or past the limit."""
         if len(self.findings) < MAX_FINDINGS:
             location = at.locate(self.source) if isinstance(at, YamlNode) else at
             finding = rule(name).finding(location, hint=hint, detail=detail)
@@ -35,7 +40,7 @@ class Document:
                 self.findings.append(finding)
 
     def top_level(self, what: str, keys: Collection[str]) -> dict[str, YamlNode]:
-        """The keys of a file whose `version` this release reads."""
+        """Parses the file and returns its top-level keys; none if its YAML or version is wrong."""
         try:
             root = yaml_nodes.parse(self.source)
         except yaml_nodes.YamlError as error:
@@ -61,6 +66,10 @@ class Document:
         keys: Collection[str] | None = None,
         required: Collection[str] = (),
     ) -> dict[str, YamlNode]:
+        """Returns a mapping's values by key, and reports unknown, repeated and missing keys.
+
+        `what` names the node in messages. With no `keys`, any key is allowed.
+        """
         if node is None or (node.is_null and not required):
             return {}
         if node.kind != "mapping":
@@ -83,12 +92,13 @@ class Document:
         return result
 
     def items(self, node: YamlNode | None) -> list[YamlNode]:
-        """A sequence's items. Anything else stands for a list of one."""
+        """Returns a sequence's items. Null is an empty list, and any other node a list of one."""
         if node is None or node.is_null:
             return []
         return node.items if node.kind == "sequence" else [node]
 
     def text(self, node: YamlNode | None, what: str) -> str | None:
+        """Returns a scalar's stripped text; None if it is absent, blank or not a scalar."""
         if node is None:
             return None
         if node.kind != "scalar" or not node.text.strip():
@@ -97,6 +107,7 @@ class Document:
         return node.text.strip()
 
     def choice(self, node: YamlNode | None, what: str, choices: Collection[str]) -> str | None:
+        """Returns a scalar's text; None if it is absent or not one of `choices`."""
         text = self.text(node, what)
         if node is None or text is None or text in choices:
             return text
@@ -105,6 +116,7 @@ class Document:
         return None
 
     def boolean(self, node: YamlNode | None, what: str) -> bool:
+        """Returns a boolean's value; False if it is absent or not a boolean."""
         if node is None:
             return False
         if not self.is_boolean(node):
@@ -113,4 +125,5 @@ class Document:
 
     @staticmethod
     def is_boolean(node: YamlNode) -> bool:
+        """Whether the node is spelled as a YAML boolean, such as `true` or `off`."""
         return node.text.strip().lower() in _BOOLEANS

@@ -75,6 +75,7 @@ def format_of(path: Path | None) -> str:
 
 
 def save(text: str, path: Path, compress: bool = False) -> None:
+    """Writes a report as UTF-8, gzipped if `compress` is set or the name ends in `.gz`."""
     content = text.encode("utf-8", "backslashreplace")
     compress = compress or path.suffix == ".gz"
     disk.write_users_file(path, gzip.compress(content, mtime=0) if compress else content)

@@ -35,6 +35,7 @@ class Rule:
     traits: tuple[str, ...] = ()
 
     def has(self, trait: str) -> bool:
+        """Whether `trait` is one of the rule's `traits`."""
         return trait in self.traits
 
     def finding(
@@ -78,4 +79,5 @@ class Finding:
 
     @property
     def fails(self) -> bool:
+        """Whether it fails a run: it is an error, and is not suppressed."""
         return self.level is Level.ERROR and self.suppressed is None

@@ -20,6 +20,8 @@ DESCRIPTIVE_KEYS = ("message", "summary", "help", "example", "next_step", "failu
 
 @dataclass(frozen=True)
 class Override:
+    """One item of a rules file: a level, outputs or an `xfail` for some rules and ops."""
+
     rules: frozenset[str]
     ops: tuple[str, ...]
     location: Location
@@ -28,6 +30,7 @@ class Override:
     xfail: str | None = None
 
     def covers(self, name: str, op: str) -> bool:
+        """Whether it applies to the failure rule `name` on `op`, with or without its overload."""
         spellings = (op, op.partition(".")[0], op if "." in op else f"{op}.default")
         return name in self.rules and any(fnmatchcase(s, g) for g in self.ops for s in spellings)
 
@@ -65,6 +68,7 @@ class Policy:
 
 
 def read_policy(sources: Iterable[Source]) -> tuple[Policy, list[Finding]]:
+    """Returns the policy that these rules files give, and the errors in them."""
     overrides, findings = [], []
     for source in sources:
         document = Document(source)
@@ -75,6 +79,7 @@ def read_policy(sources: Iterable[Source]) -> tuple[Policy, list[Finding]]:
 
 
 def load_policy(paths: Iterable[Path]) -> Policy:
+    """Reads rules files from disk. Raises SpecError if they have an error."""
     policy, findings = read_policy(map(Source.read, paths))
     if findings:
         raise SpecError(findings)

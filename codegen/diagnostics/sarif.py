@@ -24,7 +24,10 @@ def render_runs(
     category: str = "",
     unchecked: Sequence[str] = (),
 ) -> str:
-    """Each run is (tool name, version, findings). An upload replaces the last of its `category`."""
+    """Returns a SARIF log. Each run is a tool's name, its version and its findings.
+
+    An upload replaces the last one with the same `category`.
+    """
     here = Path.cwd()
     root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
     log = {
@@ -62,7 +65,7 @@ def _run(name: str, version: str, findings: Sequence[Finding], root: Path, categ
 
 
 def _notifications(unchecked: Sequence[str]) -> Json:
-    """What was not checked is about the run, and no result: it has no place and fails nothing."""
+    """Returns a run's notifications of what was not checked. Those fail nothing."""
     notes = [{"level": "note", "message": _message(f"Not checked: {line}")} for line in unchecked]
     invocation = {"executionSuccessful": True, "toolExecutionNotifications": notes}
     return {"invocations": [invocation]} if notes else {}
@@ -115,7 +118,7 @@ def _result(finding: Finding, root: Path) -> Json:
 
 
 def _message(text: str) -> Json:
-    """In a SARIF message, `[text](target)` would be a link, and `{0}` a placeholder."""
+    """Returns a SARIF message, escaped so that `[a](b)` is no link and `{0}` no placeholder."""
     return {"text": text.replace("](", "] (").replace("{", "{{").replace("}", "}}")}
 
 

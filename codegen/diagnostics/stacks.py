@@ -12,7 +12,10 @@ from codegen.files.source import Location
 
 
 def place(filename: str, line: int, start: int | None = None, end: int | None = None) -> Location:
-    """`start` and `end` count bytes, as Python's positions do. They default to the whole line."""
+    """Returns the location of a span in one line of a Python file.
+
+    `start` and `end` count bytes, as Python's positions do. They default to the whole line.
+    """
     text = linecache.getline(filename, line).rstrip()
     raw = text.encode("utf-8", "replace")
     first = (
@@ -25,6 +28,7 @@ def place(filename: str, line: int, start: int | None = None, end: int | None = 
 
 
 def frame_at(frame: FrameType, instruction: int | None = None, line: int | None = None) -> Frame:
+    """Returns the Frame for a Python frame, at its current instruction unless one is given."""
     code, line = frame.f_code, line or frame.f_lineno or 1
     start = end = None
     if hasattr(code, "co_positions"):
@@ -37,6 +41,7 @@ def frame_at(frame: FrameType, instruction: int | None = None, line: int | None 
 
 
 def python_stack(frame: FrameType | None) -> tuple[Frame, ...]:
+    """Returns `frame` and its callers, innermost first."""
     frames = []
     while frame is not None:
         frames.append(frame_at(frame))

@@ -12,11 +12,12 @@ _WIDTH = 160
 
 
 def render_text(findings: Iterable[Finding], colour: bool = False) -> str:
+    """Returns the findings as a compiler prints errors, each with its source line and hint."""
     return "".join(line + "\n" for finding in findings for line in _lines(finding, colour))
 
 
 def summary(findings: Iterable[Finding]) -> str:
-    """Such as `2 errors, 1 warning`."""
+    """Returns the count of findings at each level, such as `2 errors, 1 warning`."""
     counts = Counter("suppressed" if f.suppressed is not None else f.level.value for f in findings)
     parts = [
         f"{counts[word]} {word}{'s' if counts[word] > 1 and word != 'suppressed' else ''}"

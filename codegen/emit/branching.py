@@ -18,6 +18,7 @@ _INDEXING = {"[]", "[:]", ".size", ".stride"}
 
 
 def may_branch(body: Sequence[tree.Statement]) -> bool:
+    """Whether running `body` in Python may branch on a symbolic value, or specialise one."""
     return any(map(_branches, tree.walk(*body)))
 
 

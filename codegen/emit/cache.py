@@ -26,7 +26,7 @@ def _formatter_version() -> str:
 
 
 def fingerprint(inputs: Iterable[str]) -> str:
-    """Covers `inputs`, and the generator itself: its files and version, Python and black."""
+    """Returns the cache key of `inputs`, the generator's own files, Python and black."""
     paths = [
         *(
             p
@@ -42,7 +42,10 @@ def fingerprint(inputs: Iterable[str]) -> str:
 
 
 class Cache:
-    """Nothing here is trusted without a digest, so a damaged or racing cache only costs time."""
+    """The cache files in an output folder: the last run's digests, and its formatted code.
+
+    Each file has a checksum, so a damaged or half-written one counts as a cache miss.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = InstallFolder(folder, "fakegen")
@@ -54,10 +57,12 @@ class Cache:
         return sorted(run) if run.pop("", None) == inputs and self._folder.holds(run) else None
 
     def formatted_blocks(self) -> Mapping[str, str]:
+        """Returns the code that the last run formatted; empty if the formatter has changed."""
         blocks = _load(self._blocks)
         return blocks if blocks.pop("", None) == _formatter_version() else {}
 
     def save(self, inputs: str, digests: Mapping[str, str], blocks: Mapping[str, str]) -> None:
+        """Records a run's cache key, outputs and formatted code. A failed write is ignored."""
         with contextlib.suppress(GenerationError), disk.locked(self._folder.root):
             if blocks:
                 _store(self._blocks, {"": _formatter_version(), **blocks})

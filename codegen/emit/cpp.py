@@ -19,6 +19,8 @@ _FIXED_FILES = ("Runtime.h", "Runtime.cpp", "Boxed.h", "Derived.h", "Derived.cpp
 
 @dataclass(frozen=True)
 class Helper:
+    """A derived built-in as a C++ function, for `Derived.h` and `Derived.cpp`."""
+
     doc: str
     signature: str
     body: list[str]
@@ -31,6 +33,10 @@ def write_sources(
     shards: int,
     rule_of: Callable[[Plan], str],
 ) -> None:
+    """Writes the Meta kernels in `shards` files, their runtime and their registration.
+
+    `name` is the package's name, and `rule_of` gives the C++ function of an op's rule.
+    """
     base = {"namespace": namespace(name)}
     files.write_sharded(
         "cpp/Kernels.cpp",
@@ -63,11 +69,12 @@ def write_sources(
 
 
 def namespace(name: str) -> str:
-    """Each package has its own, so that two can be linked into one library."""
+    """Returns a package's C++ namespace. Each has its own, so that two can be linked together."""
     return f"fakegen_{name}"
 
 
 def why_no_meta_kernel(plan: Plan) -> str:
+    """Returns why the op cannot have a C++ Meta kernel; empty if it can."""
     op = plan.op
     if plan.wrap:
         return "its wrapper op takes the fake, in Python"
@@ -77,11 +84,12 @@ def why_no_meta_kernel(plan: Plan) -> str:
 
 
 def rule_function(plan: Plan) -> str:
+    """Returns the op's whole rule as a C++ function."""
     return _function(plan, plan.op.body)
 
 
 def guard_function(plan: Plan, rule_of: Callable[[Plan], str]) -> str:
-    """The rule without the inferred conditions that the guard must not hold a call to."""
+    """Returns the C++ function that a guard runs: the rule, without any inferred preconditions."""
     if plan.checks_arguments or not plan.op.has_checks:
         return rule_of(plan)
     body = plan.op.body
@@ -89,6 +97,7 @@ def guard_function(plan: Plan, rule_of: Callable[[Plan], str]) -> str:
 
 
 def meta_kernel(plan: Plan, rule_of: Callable[[Plan], str] = rule_function) -> str:
+    """Returns the source of the op's Meta kernel, or a comment that says why it has none."""
     if reason := why_no_meta_kernel(plan):
         return f"// {cpp_comment(str(plan.op.schema))}\n// No Meta kernel: {reason}."
     if plan.op.cpp:

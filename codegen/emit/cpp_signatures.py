@@ -11,7 +11,10 @@ _VALUES = {
 
 
 def declaration(schema: Schema, function: str, symbolic: bool) -> str:
-    """A real kernel takes `int64_t` for a `SymInt` argument; a `symbolic` one, for Meta, does not."""
+    """Returns the C++ declaration of an op's kernel `function`, inside its namespace.
+
+    A real kernel takes `int64_t` for a `SymInt` argument; a `symbolic` one, for Meta, does not.
+    """
     name = NamespaceHelper.from_namespaced_entity(function, max_level=8)
     parameters = (
         f"{_parameter(argument, symbolic)} {CppWriter().name(rule_name)}"

@@ -33,6 +33,7 @@ _KEYWORDS = """
 
 @functools.cache
 def spelling(builtin: Builtin) -> str:
+    """Returns a built-in's C++: a function's name, a `.method`, or a format string."""
     is_member = builtin.name[0] in "@." and builtin.evaluate
     return builtin.cpp or ("." if is_member else "") + builtin.identifier
 
@@ -47,6 +48,7 @@ RESERVED = called_names(spelling(b) for group in BUILTINS.values() for b in grou
 
 @functools.cache
 def cpp_type(type: Type) -> str:
+    """Returns the type of Runtime.h that holds a value of this type."""
     if type.item is None:
         return _TYPES[type.kind]
     text = f"{'List' if type.kind == 'list' else 'Optional'}<{cpp_type(type.item)}>"
@@ -54,12 +56,16 @@ def cpp_type(type: Type) -> str:
 
 
 class CppWriter(Writer):
+    """Writes a rule's expressions and statements as C++."""
+
     def name(self, name: str) -> str:
+        """Returns the name, changed if it is reserved or could be a macro."""
         if _UNSAFE_NAME.match(name):
             return f"arg_{name}"
         return avoiding(RESERVED, name)
 
     def literal(self, node: tree.Literal) -> Code:
+        """Returns a constant. A dtype or a memory format is its enumerator."""
         value, kind = node.value, node.type.kind
         if value is None or isinstance(value, bool):
             return Code("none" if value is None else str(value).lower())
@@ -82,6 +88,7 @@ class CppWriter(Writer):
         return Code(f"Bool({code.text})") if is_bool else code
 
     def apply(self, node: tree.Apply) -> Code:
+        """Returns a built-in's call or operator, without a primitive's trailing `none`s."""
         builtin, template = node.builtin, spelling(node.builtin)
         # Arithmetic on two C++ literals would be C++'s, not Python's.
         constant = "{" in template and all(isinstance(a, tree.Literal) for a in node.arguments)
@@ -99,6 +106,7 @@ class CppWriter(Writer):
         return Code(f"{template}({', '.join(texts)})")
 
     def display(self, node: tree.Display) -> Code:
+        """Returns a braced list, or a `concat` of lists if an item is starred."""
         type, parts, run = cpp_type(node.type), list[str](), list[str]()
         for starred, item in [*node.items, (True, None)]:
             if starred and run:
@@ -110,6 +118,8 @@ class CppWriter(Writer):
         )
 
     def comprehension(self, node: tree.Comprehension) -> Code:
+        """Returns a call of `collect` or `collect_if`, with lambdas for the element and test."""
+
         def function(body: tree.Expression) -> str:
             used = tree.names_in(body)
             parameters = []
@@ -125,6 +135,7 @@ class CppWriter(Writer):
         return Code(f"{name}<{cpp_type(node.type.inner)}>({arguments})")
 
     def conditional(self, node: tree.Conditional) -> Code:
+        """Returns `test ? a : b`, or a call of `choose` where that avoids a shape guard."""
         test, then, otherwise = (
             self.write(node.test),
             self.typed(node.then),
@@ -137,6 +148,7 @@ class CppWriter(Writer):
         return Code(text, Precedence.CONDITIONAL)
 
     def logical(self, node: tree.Logical) -> Code:
+        """Returns `&&` or `||`, or a call of `both` or `either` if the result is symbolic."""
         left, right, is_and = self.write(node.left), self.write(node.right), node.operator == "and"
         if node.type.symbolic:
             return Code(
@@ -147,6 +159,7 @@ class CppWriter(Writer):
         return Code((" && " if is_and else " || ").join(operands), Precedence.OR + is_and)
 
     def statements(self, body: Sequence[tree.Statement], are_results: bool) -> Iterator[str]:
+        """Yields the lines of `body`. With `are_results`, it returns an op's results to `call`."""
         for at, statement in enumerate(body, 1):
             match statement:
                 case tree.Let(name, value):

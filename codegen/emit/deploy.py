@@ -11,6 +11,8 @@ from codegen.files.manager import FileManager
 
 @dataclass(frozen=True)
 class DeployShim:
+    """One op's C++: the function that its guards run or a comment, and what to register."""
+
     identifier: str
     rule: str
     registrations: Sequence[str] = ()
@@ -23,6 +25,7 @@ def write_sources(
     shards: int,
     rule_of: Callable[[Plan], str],
 ) -> None:
+    """Writes `cpp/deploy/`: wrapper ops and guards in `shards` files, and their runtime."""
     base = {"namespace": cpp.namespace(name)}
     files.write_sharded(
         "cpp/deploy/Shims.cpp",
@@ -41,6 +44,7 @@ def write_sources(
 
 
 def shim(plan: Plan, rule_of: Callable[[Plan], str]) -> DeployShim:
+    """Returns the C++ of an op's wrapper ops and guards, with a comment for what needs Python."""
     op, wrapper = plan.op, f"fakegen::{plan.identifier}"
     heading = f"// {cpp_comment(str(op.schema))}"
     if plan.wrap and plan.wrap.function:

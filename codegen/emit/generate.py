@@ -35,6 +35,7 @@ class Generated:
 
 
 def check_package_name(name: str) -> None:
+    """Raises FakegenError unless `name` is an identifier that Python and torch do not use."""
     taken = {"torch", "codegen", *sys.stdlib_module_names}
     if not (name.isidentifier() and name.isascii()) or keyword.iskeyword(name) or name in taken:
         raise FakegenError(f"`{name}` cannot name the package: it must be a free Python identifier")

@@ -36,12 +36,14 @@ class Definition:
 
 @dataclass(frozen=True)
 class Module:
+    """A parsed module: its docstring, and its imports and definitions by the name they bind."""
+
     docstring: str
     imports: Mapping[str, Import]
     definitions: Mapping[str, Definition]
 
     def updated(self, other: "Module") -> "Module":
-        """With the names of `other` too, which replace its own."""
+        """Returns this module with the names of `other` added. Those replace its own."""
         imports = {n: i for n, i in self.imports.items() if n not in other.definitions}
         definitions = {n: d for n, d in self.definitions.items() if n not in other.imports}
         return replace(
@@ -52,6 +54,7 @@ class Module:
 
 
 def parse(source: str) -> Module:
+    """Splits source into a Module. Raises ValueError on a statement that defines no name."""
     lines, docstring = source.split("\n"), ""
     imports: dict[str, Import] = {}
     definitions: dict[str, Definition] = {}
@@ -167,7 +170,7 @@ def text_of(module: Module, names: set[str], more_imports: Sequence[str] = ()) -
 
 
 def import_lines(imports: Iterable[Import]) -> str:
-    """In isort's order."""
+    """Returns the import statements, grouped and sorted as isort would."""
 
     def section(each: Import) -> int:
         top = (each.source or each.name).partition(".")[0]

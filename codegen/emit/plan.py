@@ -31,6 +31,8 @@ _SUFFIXES = (
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """What to generate for one op: a fake, a guard, a wrapper op, an ordered effect."""
+
     op: Op
     fake: bool
     guard: bool
@@ -51,7 +53,7 @@ class Plan:
 
     @property
     def replaces_fake(self) -> bool:
-        """A stub gives way to an existing fake, unless that one is known to be wrong."""
+        """Whether it overrides an existing fake. A stub does only if that fake is flagged."""
         is_stub = not (self.op.has_rule or self.op.python or self.op.cpp)
         return not is_stub or bool(set(self.op.flagged) - {"missing-fake-kernel"})
 
@@ -68,7 +70,7 @@ class Plan:
 
     @property
     def replays_random(self) -> bool:
-        """The wrapper op then also returns the generator's state, for its backward."""
+        """Whether the wrapper op also returns the generator's state, for its backward."""
         return bool(self.wrap and self.wrap.random and self.wrap.differentiable)
 
     @cached_property
@@ -87,6 +89,7 @@ class Plan:
 
     @property
     def wrapper_signature(self) -> str:
+        """The wrapper op's schema, from its opening parenthesis on."""
         arguments = ", ".join(map(str, self._arguments))
         signature = f"({arguments}) -> ({', '.join(self._returns)})"
         return re.sub(r"\(\$[0-9]+! -> \)", "!", signature)
@@ -109,16 +112,23 @@ class Plan:
 
     @property
     def written_positions(self) -> list[int]:
+        """The positions of the arguments that the op writes to."""
         return [at for at, argument in enumerate(self._arguments) if argument.is_written]
 
     @property
     def is_ordered(self) -> bool:
-        """torch can replay a random op from the generator's state, but not one that writes."""
+        """Whether calls need an effect token: the op has an effect, or is random and writes.
+
+        torch can replay a random op from the generator's state, but not one that writes.
+        """
         return self.effect or bool(self.calls_once and self.written_positions)
 
     @property
     def once_signature(self) -> str:
-        """Of the op that is traced for one that `calls_once`. It returns what that one writes."""
+        """The signature of the op that a trace calls in the place of one that `calls_once`.
+
+        It also returns the arguments that the original writes to.
+        """
         token = "" if self.is_ordered else "Tensor fakegen_token"
         arguments = ", ".join(filter(None, (_declared(self._arguments), token)))
         written = (self._arguments[position].type for position in self.written_positions)
@@ -127,16 +137,20 @@ class Plan:
 
     @cached_property
     def guarded_positions(self) -> list[int]:
-        """A guard takes the arguments that a rule can look at."""
+        """The positions of the arguments that a guard takes: all that a rule can read."""
         return [i for i, a in enumerate(self._arguments) if from_schema(a.type).base != "opaque"]
 
     @cached_property
     def guard_arguments(self) -> str:
+        """The guard ops' parameters for the op's arguments, as a schema declares them."""
         return _declared(self._arguments[i] for i in self.guarded_positions)
 
     @cached_property
     def guard_results(self) -> str:
-        """A program keeps no node for a number that tracing knew, so a guard may not get one."""
+        """The guard op's parameters for the op's results, as a schema declares them.
+
+        A number is optional, because a program keeps no node for one that tracing knew.
+        """
         declared = []
         for index, result in enumerate(self._results):
             is_number = result.type.name not in ("Tensor", "list", "optional")
@@ -151,11 +165,15 @@ class Plan:
 
     @property
     def checks_arguments(self) -> bool:
-        """An inferred condition may ask more than the kernel does, so the result alone is judged."""
+        """Whether a guard checks the rule's preconditions before the call.
+
+        It does not for an inferred rule, whose conditions may ask more than the kernel does.
+        """
         return self.op.has_checks and not self.op.inferred
 
     @cached_property
     def checks_results(self) -> bool:
+        """Whether a guard can check the results: there is a rule, and none of them is opaque."""
         kinds = {from_schema(result.type).base for result in self._results}
         return bool(kinds) and "opaque" not in kinds and bool(self.op.has_rule or self.op.python)
 
@@ -165,7 +183,7 @@ def _declared(arguments: Iterable[Argument]) -> str:
 
 
 def make_plans(spec: Spec, policy: Policy) -> list[Plan]:
-    """Sorted by name, so that the order of a spec's entries changes no output."""
+    """Returns a Plan per op, sorted by name so that the order of entries changes no output."""
     plans = []
     for op in sorted(spec.ops, key=lambda op: op.name):
         outputs = policy.outputs(op.name, op.flagged)
@@ -186,13 +204,16 @@ def make_plans(spec: Spec, policy: Policy) -> list[Plan]:
 
 
 def _may_check(op: Op, policy: Policy) -> bool:
-    """False if a rules file takes the guard from the op. A rule with no flag fills a gap."""
+    """Whether the rules files allow the op a guard. An unflagged op counts as lacking a fake."""
     guarded = [flag for flag in op.flagged if "guard" in rule(flag).generate]
     return "guard" in policy.outputs(op.name, guarded or ["missing-fake-kernel"])
 
 
 def _differentiating(op: Op, wrap: Wrap, has_effect: bool) -> Wrap:
-    """An entry that a person wrote may leave `differentiable` out, and must not lose a gradient."""
+    """Returns `wrap` with all tensor arguments differentiable, where a written entry names none.
+
+    An op that is random or writes is left as it is, unless it has an effect.
+    """
     arguments = dict(zip(wrap.schema.rule_names, wrap.schema.arguments))
     is_hard_to_replay = wrap.random or any(a.is_written for a in arguments.values())
     if wrap.differentiable or op.inferred or (is_hard_to_replay and not has_effect):

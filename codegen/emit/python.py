@@ -51,10 +51,13 @@ _USES = re.compile(
 
 @dataclass(frozen=True)
 class Function:
+    """The source of one generated Python function."""
+
     code: str
 
     @property
     def uses(self) -> set[str]:
+        """The names that it may need to import: `Tensor`, and any before a `(`, `[` or `.`."""
         return set(_USES.findall(self.code))
 
 
@@ -163,10 +166,12 @@ def _has_entry(plan: Plan) -> bool:
 
 
 def kernel(plan: Plan) -> Function:
+    """Returns the op's rule as a function, under the `@kernel` decorator with its options."""
     return Function(f"@kernel({', '.join(_options(plan))})\n{function(plan, _WRITER)}")
 
 
 def function(plan: Plan, writer: PythonWriter) -> str:
+    """Returns the source of the op's rule, as a function that takes the op's arguments."""
     op, schema = plan.op, plan.op.fake_schema
     names = [_WRITER.name(name) for name in schema.rule_names]
     body = list(writer.statements(op.checks if op.python else op.body, are_results=True))
@@ -254,7 +259,7 @@ def _options(plan: Plan) -> Iterator[str]:
 
 
 def _parameters(names: Sequence[str], arguments: Sequence[Argument]) -> Iterator[str]:
-    """The dispatcher drops arguments that equal their defaults, so a fake needs them."""
+    """Yields each parameter with its default: the dispatcher drops arguments that equal theirs."""
     keyword_only = after_default = False
     for name, argument in zip(names, arguments):
         if argument.keyword_only and not keyword_only:
@@ -289,6 +294,7 @@ def _default(value: Default, base: str) -> str:
 
 
 def helper(builtin: Builtin, writer: PythonWriter, doc: str) -> str:
+    """Returns the source of a derived built-in as a function, with `doc` as its docstring."""
     parameters = (
         f"{_WRITER.name(p.name)}: {annotation(p.type)}"
         + ("" if p.required else f" = {p.default!r}")

@@ -16,6 +16,10 @@ _ANNOTATIONS = {
 
 
 def spelling(builtin: Builtin, symbolic: bool = False) -> str:
+    """Returns a built-in's Python: a name, a `.method`, an `@attribute` or a format string.
+
+    `symbolic` asks for the form that takes symbolic arguments, if it has one.
+    """
     return (symbolic and builtin.symbolic) or builtin.python or builtin.name
 
 
@@ -27,6 +31,7 @@ RESERVED = called_names(s for s in _SPELLINGS if s[0] != "@") | {
 
 
 def annotation(type: Type, container: str = "Sequence") -> str:
+    """Returns the Python annotation of a type. A list is a `container`."""
     if type.item:
         item = annotation(type.item, container)
         return f"{container}[{item}]" if type.kind == "list" else f"{item} | None"
@@ -34,10 +39,14 @@ def annotation(type: Type, container: str = "Sequence") -> str:
 
 
 class PythonWriter(Writer):
+    """Writes a rule's expressions and statements as Python."""
+
     def name(self, name: str) -> str:
+        """Returns the name, changed if generated code uses it for something else."""
         return avoiding(RESERVED, name)
 
     def literal(self, node: tree.Literal) -> Code:
+        """Returns a constant. A dtype, a memory format or a device is torch's object."""
         value, kind = node.value, node.type.kind
         if not isinstance(value, str):
             return Code(repr(value), Precedence.UNARY)
@@ -47,6 +56,7 @@ class PythonWriter(Writer):
         return Code(f"torch.device({text})" if kind == "device" else text)
 
     def apply(self, node: tree.Apply) -> Code:
+        """Returns a built-in's call or operator, without arguments that equal their defaults."""
         builtin, arguments = node.builtin, node.arguments
         symbolic = any(argument.type.symbolic for argument in arguments)
         # A list and a tuple of the same items are not equal in Python.
@@ -72,11 +82,13 @@ class PythonWriter(Writer):
         return Code(member if template[0] == "@" else f"{member}({', '.join(texts[1:])})")
 
     def iterable(self, node: tree.Expression) -> str:
+        """Returns the text after `in` in a comprehension, where a `range` needs no `tuple`."""
         text = self.write(node).at(Precedence.OR)
         is_range = isinstance(node, tree.Apply) and node.builtin.name == "range"
         return text[len("tuple(") : -1] if is_range else text
 
     def display(self, node: tree.Display) -> Code:
+        """Returns a list display for tensors, and a tuple display for anything else."""
         items = [
             "*" + self.write(item).at(Precedence.SUM) if starred else self.text(item)
             for starred, item in node.items
@@ -86,6 +98,7 @@ class PythonWriter(Writer):
         return Code(f"({', '.join(items)}{',' if len(items) == 1 else ''})")
 
     def comprehension(self, node: tree.Comprehension) -> Code:
+        """Returns a list comprehension. Several iterables go through `zip` or `enumerate`."""
         sources = [self.iterable(iterable) for iterable in node.iterables]
         source = sources[0] if len(sources) == 1 else f"zip({', '.join(sources)})"
         if len(sources) == 2 and sources[0] == f"range(len({sources[1]}))":
@@ -95,6 +108,7 @@ class PythonWriter(Writer):
         return Code(f"[{self.text(node.element)} for {targets} in {source}{condition}]")
 
     def conditional(self, node: tree.Conditional) -> Code:
+        """Returns `a if test else b`, or a call of `choose` where that avoids a shape guard."""
         test, then, otherwise = map(self.write, (node.test, node.then, node.otherwise))
         if node.stays_symbolic:
             return Code(f"choose({test.text}, lambda: {then.text}, lambda: {otherwise.text})")
@@ -102,6 +116,7 @@ class PythonWriter(Writer):
         return Code(text, Precedence.CONDITIONAL)
 
     def logical(self, node: tree.Logical) -> Code:
+        """Returns `and` or `or`, or a call of `both` or `either` if the left side is symbolic."""
         left, right, is_and = self.write(node.left), self.write(node.right), node.operator == "and"
         if node.left.type.symbolic:
             return Code(f"{'both' if is_and else 'either'}({left.text}, lambda: {right.text})")
@@ -109,6 +124,7 @@ class PythonWriter(Writer):
         return Code(f"{left.at(precedence)} {node.operator} {right.at(precedence)}", precedence)
 
     def statements(self, body: Sequence[tree.Statement], are_results: bool) -> Iterator[str]:
+        """Yields the lines of `body`. With `are_results`, what it returns are an op's results."""
         for statement in body:
             match statement:
                 case tree.Let(name, value):
@@ -126,14 +142,16 @@ class PythonWriter(Writer):
                     yield self.no_case()
 
     def check(self, statement: tree.Check) -> str:
+        """Returns the line that enforces a `requires`, `domain` or `assume` condition."""
         function = {"requires": "require", "domain": "in_domain"}.get(statement.key, statement.key)
         return f"{function}({self.text(statement.condition)}, {python_string(statement.text)})"
 
     def no_case(self) -> str:
+        """Returns the line that raises when no case matches."""
         return "raise no_case()"
 
     def result(self, node: tree.Expression) -> str:
-        """torch wants a list where a schema has one."""
+        """Returns one of an op's results, as a `list` where the schema has one."""
         text = self.text(node)
         is_list = isinstance(node, (tree.Comprehension, tree.Display)) and text.startswith("[")
         return f"list({text})" if node.type.kind == "list" and not is_list else text

@@ -10,6 +10,8 @@ from codegen.spec.builtin import Precedence
 
 
 class Code(NamedTuple):
+    """An expression's text, and the precedence of its outermost operator."""
+
     text: str
     precedence: int = Precedence.ATOM
 
@@ -30,7 +32,10 @@ def avoiding(reserved: Collection[str], name: str) -> str:
 
 
 class Writer(ABC):
+    """Turns a typed expression into source text. A subclass per language writes each node."""
+
     def write(self, node: tree.Expression) -> Code:
+        """Returns the code for an expression, from the method for its kind of node."""
         match node:
             case tree.Name():
                 return Code(self.name(node.name))
@@ -48,6 +53,7 @@ class Writer(ABC):
                 return self.logical(node)
 
     def text(self, node: tree.Expression) -> str:
+        """Returns an expression's text, for a place where it needs no parentheses."""
         return self.write(node).text
 
     @staticmethod
@@ -65,22 +71,29 @@ class Writer(ABC):
         return Code(template.format(first.at(Precedence.ATOM), *(o.text for o in operands[1:])))
 
     @abstractmethod
-    def name(self, name: str) -> str: ...
+    def name(self, name: str) -> str:
+        """Returns the identifier for an argument, a `let` or a comprehension's target."""
 
     @abstractmethod
-    def literal(self, node: tree.Literal) -> Code: ...
+    def literal(self, node: tree.Literal) -> Code:
+        """Returns the code for a constant."""
 
     @abstractmethod
-    def apply(self, node: tree.Apply) -> Code: ...
+    def apply(self, node: tree.Apply) -> Code:
+        """Returns the code for a use of a built-in."""
 
     @abstractmethod
-    def display(self, node: tree.Display) -> Code: ...
+    def display(self, node: tree.Display) -> Code:
+        """Returns the code for `(a, *b)`."""
 
     @abstractmethod
-    def comprehension(self, node: tree.Comprehension) -> Code: ...
+    def comprehension(self, node: tree.Comprehension) -> Code:
+        """Returns the code for a list comprehension."""
 
     @abstractmethod
-    def conditional(self, node: tree.Conditional) -> Code: ...
+    def conditional(self, node: tree.Conditional) -> Code:
+        """Returns the code for `a if test else b`."""
 
     @abstractmethod
-    def logical(self, node: tree.Logical) -> Code: ...
+    def logical(self, node: tree.Logical) -> Code:
+        """Returns the code for `a and b` or `a or b`."""

@@ -19,6 +19,7 @@ _HELD: set[tuple[int, int, str]] = set()
 
 
 def read_if_present(path: Path) -> bytes | None:
+    """Returns a file's content, or None if there is no such file."""
     try:
         return path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
@@ -57,7 +58,10 @@ def write_users_file(path: Path, content: bytes) -> None:
 
 
 def check_writable(path: Path, is_folder: bool = False) -> None:
-    """Before long work, finds a file in a folder's place, the reverse, or a folder that is locked."""
+    """Raises GenerationError if `path` could not be written. Call it before long work.
+
+    It finds a file in a folder's place, the reverse, and a folder without write permission.
+    """
     if not is_folder and os.path.isdir(path):
         raise GenerationError(f"cannot write {path}: it is a folder")
     for folder in (path, *path.parents) if is_folder else path.parents:

@@ -10,16 +10,20 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str) -> str:
+    """Returns `text` as one printable line, with each run of whitespace as one space."""
     line = " ".join(text.split())
     return line if line.isprintable() else printable(line)
 
 
 def python_string(text: str) -> str:
+    """Returns `text` as a Python literal, in double quotes unless it contains one."""
     literal = repr(text)
     return f'"{literal[1:-1]}"' if '"' not in text else literal
 
 
 def cpp_string(text: str) -> str:
+    """Returns `text` as a C++ literal of its UTF-8 bytes, in ASCII and without trigraphs."""
+
     def escape(match: re.Match[str]) -> str:
         if match[0] in '\\"?':
             return "\\" + match[0]

@@ -39,8 +39,10 @@ class NamespaceHelper:
 
     @property
     def prologue(self) -> str:
+        """The lines that open the namespace."""
         return "\n".join(f"namespace {level} {{" for level in self._levels)
 
     @property
     def epilogue(self) -> str:
+        """The lines that close the namespace."""
         return "\n".join(f"}} // namespace {level}" for level in reversed(self._levels))

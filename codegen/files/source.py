@@ -50,6 +50,7 @@ class Source:
 
     @classmethod
     def read(cls, path: Path) -> Source:
+        """Reads and decodes a file. Raises FakegenError if it is unreadable or too large."""
         try:
             with path.open("rb") as file:
                 content = file.read(MAX_BYTES + 1)
@@ -61,6 +62,7 @@ class Source:
 
     @classmethod
     def decode(cls, path: str, content: bytes) -> Source:
+        """Decodes a file's bytes as UTF-8, UTF-16, UTF-32 or, failing UTF-8, Latin-1."""
         mark, encoding = next((m for m in _MARKS if content.startswith(m[0])), (b"", "utf-8"))
         if not mark and b"\0" in content[:2]:
             encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
@@ -82,6 +84,7 @@ class Source:
         return self.mark + text.replace("\n", self.newline).encode(self.encoding)
 
     def locate(self, start: int, length: int = 1) -> Location:
+        """Returns the location of `length` characters from offset `start`, cut to one line."""
         lines, starts = self._lines
         number = max(1, bisect.bisect_right(starts, start))
         line, column = lines[number - 1], start - starts[number - 1]

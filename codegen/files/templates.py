@@ -13,7 +13,7 @@ from codegen.files.escaping import FILTERS
 
 @functools.lru_cache(maxsize=128)
 def _compiled(source: str, name: str, filename: str | None) -> CodeType:
-    """Compiling is most of a small run's time, and `fix` generates several times."""
+    """Compiles a template once per process, because that is most of a small run's time."""
     return environment(Path()).compile(source, name, filename)
 
 

@@ -22,6 +22,8 @@ _ODD_SPACES = re.compile("[\x80-\xa0\u2007\u2028\u2029\u202f]")
 
 
 class YamlError(Exception):
+    """A file is not YAML that this module reads. It has the place, and maybe a hint."""
+
     def __init__(self, message: str, location: Location, hint: str = "") -> None:
         super().__init__(message)
         self.message, self.location, self.hint = message, location, hint
@@ -42,12 +44,15 @@ class YamlNode:
 
     @property
     def is_null(self) -> bool:
+        """Whether it is an unquoted `null` or `~`, or has no value."""
         return self.plain and self.text in ("", "~", "null")
 
     def pairs(self) -> list[tuple[YamlNode, YamlNode]]:
+        """Returns a mapping's keys and values, in file order and with any repeats."""
         return list(zip(self.items[::2], self.items[1::2]))
 
     def get(self, key: str) -> YamlNode | None:
+        """Returns the first value of `key`; None if there is none, or this is not a mapping."""
         if self.kind != "mapping":
             return None
         return next((value for name, value in self.pairs() if name.text == key), None)

@@ -31,14 +31,17 @@ class Listing:
     error: str = ""
 
     def has_tag(self, tag: str) -> bool:
-        """A tag takes in the tags below it."""
+        """Whether the case has `tag`, or a tag below it such as `tag.part`."""
         return any(f"{own}.".startswith(f"{tag}.") for own in self.tags)
 
 
 def listings(
     folders: Sequence[Path] = (), tags: Collection[str] = (), levels: Collection[SupportLevel] = ()
 ) -> list[Listing]:
-    """By name; of the bundled examples if there are no `folders`. A case must have all `tags`."""
+    """Returns the cases in `folders`, or else the bundled examples, sorted by name.
+
+    Only those are returned that have all of `tags` and, if any are given, one of `levels`.
+    """
     for tag in tags:
         check_tag(tag)
     paths = []

@@ -19,7 +19,7 @@ from codegen.repair.proving import TRACING_BACKEND
 
 @dataclass(frozen=True)
 class Exhibit:
-    """`level` is what the run showed, which need not be what the case claims."""
+    """What `fix` did with a case. `level` is what the run showed, not what the case claims."""
 
     case: Listing
     level: SupportLevel
@@ -31,7 +31,7 @@ class Exhibit:
 
 
 def exhibit(case: Listing, timeout: float, _: object = None) -> Exhibit:
-    """A job, which is a whole `fix` with templates of its own."""
+    """Runs `fix` on a case in a temporary folder, and returns what its page shows."""
     with tempfile.TemporaryDirectory(prefix="fakegen-") as folder:
 
         def portable(text: str) -> str:
@@ -71,7 +71,7 @@ def exhibit(case: Listing, timeout: float, _: object = None) -> Exhibit:
 
 
 def _portable(text: str, folders: list[str]) -> str:
-    """Without the paths and addresses that differ from one machine or run to the next."""
+    """Returns `text` without the paths and addresses that differ between machines or runs."""
     roots = [*folders, *site.getsitepackages(), sysconfig.get_path("stdlib"), os.getcwd()]
     roots += [os.path.relpath(root) for root in folders]
     for root in sorted(set(roots) - {".", os.sep}, key=len, reverse=True):

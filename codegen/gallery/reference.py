@@ -20,6 +20,8 @@ from codegen.spec.tree import Check
 
 @dataclass(frozen=True)
 class OpPage:
+    """What an op's reference page shows: its entry, its conditions and its generated code."""
+
     plan: Plan
     entry: str
     requires: list[str]
@@ -43,11 +45,13 @@ def builtins() -> Iterator[tuple[str, str]]:
 
 
 def builtins_page() -> str:
+    """Returns the text of `docs/builtins.md`."""
     page = environment(resource("templates")).get_template("docs/builtins.md.jinja")
     return page.render(builtins=builtins())
 
 
 def op_pages(specs: Sequence[Path], libraries: Sequence[Path], policy: Policy) -> Iterator[OpPage]:
+    """Yields a page for each op of these spec files and ready specs, sorted by name."""
     spec, formatter = load_spec(specs, libraries), Formatter({})
     entries = dict(entry for path in (*specs, *libraries) for entry in _entries(Source.read(path)))
     for plan in make_plans(spec, policy):

@@ -25,6 +25,10 @@ _EXHIBIT_SECONDS = 6 * 3600.0
 def run_examples(
     cases: Sequence[Listing], timeout: float, progress: Callable[[str], None]
 ) -> dict[str, Exhibit]:
+    """Runs each case and its rewrites in a job, and returns their exhibits by name.
+
+    `progress` gets a line as each one ends. A case whose job dies counts as not supported.
+    """
     every = [each for case in cases for each in (case, *case.rewrites)]
     exhibits = {}
     works = [functools.partial(exhibit, case, timeout) for case in every]
@@ -50,6 +54,7 @@ def write_site(
     exhibits: dict[str, Exhibit],
     ops: Sequence[reference.OpPage],
 ) -> list[Path]:
+    """Writes the Sphinx sources for the cases, rules, built-ins and ops. Returns their paths."""
     tags = {tag: members for tag in TAGS if (members := [c for c in cases if c.has_tag(tag)])}
     base = {"slug": slug, "exhibits": exhibits, "cases": cases, "tags": tags, "ops": ops}
     with FileManager(folder, resource("templates") / "docs", generator="fakegen docs") as files:

@@ -12,11 +12,15 @@ from codegen.spec.types import Type, parse_type
 
 
 class Precedence(enum.IntEnum):
+    """How tightly an operator binds, from the loosest to the tightest."""
+
     CONDITIONAL, OR, AND, NOT, COMPARISON, SUM, PRODUCT, UNARY, ATOM = range(9)
 
 
 @dataclass(frozen=True)
 class Parameter:
+    """One parameter of a built-in. `default` counts only if it is not `required`."""
+
     name: str
     type: Type
     keyword_only: bool
@@ -58,6 +62,7 @@ class Builtin:
 
     @cached_property
     def name(self) -> str:
+        """The signature up to its parameters, such as `torch.empty`, `.size` or `@shape`."""
         return self.signature.partition("(")[0]
 
     @cached_property
@@ -67,6 +72,7 @@ class Builtin:
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
+        """The parameters, parsed from the signature."""
         parameters, keyword_only = [], False
         for text in filter(None, self.signature.partition("(")[2].rpartition(")")[0].split(", ")):
             if text == "*":
@@ -80,10 +86,12 @@ class Builtin:
 
     @cached_property
     def result(self) -> Type:
+        """The result's type, parsed from the signature."""
         return parse_type(self.signature.rpartition(" -> ")[2].removesuffix("!"))
 
     @property
     def is_concrete(self) -> bool:
+        """Whether the result is never symbolic, even if an argument is."""
         return self.signature.endswith("!")
 
 

@@ -89,7 +89,7 @@ class _Checker:
         return result
 
     def bounded(self, node: ast.expr, value: Expression) -> Expression:
-        """Some forms repeat an operand, so a short text could make a huge tree."""
+        """Returns `value`, or raises if it has too many nodes. Some forms repeat an operand."""
         if next(itertools.islice(walk(value), MAX_NODES, None), None):
             raise self.problem(
                 node, "limit-exceeded", f"an expression has at most {MAX_NODES} parts"
@@ -97,7 +97,7 @@ class _Checker:
         return value
 
     def shallow(self, node: ast.expr, value: Expression) -> Expression:
-        """The emitters, black and Python's own parser all recurse on a tree's levels."""
+        """Returns `value`, or raises if it is too deep for the emitters, black or Python."""
         if str(value.type).count("[") > MAX_LISTS:
             raise self.problem(node, "limit-exceeded", f"lists nest at most {MAX_LISTS} deep")
         # `a or b or c` is flat as text, but each operand adds a level.

@@ -16,6 +16,7 @@ MAX_CLAUSES = 200
 
 
 def report_problem(document: Document, node: YamlNode, problem: Problem) -> None:
+    """Reports a problem in an expression, at its place inside the YAML scalar `node`."""
     location = node.locate(document.source, problem.offset, problem.length)
     document.report(problem.rule, location, problem.detail, problem.hint)
 
@@ -23,6 +24,7 @@ def report_problem(document: Document, node: YamlNode, problem: Problem) -> None
 def read_body(
     document: Document, keys: Mapping[str, YamlNode], schema: Schema
 ) -> tuple[Statement, ...]:
+    """Returns the typed statements of an entry's rule, and reports its errors to `document`."""
     reader = _ClauseReader(document, schema)
     checks = [
         (key, syntax) for key in ("requires", "domain") for syntax in reader.all(keys.get(key))
@@ -40,7 +42,7 @@ def read_body(
 
 
 def report_syntax(document: Document, keys: Mapping[str, YamlNode]) -> None:
-    """The faults that show in a rule whose schema could not be read."""
+    """Reports the syntax errors in the rule of an entry whose schema could not be read."""
     reader = _ClauseReader(document, Schema("", "", "", (), ()))
     reader.let(keys.get("let"))
     cases = document.items(keys.get("cases"))

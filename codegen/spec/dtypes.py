@@ -10,6 +10,8 @@ BOOLEAN, INTEGRAL, FLOATING, COMPLEX = range(4)
 
 @dataclass(frozen=True)
 class DType:
+    """A dtype's name and number in `c10::ScalarType`, its size in bytes, and its category."""
+
     cpp: str
     code: int
     itemsize: int
@@ -61,10 +63,12 @@ _PROMOTABLE = {"bool", "uint8", "int8", "int16", "int32", "int64", "bfloat16"}
 
 
 def to_real(dtype: str) -> str:
+    """Returns the dtype of a complex dtype's parts. Any other dtype is returned as it is."""
     return _REAL_OF.get(dtype, dtype)
 
 
 def to_complex(dtype: str) -> str:
+    """Returns the complex dtype for `dtype`, as torch does. Raises Refusal if it has none."""
     real = "float32" if dtype == "bfloat16" else to_real(dtype)
     if real not in _COMPLEX_OF:
         raise Refusal(f"{dtype} has no complex form")
@@ -72,6 +76,7 @@ def to_complex(dtype: str) -> str:
 
 
 def promote(a: str, b: str) -> str:
+    """Returns what `torch.promote_types` does. Raises Refusal where that raises."""
     if a == b:
         return a
     low, high = sorted((a, b), key=lambda d: (DTYPES[d].category, DTYPES[d].itemsize))

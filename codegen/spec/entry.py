@@ -19,7 +19,10 @@ Cases = Sequence[tuple["str | None", tuple[str, ...]]]
 
 @dataclass(frozen=True)
 class Entry:
-    """Expressions are text. `probes` counts the calls that agree with the rule."""
+    """One item of a spec's `ops`, ready to be written as YAML.
+
+    Expressions are text. `probes` counts the calls that agree with the rule.
+    """
 
     schema: Schema
     flagged: tuple[str, ...] = ()
@@ -42,10 +45,11 @@ class Entry:
 
     @property
     def fake_schema(self) -> Schema:
+        """The schema of the op that the rule is for: the wrapper op's, if there is one."""
         return self.wrap.fake_schema if self.wrap else self.schema
 
     def check(self) -> tuple[Op | None, list[Finding]]:
-        """The entry as the generator will read it."""
+        """Reads the entry's YAML back as the generator will. Returns the Op, and any errors."""
         spec, findings = read_specs([Source(self.schema.op, spec_text([self]))])
         return spec.find(self.schema.op), findings
 
@@ -111,7 +115,7 @@ class Entry:
 
 
 def spec_text(entries: Sequence[Entry], names: Mapping[str, Sequence[str]] = {}) -> str:
-    """`names` has `imports`, and any other key that is a list of names."""
+    """Returns a whole spec. `names` has `imports`, and any other key that is a list of names."""
     lists = (line for key, items in names.items() for line in sequence(key, items))
     head = ["version: 1", *lists, "ops:" if entries else "ops: []"]
     blocks = ("\n".join(f"  {line}" for line in entry.lines()) for entry in entries)
@@ -127,6 +131,7 @@ def scalar(text: str) -> str:
 
 
 def sequence(key: str, items: Sequence[str]) -> Iterator[str]:
+    """Yields the YAML lines of `key` and its list, on one line if it fits; none if it is empty."""
     flow = f"{key}: [{', '.join(map(scalar, items))}]"
     if items and len(flow) <= _WIDTH and not re.search(r"[\[\]{},?:\"']", "".join(items)):
         yield flow

@@ -24,6 +24,7 @@ def evaluator(body: Sequence[tree.Statement]) -> Callable[[Values], tuple[Any, .
 
 
 def expression_evaluator(expression: tree.Expression) -> Function:
+    """Returns a function from the values of names to the expression's value. It raises Refusal."""
     return _refusing(_compile(expression))
 
 
@@ -111,6 +112,7 @@ def _apply(node: tree.Apply) -> Function:
 
 @functools.cache
 def implementation(builtin: Builtin) -> Callable[..., Any]:
+    """Returns the function that computes a built-in on metadata."""
     if builtin.evaluate:
         return builtin.evaluate
     names, body = [p.name for p in builtin.parameters], _block(derived_body(builtin))

@@ -34,7 +34,10 @@ from codegen.spec.types import BOOL, Type
 
 @dataclass(frozen=True)
 class Case:
-    """With `bracketed`, the one result was written `[a]`: a list `a`, or a list of just `a`."""
+    """One `when` and its results. An entry's plain `returns` is a case with no `when`.
+
+    With `bracketed`, the one result was written `[a]`: a list `a`, or a list of just `a`.
+    """
 
     when: Syntax | None
     returns: tuple[Syntax, ...]
@@ -52,6 +55,7 @@ class Clauses:
 
 
 def scope_of(schema: Schema) -> Scope:
+    """Returns the scope in which a rule starts: the op's arguments, with their types."""
     names = {}
     for name, argument in zip(schema.rule_names, schema.arguments):
         type = types.from_schema(argument.type)
@@ -70,6 +74,7 @@ def lower(
 
 @functools.cache
 def derived_body(builtin: Builtin) -> tuple[Statement, ...]:
+    """Returns the typed statements of a built-in that is written in the rule language."""
     clauses = Clauses(
         [("requires", Syntax.parse(text)) for text in builtin.requires],
         {name: Syntax.parse(text) for name, text in builtin.let.items()},
@@ -88,10 +93,10 @@ class _Block:
 
 
 class _Lowering:
-    """A `let` is placed just before its first use.
+    """Type-checks a rule's clauses, and puts them in order as statements.
 
-    So `requires` can both protect a `let` and use one, and a case makes no data-dependent size
-    that it does not return.
+    A `let` is placed just before its first use. So `requires` can both protect a `let` and use
+    one, and a case makes no data-dependent size that it does not return.
     """
 
     def __init__(self, clauses: Clauses, results: Sequence[Type], schema: Schema | None) -> None:
@@ -205,7 +210,7 @@ class _Lowering:
 
 
 def _may_be_none(node: ast.expr) -> bool:
-    """A None that is written out is an undefined tensor. One that slips through is a mistake."""
+    """Whether a result may be a literal None, which stands for an undefined tensor."""
     if isinstance(node, ast.IfExp):
         return _may_be_none(node.body) or _may_be_none(node.orelse)
     return isinstance(node, ast.Constant) and node.value is None
@@ -247,7 +252,10 @@ def _new_tensors(value: Expression) -> list[str]:
 def _result_faults(
     schema: Schema, result: Argument, value: Expression
 ) -> Iterator[tuple[str, str]]:
-    """A fake that aliases what the kernel does not, or the reverse, corrupts a compiled program."""
+    """Yields a message and a hint wherever `value` aliases otherwise than the schema declares.
+
+    A fake that aliases what the kernel does not, or the reverse, corrupts a compiled program.
+    """
     sets = {name for alias in result.aliases for name in alias.before}
     declared = [
         name

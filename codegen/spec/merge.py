@@ -48,7 +48,10 @@ def merge_into(
     shims: Sequence[Shim] = (),
     above: Collection[str] = (),
 ) -> bool:
-    """Whether the file changed. It is read again under a lock, so no other run's entry is lost."""
+    """Merges entries into the spec at `path`, and returns whether the file changed.
+
+    The file is read again under a lock, so no other run's entry is lost.
+    """
     with disk.locked(path.resolve().parent):
         source, spec = open_spec(path)
         text = merged(source, spec, entries, imports, shims, above)
@@ -66,8 +69,9 @@ def merged(
     shims: Sequence[Shim] = (),
     above: Collection[str] = (),
 ) -> str:
-    """An entry replaces one that the tool wrote, and never one that a person wrote or edited.
+    """Returns the text of `source` with these entries, imports and shims merged in.
 
+    An entry replaces one that the tool wrote, and never one that a person wrote or edited.
     New ones go at the end, or before the first of the ops in `above`.
     """
     text = source.text if source.text.endswith("\n") or not source.text else source.text + "\n"
@@ -175,7 +179,10 @@ def _names(text: str, root: YamlNode, key: str, names: Sequence[str]) -> list[Ed
 
 
 def _replacement(text: str, node: YamlNode, entry: Entry, indent: str) -> Edit:
-    """A comment stays with its line if that survives, and else goes above the entry."""
+    """Returns the edit that puts `entry` in the place of `node`, and keeps the user's additions.
+
+    A comment stays with its line if that survives, and else goes above the entry.
+    """
     start, end = _line_start(text, _dash(text, node)), _line_end(text, node)
     lines = [indent + line for line in entry.lines()]
     for name, value in node.pairs():

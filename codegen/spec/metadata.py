@@ -8,6 +8,8 @@ from codegen.spec.problem import Refusal
 
 
 class TensorMeta(NamedTuple):
+    """A tensor's sizes, strides, dtype and device, without its data."""
+
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: str
@@ -15,10 +17,12 @@ class TensorMeta(NamedTuple):
 
     @property
     def ndim(self) -> int:
+        """The number of dims."""
         return len(self.shape)
 
     @property
     def numel(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     def has_strides(self, strides: Sequence[int]) -> bool:
@@ -27,6 +31,7 @@ class TensorMeta(NamedTuple):
         return 0 in self.shape or all(n == 1 or mine == other for n, mine, other in pairs)
 
     def is_contiguous(self, memory_format: str = "contiguous_format") -> bool:
+        """Whether it is contiguous in this memory format, as `Tensor.is_contiguous` says."""
         if not memory_format.startswith("channels_last"):
             return self.has_strides(dense_strides(self.shape))
         if self.ndim != (5 if memory_format.endswith("3d") else 4):
@@ -74,6 +79,7 @@ def pointwise_order(shape: Sequence[int], tensors: Sequence[TensorMeta]) -> tupl
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
+    """Returns the strides of a dense tensor. `order` lists its dims from the outermost."""
     strides, step = [0] * len(shape), 1
     for dim in reversed(range(len(shape)) if order is None else order):
         strides[dim] = step
@@ -82,6 +88,7 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
 
 
 def format_order(ndim: int, memory_format: str) -> tuple[int, ...]:
+    """Returns a memory format's dims from the outermost. Raises Refusal for a wrong rank."""
     if memory_format == "contiguous_format":
         return tuple(range(ndim))
     if ndim != {"channels_last": 4, "channels_last_3d": 5}.get(memory_format):
@@ -90,6 +97,7 @@ def format_order(ndim: int, memory_format: str) -> tuple[int, ...]:
 
 
 def strided(shape: Sequence[int], strides: Sequence[int], dtype: str, device: str) -> TensorMeta:
+    """Returns the metadata that `torch.empty_strided` gives. Raises Refusal if it is invalid."""
     if len(shape) != len(strides) or min((0, *shape, *strides)) < 0:
         raise Refusal(f"no tensor has sizes {list(shape)} and strides {list(strides)}")
     return TensorMeta(tuple(shape), tuple(strides), dtype, device)
@@ -98,6 +106,7 @@ def strided(shape: Sequence[int], strides: Sequence[int], dtype: str, device: st
 def empty(
     shape: Sequence[int], dtype: str | None, device: str | None, memory_format: str | None = None
 ) -> TensorMeta:
+    """Returns the metadata that `torch.empty` gives: by default float32, on the CPU."""
     order = format_order(len(shape), memory_format or "contiguous_format")
     return strided(shape, dense_strides(shape, order), dtype or "float32", device or "cpu")
 
@@ -105,6 +114,7 @@ def empty(
 def empty_like(
     like: TensorMeta, dtype: str | None, device: str | None, memory_format: str | None
 ) -> TensorMeta:
+    """Returns the metadata that `torch.empty_like` gives: dense, by default in the same order."""
     dtype, device = dtype or like.dtype, device or like.device
     if memory_format in (None, "preserve_format"):
         return strided(like.shape, dense_strides(like.shape, like.dim_order()), dtype, device)

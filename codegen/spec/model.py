@@ -45,11 +45,12 @@ class Wrap:
 
     @property
     def fake_schema(self) -> Schema:
+        """The schema that the rule is written for, with the `autocast` argument if it has one."""
         return with_autocast(self.schema) if self.autocast else self.schema
 
 
 def with_autocast(schema: Schema) -> Schema:
-    """With one more argument: the dtype of the autocast region that the call is in, or None."""
+    """Returns `schema` with one more argument: the dtype of the call's autocast region, or None."""
     type = SchemaType("optional", (SchemaType("ScalarType"),))
     return replace(
         schema,
@@ -59,6 +60,8 @@ def with_autocast(schema: Schema) -> Schema:
 
 @dataclass(frozen=True)
 class Op:
+    """One entry of a spec, as it was read: a schema, its rule's statements and its options."""
+
     schema: Schema
     body: tuple[Statement, ...] = ()
     flagged: tuple[str, ...] = ()
@@ -90,10 +93,12 @@ class Op:
 
     @property
     def name(self) -> str:
+        """The op's full name, such as `vendor::pool.out`."""
         return self.schema.op
 
     @property
     def is_simulated(self) -> bool:
+        """Whether the rule was inferred on a simulated device."""
         return self.device.startswith("simulated")
 
     @property
@@ -103,6 +108,7 @@ class Op:
 
     @cached_property
     def has_rule(self) -> bool:
+        """Whether the body says what the op returns, by `returns` or `cases`."""
         return _returns(self.body)
 
     @cached_property
@@ -113,11 +119,12 @@ class Op:
 
     @property
     def has_checks(self) -> bool:
+        """Whether the body has a `requires` or a `domain` condition."""
         return bool(self.checks)
 
     @property
     def branches_on_size(self) -> bool:
-        """Between tensors or cases. A choice between two sizes needs no branch."""
+        """Whether a symbolic test chooses between cases or tensors, which needs a shape guard."""
         choices = (n for n in walk(*self.body) if isinstance(n, (Branch, Conditional)))
         return any(n.test.type.symbolic and not getattr(n, "stays_symbolic", 0) for n in choices)
 
@@ -177,6 +184,8 @@ SHIM_KEYS = ("symbolic_ints", "keep_attributes", "script_classes")
 
 @dataclass(frozen=True)
 class Spec:
+    """The entries and top-level keys of one or more spec files."""
+
     ops: tuple[Op, ...] = ()
     imports: tuple[str, ...] = ()
     #: The library versions that the rules were checked against.
@@ -184,4 +193,5 @@ class Spec:
     shims: tuple[Shim, ...] = ()
 
     def find(self, name: str) -> Op | None:
+        """Returns the entry for the op with this full name, or None."""
         return next((op for op in self.ops if op.name == name), None)

@@ -2,7 +2,10 @@
 
 
 class Problem(Exception):
-    """`rule` names an entry of the rules file; `offset` and `length` span the faulty text."""
+    """An error in a schema or an expression.
+
+    `rule` names a failure rule, and `offset` and `length` span the faulty text.
+    """
 
     def __init__(
         self, rule: str, detail: str, offset: int = 0, length: int = 1, hint: str = ""

@@ -42,7 +42,7 @@ _CPP_FUNCTION = re.compile(rf"(::)?{_NAME}(::{_NAME}){{0,8}}")
 
 
 def load_spec(paths: Iterable[Path], libraries: Iterable[Path] = ()) -> Spec:
-    """Raises SpecError."""
+    """Reads spec files and ready specs into one Spec. Raises SpecError if they have an error."""
     spec, findings = read_specs(list(map(Source.read, paths)), list(map(Source.read, libraries)))
     if findings:
         raise SpecError(findings)
@@ -151,7 +151,10 @@ def _op(document: Document, node: YamlNode) -> Op | None:
 
 
 def digest_of(entry: YamlNode) -> str:
-    """Of the keys that the tool writes in an entry. Comments, quotes and spacing do not count."""
+    """Returns a hash of the keys that the tool writes in an entry, to notice a later edit.
+
+    Comments, quotes and spacing do not count.
+    """
 
     def words(node: YamlNode) -> list[str]:
         if node.kind == "mapping":
@@ -165,7 +168,7 @@ def digest_of(entry: YamlNode) -> str:
 
 
 def _schema(document: Document, node: YamlNode | None, name: str = "") -> Schema | None:
-    """With `name`, the text may start at its parenthesis."""
+    """Parses a schema, or reports why it is invalid. With `name`, it may start at its `(`."""
     if node is None or document.text(node, "a schema") is None:
         return None
     prefix = name if node.text.lstrip().startswith("(") else ""

@@ -29,6 +29,7 @@ class SchemaType:
         return self.parts[0].base if self.name in ("list", "optional") else self.name
 
     def with_base(self, name: str) -> SchemaType:
+        """Returns the type with another base, under the same lists and optionals."""
         if self.name in ("list", "optional"):
             return SchemaType(self.name, (self.parts[0].with_base(name),))
         return SchemaType(name)
@@ -69,6 +70,7 @@ class Argument:
 
     @property
     def is_written(self) -> bool:
+        """Whether its alias annotation declares a write, as `Tensor(a!)` does."""
         return any(alias.writes for alias in self.aliases)
 
     def __str__(self) -> str:
@@ -76,7 +78,7 @@ class Argument:
 
     @property
     def definition(self) -> str:
-        """The form that torch parses. It cannot parse all that it prints."""
+        """The argument in a form that torch parses. It cannot parse all that it prints."""
         text = self._declaration
         if self.aliases:
             text = re.sub(r"\(\$[0-9]+! -> \)", "!", text)
@@ -119,6 +121,8 @@ class Argument:
 
 @dataclass(frozen=True)
 class Schema:
+    """An op's name, arguments and results, like torch's `FunctionSchema`."""
+
     namespace: str
     name: str
     overload: str
@@ -135,7 +139,7 @@ class Schema:
 
     @property
     def needs_no_fake(self) -> bool:
-        """torch makes the fake of an op that declares its writes and returns nothing."""
+        """Whether torch makes the op's fake itself: it declares a write and returns nothing."""
         return not self.returns and any(argument.is_written for argument in self.arguments)
 
     @cached_property

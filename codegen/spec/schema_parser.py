@@ -41,7 +41,7 @@ _UNESCAPED = dict(zip("abfnrtv", "\a\b\f\n\r\t\v"))
 
 
 def parse_schema(text: str) -> Schema:
-    """Raises Problem, with an offset into `text`."""
+    """Parses an op's schema. Raises Problem, with an offset into `text`, if it is invalid."""
     if len(text) > MAX_LENGTH:
         raise Problem("limit-exceeded", f"a schema has at most {MAX_LENGTH:,} characters")
     return _Parser(text).schema()
@@ -230,7 +230,7 @@ class _Parser:
         return tuple(values)
 
     def item(self, base: str) -> Default:
-        """Unlike a single default, an item must have the list's type."""
+        """Parses one item of a list default. Unlike a single default, it must be a `base`."""
         value = self.constant(base)
         if type(value).__name__ != base.removeprefix("Sym").lower():
             raise self.fail(f"`{self.tokens[self.at - 1]}` cannot be in a `{base}[]`", back=1)

@@ -12,9 +12,10 @@ from codegen.spec.types import Type
 
 @dataclass(frozen=True)
 class Scope:
-    """`present` are the optionals that are known not to be None here.
+    """The type of each name at one point of a rule. `owner` is the op or built-in, for messages.
 
-    `present_items` are the same for items of lists, by their text, such as `parts[0]`.
+    `present` are the optionals that are known not to be None here. `present_items` are the same
+    for items of lists, by their text, such as `parts[0]`.
     """
 
     owner: str
@@ -23,6 +24,7 @@ class Scope:
     present_items: frozenset[str] = frozenset()
 
     def bind(self, name: str, type: Type) -> Scope:
+        """Returns the scope with `name` added. What was known of an earlier `name` is dropped."""
         items = frozenset(t for t in self.present_items if name not in re.findall(r"\w+", t))
         return Scope(self.owner, {**self.names, name: type}, self.present - {name}, items)
 

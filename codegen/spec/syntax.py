@@ -29,6 +29,7 @@ class Syntax:
 
     @classmethod
     def parse(cls, text: str, origin: YamlNode | None = None) -> Syntax:
+        """Parses one Python expression. Raises Problem if it is invalid, too long or too deep."""
         if len(text) > MAX_LENGTH:
             raise Problem("limit-exceeded", f"an expression has at most {MAX_LENGTH:,} characters")
         node: ast.expr | None
@@ -67,6 +68,7 @@ class Syntax:
                     raise self.problem(node, "limit-exceeded", "this number is too large")
 
     def at(self, node: ast.expr) -> Syntax:
+        """Returns the Syntax of a subexpression, which keeps its place in the same text."""
         return Syntax(self.text, node, self.origin)
 
     def span(self, node: ast.expr) -> tuple[int, int]:
@@ -82,6 +84,7 @@ class Syntax:
         return offset(node.lineno, node.col_offset), end
 
     def problem(self, node: ast.expr, rule: str, detail: str, hint: str = "") -> Problem:
+        """Returns a Problem of the failure rule `rule`, which points at `node` in the text."""
         start, end = self.span(node)
         return Problem(rule, detail, start, end - start, hint)
 
@@ -96,12 +99,12 @@ class Syntax:
         return list(dict.fromkeys(_free_names(self.node)))
 
     def __str__(self) -> str:
-        """The same whatever the spacing and quoting of the original."""
+        """Returns the expression with normalised spacing and quoting."""
         return ast.unparse(self.node)
 
 
 def _closes_early(text: str) -> bool:
-    """`a) + (b` parses between parentheses, but is no expression."""
+    """Whether a `)` has no `(` before it, as in `a) + (b`, which parses between parentheses."""
     steps = [1 if mark == "(" else -1 for mark in re.findall(r"[()]", text)]
     return min(itertools.accumulate(steps, initial=0)) < 0
 

@@ -12,7 +12,7 @@ from codegen.spec.types import Type
 
 @dataclass(frozen=True)
 class Literal:
-    """A dtype or a memory format is its name."""
+    """A constant. A dtype or a memory format is its name."""
 
     type: Type
     value: bool | int | float | str | None
@@ -20,6 +20,8 @@ class Literal:
 
 @dataclass(frozen=True)
 class Name:
+    """A use of an argument, a `let` or a comprehension's target."""
+
     type: Type
     name: str
 
@@ -54,6 +56,8 @@ class Comprehension:
 
 @dataclass(frozen=True)
 class Conditional:
+    """`then if test else otherwise`."""
+
     type: Type
     test: Expression
     then: Expression
@@ -67,6 +71,8 @@ class Conditional:
 
 @dataclass(frozen=True)
 class Logical:
+    """`left and right`, or `left or right`."""
+
     type: Type
     operator: str
     left: Expression
@@ -78,13 +84,18 @@ Expression = Union[Literal, Name, Apply, Display, Comprehension, Conditional, Lo
 
 @dataclass(frozen=True)
 class Let:
+    """Binds `name` for the statements that follow."""
+
     name: str
     value: Expression
 
 
 @dataclass(frozen=True)
 class Check:
-    """`key` is `requires`, `domain` or `assume`. `present` are the optionals that it proves."""
+    """A condition that must hold.
+
+    `key` is `requires`, `domain` or `assume`. `present` are the optionals that it proves.
+    """
 
     key: str
     condition: Expression
@@ -94,12 +105,16 @@ class Check:
 
 @dataclass(frozen=True)
 class Branch:
+    """One case: runs `body` if `test` holds."""
+
     test: Expression
     body: tuple[Statement, ...]
 
 
 @dataclass(frozen=True)
 class Return:
+    """Ends the rule, with one value per result."""
+
     values: tuple[Expression, ...]
 
 
@@ -112,6 +127,7 @@ Statement = Union[Let, Check, Branch, Return, NoCase]
 
 
 def children(node: Expression | Statement) -> Iterable[Expression | Statement]:
+    """Returns the expressions and statements directly inside `node`."""
     match node:
         case Apply():
             return node.arguments
@@ -135,6 +151,7 @@ def children(node: Expression | Statement) -> Iterable[Expression | Statement]:
 
 
 def walk(*roots: Expression | Statement) -> Iterator[Expression | Statement]:
+    """Yields `roots` and every node inside them, each before its children."""
     pending = list(roots)
     while pending:
         yield (node := pending.pop())
@@ -142,6 +159,7 @@ def walk(*roots: Expression | Statement) -> Iterator[Expression | Statement]:
 
 
 def height(root: Expression | Statement) -> int:
+    """Returns the number of levels in the tree. A leaf has one."""
     level, count = [root], 0
     while level:
         level, count = [child for node in level for child in children(node)], count + 1
@@ -149,6 +167,7 @@ def height(root: Expression | Statement) -> int:
 
 
 def names_in(*roots: Expression | Statement) -> set[str]:
+    """Returns every name that is read, also those of comprehensions' targets."""
     return {node.name for node in walk(*roots) if isinstance(node, Name)}
 
 

@@ -38,6 +38,7 @@ class Type(NamedTuple):
 
     @property
     def base(self) -> str:
+        """The kind under any lists and optionals."""
         return self.item.base if self.item else self.kind
 
     def __str__(self) -> str:
@@ -64,10 +65,12 @@ def _like(type: Type, others: tuple[Type, ...]) -> Type:
 
 
 def list_of(item: Type) -> Type:
+    """Returns the type of a list of `item`."""
     return Type("list", item.plain, item.symbolic, item.aliases)
 
 
 def optional(item: Type) -> Type:
+    """Returns the type that holds `item` or None."""
     if item.kind in ("optional", "None"):
         return item
     return Type("optional", item.plain, item.symbolic, item.aliases)
@@ -82,7 +85,7 @@ def settled(type: Type) -> Type:
 
 @lru_cache(maxsize=4096)
 def from_schema(type: SchemaType) -> Type:
-    """A type that rules cannot look into, such as a Generator, is `opaque`."""
+    """Returns a schema type as a rule sees it. One such as a Generator is `opaque`."""
     if type.name in ("list", "optional"):
         return (list_of if type.name == "list" else optional)(from_schema(type.parts[0]))
     symbolic = type.name.startswith("Sym") or type.name == "Scalar"

@@ -135,22 +135,28 @@ class Symbol(sym_node.SymNode):
     _expr = expr
 
     def sym_float(self) -> Symbol:
+        """Returns the number as a float, with the same formula."""
         term = literal(float(self.value)) if self.term.is_literal else self.term
         return Symbol(self.shape_env, term, float(self.value))
 
     def round(self, ndigits: Any = None) -> Symbol:
+        """Returns the rounded value, with an unknown formula."""
         return Symbol(self.shape_env, UNKNOWN, round(self.value, ndigits))
 
     def pos(self) -> Symbol:
+        """Returns `+self`."""
         return self
 
     def sym_ite(self, then_val: Any, else_val: Any) -> Any:
+        """Returns `then_val if self else else_val`, and takes that as a branch."""
         return then_val if self.bool_() else else_val
 
     def sym_sum(self, args: Any) -> Any:
+        """Returns the sum of the nodes in `args`."""
         return functools.reduce(Symbol.add, args)
 
     def maybe_as_int(self) -> Any:
+        """Returns the value if it is a constant, and else None."""
         return self.constant
 
     maybe_as_float = maybe_as_bool = maybe_as_int
@@ -178,6 +184,7 @@ class Symbol(sym_node.SymNode):
         return bool(self.value if self.term.is_literal else demand(self.term, self.value))
 
     def statically_known_true(self, *_: Any, **__: Any) -> bool:
+        """Whether it is the constant True. This takes no branch."""
         return self.constant is True
 
     def __str__(self) -> str:
@@ -208,6 +215,7 @@ class Environment(symbolic_shapes.ShapeEnv):
         return sym_node.wrap_node(Symbol(self, term, value))
 
     def evaluate_sym_node(self, sym_node: Any, *_: Any, **__: Any) -> Any:
+        """Returns the side of a condition that the listener chooses."""
         return sym_node.guard_bool()
 
     def _maybe_evaluate_static(self, expr: Any, *_: Any, **__: Any) -> Any:  # type: ignore[override]
@@ -220,12 +228,15 @@ class Environment(symbolic_shapes.ShapeEnv):
 
     # All have one value, so that two sizes that the data makes equal are equal here too.
     def create_unbacked_symint(self, *_: Any, **__: Any) -> Any:
+        """Returns a new data-dependent SymInt."""
         return self.number(self.listener.read_data(), _DATA_VALUE)
 
     def create_unbacked_symfloat(self) -> Any:
+        """Returns a new data-dependent SymFloat."""
         return self.number(self.listener.read_data(), float(_DATA_VALUE))
 
     def create_unbacked_symbool(self) -> Any:
+        """Returns a new data-dependent SymBool, which is true in this call."""
         return self.number(self.listener.read_data(), True)
 
 
