@@ -18,11 +18,8 @@ def place(filename: str, line: int, start: int | None = None, end: int | None = 
     """
     text = linecache.getline(filename, line).rstrip()
     raw = text.encode("utf-8", "replace")
-    first = (
-        len(text) - len(text.lstrip())
-        if start is None
-        else len(raw[:start].decode(errors="ignore"))
-    )
+    indent = len(text) - len(text.lstrip())
+    first = indent if start is None else len(raw[:start].decode(errors="ignore"))
     last = len(text) if end is None else len(raw[:end].decode(errors="ignore"))
     return Location(filename, max(line, 1), first + 1, max(last - first, 1), text)
 
@@ -34,10 +31,12 @@ def frame_at(frame: FrameType, instruction: int | None = None, line: int | None 
     if hasattr(code, "co_positions"):
         index = max(frame.f_lasti if instruction is None else instruction, 0) // 2
         first, last, start, end = next(itertools.islice(code.co_positions(), index, None))
-        start, end = start if first == line else None, end if first == last == line else None
-    return Frame(
-        place(code.co_filename, line, start, end), getattr(code, "co_qualname", code.co_name)
-    )
+        if first != line:
+            start = None
+        if not first == last == line:
+            end = None
+    function = getattr(code, "co_qualname", code.co_name)
+    return Frame(place(code.co_filename, line, start, end), function)
 
 
 def python_stack(frame: FrameType | None) -> tuple[Frame, ...]:

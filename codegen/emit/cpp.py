@@ -15,6 +15,8 @@ from codegen.spec.lowering import derived_body
 
 _WRITER = CppWriter()
 _FIXED_FILES = ("Runtime.h", "Runtime.cpp", "Boxed.h", "Derived.h", "Derived.cpp")
+#: The failure rules that say an op has a fake already, which is wrong.
+_WRONG_FAKE = frozenset({"mismatched-fake-kernel", "fake-kernel-raises", "fake-pins-size"})
 
 
 @dataclass(frozen=True)
@@ -104,9 +106,7 @@ def meta_kernel(plan: Plan, rule_of: Callable[[Plan], str] = rule_function) -> s
         declared = f"void own__{plan.identifier}(Call& call);"
         return f"{declared}\n{_function(plan, plan.op.checks, f'own__{plan.identifier}(call);')}"
     note = "// If the fake that this corrects is in Python, only the Python package replaces it.\n"
-    corrects = {"mismatched-fake-kernel", "fake-kernel-raises", "fake-pins-size"} & {
-        *plan.op.flagged
-    }
+    corrects = not _WRONG_FAKE.isdisjoint(plan.op.flagged)
     return (note if corrects else "") + rule_of(plan)
 
 

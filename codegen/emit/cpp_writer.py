@@ -1,6 +1,7 @@
 """The typed tree as C++, over the value types of Runtime.h."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -107,15 +108,17 @@ class CppWriter(Writer):
 
     def display(self, node: tree.Display) -> Code:
         """Returns a braced list, or a `concat` of lists if an item is starred."""
-        type, parts, run = cpp_type(node.type), list[str](), list[str]()
-        for starred, item in [*node.items, (True, None)]:
-            if starred and run:
-                parts, run = [*parts, f"{type}{{{', '.join(run)}}}"], []
-            if item:
-                (parts if starred else run).append(self.text(item))
-        return Code(
-            f"concat({', '.join(parts)})" if len(parts) > 1 else (parts or [f"{type}()"])[0]
-        )
+        type = cpp_type(node.type)
+        lists: list[str] = []
+        for starred, group in itertools.groupby(node.items, key=lambda pair: pair[0]):
+            texts = [self.text(item) for _, item in group]
+            if starred:
+                lists += texts
+            else:
+                lists.append(f"{type}{{{', '.join(texts)}}}")
+        if len(lists) > 1:
+            return Code(f"concat({', '.join(lists)})")
+        return Code(lists[0] if lists else f"{type}()")
 
     def comprehension(self, node: tree.Comprehension) -> Code:
         """Returns a call of `collect` or `collect_if`, with lambdas for the element and test."""
@@ -136,11 +139,8 @@ class CppWriter(Writer):
 
     def conditional(self, node: tree.Conditional) -> Code:
         """Returns `test ? a : b`, or a call of `choose` where that avoids a shape guard."""
-        test, then, otherwise = (
-            self.write(node.test),
-            self.typed(node.then),
-            self.typed(node.otherwise),
-        )
+        test = self.write(node.test)
+        then, otherwise = self.typed(node.then), self.typed(node.otherwise)
         if node.stays_symbolic:
             branches = f"[&] {{ return {then.text}; }}, [&] {{ return {otherwise.text}; }}"
             return Code(f"choose({test.text}, {branches})")
@@ -149,14 +149,15 @@ class CppWriter(Writer):
 
     def logical(self, node: tree.Logical) -> Code:
         """Returns `&&` or `||`, or a call of `both` or `either` if the result is symbolic."""
-        left, right, is_and = self.write(node.left), self.write(node.right), node.operator == "and"
+        left, right = self.write(node.left), self.write(node.right)
+        is_and = node.operator == "and"
         if node.type.symbolic:
-            return Code(
-                f"{'both' if is_and else 'either'}({left.text}, [&] {{ return {right.text}; }})"
-            )
+            function = "both" if is_and else "either"
+            return Code(f"{function}({left.text}, [&] {{ return {right.text}; }})")
+        if is_and:
+            return Code(f"{left.at(Precedence.AND)} && {right.at(Precedence.AND)}", Precedence.AND)
         # Compilers warn about `&&` inside `||` without parentheses.
-        operands = (operand.at(Precedence.AND + (not is_and)) for operand in (left, right))
-        return Code((" && " if is_and else " || ").join(operands), Precedence.OR + is_and)
+        return Code(f"{left.at(Precedence.NOT)} || {right.at(Precedence.NOT)}", Precedence.OR)
 
     def statements(self, body: Sequence[tree.Statement], are_results: bool) -> Iterator[str]:
         """Yields the lines of `body`. With `are_results`, it returns an op's results to `call`."""

@@ -164,8 +164,12 @@ def text_of(module: Module, names: set[str], more_imports: Sequence[str] = ()) -
     for name, definition in module.definitions.items():
         if name in names:
             is_tight = definition.is_assignment and (not previous or previous.is_assignment)
-            text += ("\n" if previous else "\n\n") if is_tight else "\n\n\n"
-            text, previous = text + definition.text, definition
+            if not is_tight:
+                blank_lines = 2
+            else:
+                blank_lines = 0 if previous else 1
+            text += "\n" * (blank_lines + 1) + definition.text
+            previous = definition
     return text + "\n"
 
 

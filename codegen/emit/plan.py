@@ -187,10 +187,7 @@ def make_plans(spec: Spec, policy: Policy) -> list[Plan]:
     plans = []
     for op in sorted(spec.ops, key=lambda op: op.name):
         outputs = policy.outputs(op.name, op.flagged)
-        wrap = (op.wrap or Wrap(op.schema)) if "wrap" in outputs else None
-        # `wrap` asks for a wrapper op by itself, unless a rules file took the wrapper op from its flags.
-        wrap = wrap or (None if any("wrap" in rule(f).generate for f in op.flagged) else op.wrap)
-        wrap = wrap and _differentiating(op, wrap, "effect" in outputs)
+        wrap = _wrap_of(op, outputs)
         has_body = op.has_rule or op.has_checks or bool(op.python or op.cpp)
         wants_fake = "fake" in outputs or (
             outputs == {"effect"} and has_body and bool(op.schema.returns)
@@ -201,6 +198,16 @@ def make_plans(spec: Spec, policy: Policy) -> list[Plan]:
         guard = plan.guard and (op.has_checks or plan.checks_results or op.is_simulated)
         plans.append(replace(plan, guard=guard, self_check=self_check))
     return plans
+
+
+def _wrap_of(op: Op, outputs: frozenset[str]) -> Wrap | None:
+    """Returns how to make the op's wrapper op, or None if it gets none."""
+    if "wrap" not in outputs:
+        # `wrap` asks for a wrapper op by itself, unless a rules file took that from the op's flags.
+        is_overridden = any("wrap" in rule(flag).generate for flag in op.flagged)
+        if is_overridden or not op.wrap:
+            return None
+    return _differentiating(op, op.wrap or Wrap(op.schema), "effect" in outputs)
 
 
 def _may_check(op: Op, policy: Policy) -> bool:

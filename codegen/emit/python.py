@@ -79,7 +79,9 @@ def write_package(
             },
         )
     public = [Import("._guards", "insert_guards"), Import("._registration", "register")]
-    public += {Import("._objects", "supply") for plan in plans if plan.wrap and plan.wrap.live}
+    has_live_objects = any(plan.wrap and plan.wrap.live for plan in plans)
+    if has_live_objects:
+        public.append(Import("._objects", "supply"))
     public += (Import("._shims", shim.key) for shim in spec.shims)
     files.write_with_template(
         f"{folder}/__init__.py",
@@ -89,7 +91,7 @@ def write_package(
                 [Import("", "pkgutil"), *public, *(Import(".", shard) for shard in grouped)]
             ),
             "imports": spec.imports,
-            "has_live_objects": any(each.name == "supply" for each in public),
+            "has_live_objects": has_live_objects,
             "shims": spec.shims,
             "shards": sorted(grouped),
         },
@@ -176,15 +178,7 @@ def function(plan: Plan, writer: PythonWriter) -> str:
     names = [_WRITER.name(name) for name in schema.rule_names]
     body = list(writer.statements(op.checks if op.python else op.body, are_results=True))
     if op.python:
-        given = (n for n, a in zip(names, schema.arguments) if not a.keyword_only)
-        named = [
-            f"{python_string(a.name)}: {n}"
-            for n, a in zip(names, schema.arguments)
-            if a.keyword_only
-        ]
-        arguments = ", ".join(
-            [python_string(op.python), *given] + ([f"**{{{', '.join(named)}}}"] if named else [])
-        )
+        arguments = ", ".join([python_string(op.python), *_forwarded(names, schema.arguments)])
         body += [f"results: {_returns(schema)} = call_own({arguments})", "return results"]
     elif not op.has_rule:
         body.append("return" if schema.needs_no_fake else "raise no_rule()")
@@ -195,6 +189,18 @@ def function(plan: Plan, writer: PythonWriter) -> str:
     return "\n".join(lines)
 
 
+def _forwarded(names: Sequence[str], arguments: Sequence[Argument]) -> Iterator[str]:
+    """Yields the arguments of a call that passes on these parameters, under the schema's names."""
+    keywords = []
+    for name, argument in zip(names, arguments):
+        if argument.keyword_only:
+            keywords.append(f"{python_string(argument.name)}: {name}")
+        else:
+            yield name
+    if keywords:
+        yield f"**{{{', '.join(keywords)}}}"
+
+
 def signature(schema: Schema) -> str:
     """Returns the parameters and the result of a Python function that is called as the op is."""
     names = [_WRITER.name(name) for name in schema.rule_names]
@@ -203,7 +209,9 @@ def signature(schema: Schema) -> str:
 
 def _returns(schema: Schema) -> str:
     results = [annotation(types.from_schema(result.type), "list") for result in schema.returns]
-    return f"tuple[{', '.join(results)}]" if len(results) > 1 else (results or ["None"])[0]
+    if len(results) > 1:
+        return f"tuple[{', '.join(results)}]"
+    return results[0] if results else "None"
 
 
 def _options(plan: Plan) -> Iterator[str]:
@@ -233,13 +241,16 @@ def _options(plan: Plan) -> Iterator[str]:
     if wrap:
         positions = [op.fake_schema.rule_names.index(name) for name in wrap.differentiable]
         options = [python_string(plan.wrapper_signature)]
-        options += [f"function={python_string(wrap.function)}"] if wrap.function else []
+        if wrap.function:
+            options.append(f"function={python_string(wrap.function)}")
         if wrap.attributes is not None:
             pairs = (": ".join(map(python_string, pair)) for pair in wrap.attributes)
             options.append(f"attributes={{{', '.join(pairs)}}}")
         for key, names in (("live", wrap.live), ("arrays", wrap.arrays)):
-            options += [f"{key}={_tuple(map(python_string, names))}"] if names else []
-        options += [f"differentiable={tuple(positions)}"] if positions else []
+            if names:
+                options.append(f"{key}={_tuple(map(python_string, names))}")
+        if positions:
+            options.append(f"differentiable={tuple(positions)}")
         options += [f"{flag}=True" for flag in WRAP_FLAGS if getattr(wrap, flag)]
         if plan.returned_arguments:
             options.append(f"returned={plan.returned_arguments}")

@@ -65,9 +65,10 @@ class Writer(ABC):
         if template[0] in "-!":
             return Code(template.format(first.at(Precedence.ATOM)), Precedence.UNARY)
         if " " in template:
-            associates = precedence != Precedence.COMPARISON
+            # A binary operator groups from the left, except that comparisons must not chain.
+            left = first.at(precedence + 1 if precedence == Precedence.COMPARISON else precedence)
             rest = (operand.at(precedence + 1) for operand in operands[1:])
-            return Code(template.format(first.at(precedence + (not associates)), *rest), precedence)
+            return Code(template.format(left, *rest), precedence)
         return Code(template.format(first.at(Precedence.ATOM), *(o.text for o in operands[1:])))
 
     @abstractmethod

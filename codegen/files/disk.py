@@ -69,7 +69,8 @@ def check_writable(path: Path, is_folder: bool = False) -> None:
             raise GenerationError(f"cannot write {path}: {folder} is not a folder")
     # A file is replaced, so it is its folder that must be writable.
     real = Path(os.path.realpath(path))
-    nearest = next(p for p in (real, *real.parents)[not is_folder :] if os.path.isdir(p))
+    folders = (real, *real.parents) if is_folder else real.parents
+    nearest = next(folder for folder in folders if os.path.isdir(folder))
     is_special = os.path.exists(path) and not os.path.isfile(path) and not is_folder
     if not is_special and not os.access(nearest, os.W_OK | os.X_OK):
         raise GenerationError(f"cannot write {path}: no permission to write in {nearest}")

@@ -71,7 +71,9 @@ def op_pages(specs: Sequence[Path], libraries: Sequence[Path], policy: Policy) -
 def _entries(source: Source) -> Iterator[tuple[tuple[str, int], str]]:
     """Each entry's text, by the place of its `func`."""
     ops = yaml_nodes.parse(source).get("ops")
-    for node in (ops.items if ops.kind == "sequence" else [ops]) if ops else ():
+    if ops is None:
+        return
+    for node in ops.items if ops.kind == "sequence" else [ops]:
         if func := node.get("func"):
             margin = " " * (node.locate(source).column - 1)
             text = textwrap.dedent(margin + source.text[node.start : node.end])

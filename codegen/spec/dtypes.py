@@ -85,6 +85,9 @@ def promote(a: str, b: str) -> str:
         raise Refusal(f"torch does not promote {a} and {b}")
     if DTYPES[high].category == COMPLEX:
         return to_complex(promote(to_real(low), to_real(high)))
-    return {("int8", "uint8"): "int16", ("bfloat16", "float16"): "float32"}.get(
-        (min(a, b), max(a, b)), high
-    )
+    # In these two pairs, neither dtype holds all values of the other.
+    if {a, b} == {"int8", "uint8"}:
+        return "int16"
+    if {a, b} == {"bfloat16", "float16"}:
+        return "float32"
+    return high

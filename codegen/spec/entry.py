@@ -74,8 +74,10 @@ class Entry:
         if digest:
             notes += f", digest: {digest}"
         yield f"inferred: {{probes: {self.probes}, device: {self.device}{notes}}}"
-        yield from ["probe: false"] if self.probe is False else ()
-        yield from sequence("probe", self.probe) if isinstance(self.probe, tuple) else ()
+        if self.probe is False:
+            yield "probe: false"
+        elif isinstance(self.probe, tuple):
+            yield from sequence("probe", self.probe)
         if self.corrects is not None and self.cases:
             yield f"corrects: [{', '.join(self.corrects)}]"
         if self.wrap:

@@ -118,10 +118,12 @@ class _Lowering:
             test = self.checked(block, case.when, BOOL)
             inner = _Block(block.scope.assuming(case.when.node, True))
             self.add_return(inner, case)
-            block.statements += [Branch(test, tuple(inner.statements))] if test else []
+            if test:
+                block.statements.append(Branch(test, tuple(inner.statements)))
             block.scope = block.scope.assuming(case.when.node, False)
         else:
-            block.statements += [NoCase()] if self.clauses.cases else []
+            if self.clauses.cases:
+                block.statements.append(NoCase())
         unused = _Block(block.scope)
         for name in [name for name in self.clauses.let if name not in self.placed]:
             self.place(unused, name)
@@ -197,11 +199,13 @@ class _Lowering:
             if self.schema and wanted.kind == "Tensor" and _may_be_none(syntax.node):
                 wanted = types.optional(wanted)
             value = self.checked(block, syntax, wanted.plain)
-            if value and self.schema:
+            if not value:
+                continue
+            if self.schema:
                 for detail, hint in _result_faults(self.schema, self.schema.returns[index], value):
                     self.report(syntax, "wrong-type", detail, hint)
-            values += [value] if value else []
-            for name in _new_tensors(value) if value else ():
+            values.append(value)
+            for name in _new_tensors(value):
                 if name in returned:
                     detail = f"`{name}` is returned more than once, so the results would alias"
                     self.report(syntax, "wrong-type", detail, f"write `torch.empty_like({name})`")

@@ -213,7 +213,10 @@ def _replacement(text: str, node: YamlNode, entry: Entry, indent: str) -> Edit:
             lines[places[0] : places[0] + 1] = [*(margin + c for c in above), line + trailing]
             above = []
         else:
-            orphans, above = [*orphans, *above, *filter(None, [comment])], []
+            orphans += above
+            above = []
+            if comment:
+                orphans.append(comment)
     lines[:0] = [indent + comment for comment in (*orphans, *above)]
     return start, end, "".join(f"{line}\n" for line in lines)
 

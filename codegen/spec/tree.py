@@ -162,7 +162,8 @@ def height(root: Expression | Statement) -> int:
     """Returns the number of levels in the tree. A leaf has one."""
     level, count = [root], 0
     while level:
-        level, count = [child for node in level for child in children(node)], count + 1
+        level = [child for node in level for child in children(node)]
+        count += 1
     return count
 
 
