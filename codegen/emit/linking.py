@@ -2,11 +2,14 @@
 
 Statements go too. `absent` holds the expressions that are false or empty for a whole spec, such as
 `entry.wrapper`, and an `if` or a `for` on one of those is left out with all that only it uses.
+
+A runtime module keeps its name in a package, except for the `_TORCH_PARTS`.
 """
 
 import ast
 import functools
 import itertools
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +18,9 @@ from typing import NamedTuple
 from codegen.files.resources import PACKAGE
 
 _WIDTH = 88
+#: These are written into a package's `_torch`. Every package needs the first two, and whether it
+#: needs the last is known only from its rules' code, which is written after its files are chosen.
+_TORCH_PARTS = ("_torch_checks", "_torch_decomposition", "_torch_rules")
 
 
 class Import(NamedTuple):
@@ -94,7 +100,19 @@ def _uses(statement: ast.AST) -> frozenset[str]:
 @functools.cache
 def runtime_module(name: str, absent: frozenset[str] = frozenset()) -> Module:
     """Returns a module of the runtime, without the statements that need what is `absent`."""
+    module = _read(name, absent)
+    if name == "_torch":
+        for part_name in _TORCH_PARTS:
+            part = _read(part_name, absent)
+            imports = {n: each for n, each in part.imports.items() if each.source != "._torch"}
+            module = module.updated(replace(part, imports=imports))
+    return module
+
+
+def _read(name: str, absent: frozenset[str]) -> Module:
+    """Parses one file of the runtime, without dead statements and with `_torch` for its parts."""
     source = (PACKAGE / "runtime" / f"{name}.py").read_text(encoding="utf-8")
+    source = re.sub(rf"\b({'|'.join(_TORCH_PARTS)})\b", "_torch", source)
     dead = [node for node in ast.walk(ast.parse(source)) if _is_dead(node, absent)]
     numbers = {n for node in dead for n in range(node.lineno, node.end_lineno + 1)}  # type: ignore[attr-defined]
     lines = enumerate(source.split("\n"), start=1)

@@ -118,10 +118,12 @@ def write_package(
 
 def _absent(spec: Spec, plans: Sequence[Plan]) -> frozenset[str]:
     """Returns the runtime's expressions that are false or empty throughout this package."""
+    corrects = any(plan.op.corrects is not None for plan in plans)
     has = {
         "imports": spec.imports,
         "shims": spec.shims,
-        "entry.correction": any(plan.op.corrects is not None for plan in plans),
+        "entry.correction": corrects,
+        "self.correction": corrects,
         "entry.define": any(plan.op.define for plan in plans),
         "entry.effect": any(plan.calls_once for plan in plans),
         "entry.library": any(plan.op.library for plan in plans),

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from . import _torch, _torch_routing
+from . import _torch_routing
 
 
 def as_tensor(array: Any) -> Any:
@@ -27,7 +27,7 @@ def as_array(tensor: Any) -> Any:
     """Returns the tensor as a real or traced array: the reverse of `as_tensor`."""
     if tensor is None or isinstance(tensor, (list, tuple)):
         return tensor and [as_array(each) for each in tensor]
-    if torch.compiler.is_dynamo_compiling() or not _torch.is_tracing():
+    if torch.compiler.is_dynamo_compiling() or not _torch_routing.is_tracing():
         return tensor.detach().numpy()
     return _torch_routing.traced_array()(tensor)
 

@@ -89,7 +89,7 @@ class Replayed(_Backward):
         self.op = _torch.define(
             f"{self.name}__backward", f"({self.given}, {more}) -> Tensor[]"
         )
-        real = _torch.hidden_from_dynamo(self.real)
+        real = _torch_wrappers.hidden_from_dynamo(self.real)
         _torch.implement(self.op.name(), real, "CompositeExplicitAutograd")
         _torch.register_fake(self.op.name(), self.fake)
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _torch
+from . import _torch_checks
 from ._entry import RuntimeEntry
 from ._errors import describe, failure
 from ._primitives import LENIENT, SIZES, TRIAL, Refusal
@@ -37,7 +37,7 @@ def runner(entry: RuntimeEntry, arguments: Sequence[Any]) -> Callable[..., list[
     def like(t: Tensor) -> Tensor:
         return torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=t.device)
 
-    with (mode := _torch.fake_mode()):
+    with (mode := _torch_checks.fake_mode()):
         values = pytree.tree_map_only(Tensor, like, list(arguments))
 
     def run(sizes: Any, trial: bool) -> list[Any]:

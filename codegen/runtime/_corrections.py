@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _torch, _torch_corrections
+from . import _torch_corrections, _torch_rules
 from ._entry import RuntimeEntry
 from ._primitives import LENIENT, call_fake, dim_order
 
@@ -60,7 +60,7 @@ class Correction:
         if "strides" not in self.parts or ours.ndim != theirs.ndim:
             strides: Any = theirs.stride()
         elif all(
-            _torch.statically_known_true(a == b)
+            _torch_rules.statically_known_true(a == b)
             for a, b in zip(ours.shape, theirs.shape)
         ):
             strides = ours.stride()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, fx
 from torch.export import ExportedProgram
 
-from . import _torch
+from . import _torch, _torch_decomposition
 from ._guards import insert_guards
 from ._names import find_function
 from ._registration import ENTRIES
@@ -58,11 +58,11 @@ def _custom_calls(program: Any) -> list[Any]:
 def _body(op: Any, failed: set[Any]) -> Any:
     """Returns what computes `op`, if anything may. If that raises, `op` joins `failed`."""
     is_opaque = op.namespace == "fakegen" or _torch.has_effects(op.name())
-    body = None if is_opaque else _torch.python_body(op)
+    body = None if is_opaque else _torch_decomposition.python_body(op)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
-            return _torch.trace_safely(body, args, kwargs)
+            return _torch_decomposition.trace_safely(body, args, kwargs)
         except Exception:
             failed.add(op)
             raise
@@ -85,7 +85,7 @@ def _reference(entry: Any, op: Any) -> Callable[..., Any]:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
-            return _torch.trace_safely(function, args, kwargs)
+            return _torch_decomposition.trace_safely(function, args, kwargs)
         except Exception as error:
             raise ValueError(f"{name} does not trace: {error}") from error
 
@@ -109,7 +109,7 @@ def _laid_out(op: Any, function: Callable[..., Any]) -> Callable[..., Any]:
         return dense.movedim(tuple(range(len(order))), order)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        wanted = _torch.untraced(orders, (args, kwargs))
+        wanted = _torch_decomposition.untraced(orders, (args, kwargs))
         values, structure = pytree.tree_flatten(function(*args, **kwargs))
         return structure.unflatten(map(like, values, wanted))
 
@@ -132,4 +132,4 @@ def _replaced(program: Any, functions: dict[Any, Any]) -> Any:
             node.target.__module__ = "fakegen"  # else fx may take it for part of torch
             node.meta.pop("unbacked_bindings", None)  # it makes sizes of its own
         node.graph.owning_module.recompile()
-    return _torch.traced_again(copy)
+    return _torch_decomposition.traced_again(copy)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from . import _comparison, _guards, _torch, _torch_effects
-from ._entry import NAMESPACE, RuntimeEntry, listed, packed
+from ._entry import NAMESPACE, RuntimeEntry, listed, packed, split
 from ._tensors import tensors_in, with_copies, written_by
 
 
@@ -57,7 +57,7 @@ class _Once:
     def run(self, *values: Any) -> Any:
         """Calls the op on copies of its written arguments. Returns its results, then those."""
         copies = with_copies(values if self.ordered else values[:-1], self.written)
-        args, kwargs = (copies, {}) if self.entry.wrapper else self.entry.split(copies)
+        args, kwargs = (copies, {}) if self.entry.wrapper else split(self.entry, copies)
         results = listed(self.op, _torch.unrouted(self.op)(*args, **kwargs))
         kept = [result for at, result in enumerate(results) if at not in self.returned]
         kept += [copies[position] for position in self.written]

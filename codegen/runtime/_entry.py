@@ -38,10 +38,12 @@ class RuntimeEntry:
 
     @property
     def name(self) -> str:
+        """The op's full name, such as `vendor::pool.out`."""
         return self.schema.partition("(")[0]
 
     @property
     def identifier(self) -> str:
+        """The rule's name, which also names the op's wrapper op and guards."""
         return self.rule.__name__
 
     @property
@@ -51,10 +53,12 @@ class RuntimeEntry:
 
     @functools.cached_property
     def parsed(self) -> Any:
+        """The schema, as torch's FunctionSchema."""
         return _torch.parse_schema(self.schema)
 
     @functools.cached_property
     def parameters(self) -> tuple[str, ...]:
+        """The rule's name for each of the op's arguments."""
         code = self.rule.__code__
         return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
@@ -86,16 +90,6 @@ class RuntimeEntry:
             cause = None if isinstance(error, Refusal) else error
             raise failure(self.name, error, kind, given) from cause
 
-    def traceable(self, rule: Callable[..., Any]) -> Any:
-        """Returns `rule` as a fake that also takes data-dependent sizes."""
-        return self.sizes.traceable(self.name, rule) if self.sizes else rule
-
-    def split(self, values: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
-        """Splits one value per argument into the op's positional and keyword arguments."""
-        count = self.rule.__code__.co_argcount
-        named = zip(self.parsed.arguments[count:], values[count:])
-        return values[:count], {argument.name: value for argument, value in named}
-
     def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         """Returns one value per argument, from a call that may leave out defaults."""
         rest = self.parsed.arguments[len(args) :]
@@ -107,6 +101,15 @@ class RuntimeEntry:
         values = [returned] if count == 1 else list(returned) if count else []
         left_out = self.wrapper.returned if self.wrapper else {}
         return [value for index, value in enumerate(values) if index not in left_out]
+
+
+def split(
+    entry: RuntimeEntry, values: Sequence[Any]
+) -> tuple[Sequence[Any], dict[str, Any]]:
+    """Splits one value per argument into the op's positional and keyword arguments."""
+    count = entry.rule.__code__.co_argcount
+    named = zip(entry.parsed.arguments[count:], values[count:])
+    return values[:count], {argument.name: value for argument, value in named}
 
 
 def listed(op: Any, returned: Any) -> list[Any]:

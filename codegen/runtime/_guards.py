@@ -5,13 +5,13 @@ import operator
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, fx
 from torch.export import ExportedProgram
 
-from . import _comparison, _torch
+from . import _comparison, _torch, _torch_checks
 from ._entry import NAMESPACE, RuntimeEntry, listed
 from ._state import shared
 
@@ -26,6 +26,7 @@ class Guard:
     positions: tuple[int, ...] | None = None
 
     def register(self, entry: RuntimeEntry) -> None:
+        """Defines the entry's guard ops, and records them for `insert_guards`."""
         count = len(entry.parameters)
         positions = range(count) if self.positions is None else self.positions
 
@@ -73,7 +74,7 @@ def follow(entry: RuntimeEntry) -> None:
     op = _torch.find_op(entry.traced)
     if guard := shared().guards.get(op):
         _implement_guards(entry, guard[0], *guard[2:])
-    _torch.after_export(op, None)
+    _torch_checks.after_export(op, None)
     _torch.substitute(op, "check", None)
 
 
@@ -84,7 +85,7 @@ def add_self_check(entry: RuntimeEntry) -> None:
     or make the backward pass run the original again.
     """
     op = _torch.find_op(entry.traced)
-    _torch.after_export(op, _assert_results)
+    _torch_checks.after_export(op, _assert_results)
     if entry.effect or any(r.alias_info for r in _torch.schema_of(op).returns):
         return
     own = entry.schema.removeprefix(entry.name)
@@ -103,7 +104,7 @@ def add_self_check(entry: RuntimeEntry) -> None:
         return results
 
     def replacement(*args: Any, **kwargs: Any) -> Any:
-        if not _torch.is_compiling() or _torch.is_lowered(op):
+        if not _torch.is_compiling() or _torch_checks.is_lowered(op):
             return NotImplemented
         if _torch.has_effects(entry.traced):
             _torch.keep_in_order(name)
@@ -118,7 +119,7 @@ def add_self_check(entry: RuntimeEntry) -> None:
 def _assert_results(results: Any) -> None:
     for result in _torch.pytree.tree_leaves(results):
         if isinstance(result, Tensor):
-            _torch.assert_metadata(result)
+            _torch_checks.assert_metadata(result)
 
 
 def insert_guards(program: ExportedProgram) -> ExportedProgram:
@@ -140,13 +141,12 @@ def insert_guards(program: ExportedProgram) -> ExportedProgram:
                 after.name = before.name
             _guard_graph(new.graph)
             new.recompile()
-    guarded: ExportedProgram = _torch.with_graph(program, root)
-    return guarded
+    return cast(ExportedProgram, _torch_checks.with_graph(program, root))
 
 
 def _guard_graph(graph: fx.Graph) -> None:
     calls = [node for node in graph.nodes if node.op == "call_function"]
-    ops = [_torch.functionalized_op(node) for node in calls]
+    ops = [_torch_checks.functionalized_op(node) for node in calls]
     for at, (node, op) in enumerate(zip(calls, ops)):
         if op not in shared().guards:
             continue

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from ._torch import (
+from ._torch_rules import (
     check,
     guard_or_false,
     if_then_else,

@@ -95,7 +95,10 @@ def _register_fake(entry: RuntimeEntry) -> Iterator[str]:
     if entry.stub and _torch.has_fake(entry.name):
         return
     if entry.fake:
-        _torch.register_fake(entry.name, entry.traceable(entry.run))
+        fake = entry.run
+        if entry.sizes:
+            fake = entry.sizes.traceable(entry.name, fake)
+        _torch.register_fake(entry.name, fake)
         _guards.follow(entry)
 
 

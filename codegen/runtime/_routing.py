@@ -33,7 +33,7 @@ def _wants_wrapper(args: Any, kwargs: Any) -> bool:
 def route_op(name: str, call_wrapper: Function) -> Function:
     """Sends traced calls of the op to `call_wrapper`, and returns the unpatched op."""
     qualified, _, overload = name.partition(".")
-    op, packet = _torch.find_op(name), _torch.find_packet(name)
+    op, packet = _torch.find_op(name), _torch_routing.find_packet(name)
 
     def resolves_here(args: Any, kwargs: Any) -> bool:
         if len(packet.overloads()) > 1:
@@ -51,7 +51,7 @@ def route_op(name: str, call_wrapper: Function) -> Function:
 
 
 def _in_a_trace() -> bool:
-    return torch.compiler.is_dynamo_compiling() or _torch.is_tracing()
+    return torch.compiler.is_dynamo_compiling() or _torch_routing.is_tracing()
 
 
 def boundary_of(

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from . import _routing, _torch, _torch_routing
+from . import _routing, _torch_routing
 from ._names import find_function
 
 
@@ -17,8 +17,9 @@ class _Symbolic(type):
         return isinstance(value, int)
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        if args and isinstance(args[0], torch.Tensor) and _torch.is_fake(args[0]):
-            return args[0].long().item()
+        value = args[0] if args else None
+        if isinstance(value, torch.Tensor) and _torch_routing.is_fake(value):
+            return value.long().item()
         return (
             args[0] if args and type(args[0]) is torch.SymInt else int(*args, **kwargs)
         )
@@ -49,7 +50,7 @@ def symbolic_ints(name: str) -> None:
 
     def make(original: Any) -> Callable[..., Any]:
         def route(*args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_dynamo_compiling() or not _torch.is_tracing():
+            if torch.compiler.is_dynamo_compiling() or not _torch_routing.is_tracing():
                 return original(*args, **kwargs)
             parts = (None, original.__defaults__, original.__closure__)
             copy = types.FunctionType(

@@ -8,7 +8,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from . import _torch, _torch_sizes
+from . import _torch_rules, _torch_sizes
 from ._state import shared
 from ._torch import pytree
 
@@ -113,7 +113,7 @@ def _on_every_path(name: str, rule: Callable[[], Any]) -> Any:
         return blended
     shared().undecided.add(name)
     for condition in conditions[0] if conditions else ():
-        _torch.check(condition)
+        _torch_rules.check(condition)
     return rule()
 
 

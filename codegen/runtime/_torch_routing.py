@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import torch
 
-from ._torch import _checked, _private, is_tracing, skip_frames
+from ._torch import _checked, _mode, _private, skip_frames
 
 #: Dynamo skips a function that has one of these attributes, and traces what it wraps.
 UNWRAP_ATTRIBUTES = ("_torchdynamo_inline", "__script_if_tracing_wrapper")
@@ -98,3 +98,21 @@ def allow_in_graph(function: Any) -> None:
     """Makes Dynamo put a call of `function` in its graph, and not trace into it."""
     compiler: Any = torch.compiler
     compiler.allow_in_graph(function)
+
+
+def find_packet(name: str) -> Any:
+    """Returns the OpOverloadPacket of the op `name`, or None if it is not defined."""
+    namespace, _, rest = name.partition("::")
+    return getattr(getattr(torch.ops, namespace), rest.partition(".")[0], None)
+
+
+def is_tracing() -> bool:
+    """Whether this thread is in a fake or proxy mode. Any other mode counts as eager."""
+    if not _private("_C._len_torch_dispatch_stack")():
+        return False
+    return bool(_mode("FAKE") or _mode("PROXY"))
+
+
+def is_fake(tensor: torch.Tensor) -> bool:
+    """Whether it is a FakeTensor."""
+    return isinstance(tensor, _private("_subclasses.fake_tensor.FakeTensor"))

@@ -6,7 +6,8 @@ from typing import Any, cast
 
 import torch
 
-from ._torch import _checked, _is_instance, _lower_bound, _mode, _private, pytree
+from ._torch import _checked, _is_instance, _mode, _private, pytree
+from ._torch_rules import _lower_bound
 
 #: The value of each data-dependent size on the path that counts as the usual one.
 _LARGE_SIZE = 1009

@@ -1,12 +1,12 @@
 """The uses of torch's private API that only the kernels of wrapper ops need."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from ._torch import _checked, _is_instance, _private, find_op, pytree
+from ._torch import _checked, _is_instance, _private, find_op, pytree, skip_frames
 
 
 def is_checking_aliases() -> bool:
@@ -98,3 +98,16 @@ def with_autograd() -> Iterator[None]:
     included = _private("_C._dispatch_tls_local_include_set")()
     with _private("_C._ForceDispatchKeyGuard")(included, excluded):
         yield
+
+
+def hidden_from_dynamo(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns `kernel`, wrapped so that Dynamo traces neither it nor what it calls.
+
+    After a graph break, Dynamo would go on to trace an op's Python kernel.
+    """
+
+    def run(*values: Any, **named: Any) -> Any:
+        return kernel(*values, **named)
+
+    skip_frames(run, callees="SKIP")
+    return run

@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from . import _torch
-from ._entry import RuntimeEntry, packed
+from . import _torch, _torch_decomposition
+from ._entry import RuntimeEntry, packed, split
 from ._state import shared
 from ._tensors import generator_state, with_copies, written_by
 
@@ -16,7 +16,7 @@ def as_wrapper_op(entry: RuntimeEntry, op: Any, function: Any) -> Callable[..., 
     copied = [] if op is main else written_by(main)
 
     def call(*values: Any) -> Any:
-        args, kwargs = entry.split(with_copies(values, copied))
+        args, kwargs = split(entry, with_copies(values, copied))
         results = entry.results(function(*args, **kwargs))
         if wrapper.random and wrapper.differentiable:
             results.append(generator_state(values))
@@ -34,5 +34,6 @@ def original_body(entry: RuntimeEntry, op: Any) -> Callable[..., Any] | None:
     if wrapper.function:
         body = shared().originals[wrapper.function]
     else:
-        body = _torch.python_body(_torch.find_op(entry.name), composite=False)
+        original = _torch.find_op(entry.name)
+        body = _torch_decomposition.python_body(original, composite=False)
     return as_wrapper_op(entry, op, body) if inspect.isfunction(body) else None

@@ -14,8 +14,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from . import _backward, _comparison, _routing, _torch, _torch_wrappers
-from ._entry import RuntimeEntry, packed
+from . import _backward, _comparison, _routing, _torch, _torch_routing, _torch_wrappers
+from ._entry import RuntimeEntry, packed, split
 from ._names import find_function
 from ._state import shared
 from ._tensors import (
@@ -104,7 +104,12 @@ class Wrapper:
             _torch.keep_in_order(entry.traced)
         # C++ and `torch.func` bypass the wrapper op, so the op's own fake becomes the rule.
         if not (self.autocast or entry.stub) and _torch.has_own_fake(entry.name):
-            _torch.register_fake(entry.name, entry.traceable(entry.run))
+            _torch.register_fake(entry.name, _traceable(entry, entry.run))
+
+
+def _traceable(entry: RuntimeEntry, rule: Callable[..., Any]) -> Any:
+    """Returns `rule` as a fake that also takes data-dependent sizes."""
+    return entry.sizes.traceable(entry.name, rule) if entry.sizes else rule
 
 
 def _is_ordered(entry: RuntimeEntry) -> bool:
@@ -131,7 +136,7 @@ def _take_over_meta(name: str, call_wrapper: Function) -> None:
     is_composite = _torch.has_kernel(name, "CompositeImplicitAutograd")
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        is_trace = any(map(_torch.is_fake, tensors_in((args, kwargs))))
+        is_trace = any(map(_torch_routing.is_fake, tensors_in((args, kwargs))))
         if is_trace and not is_composite:
             raise NotImplementedError(
                 f"only Python's calls of {name} reach its wrapper op"
@@ -147,7 +152,7 @@ def _take_over_meta(name: str, call_wrapper: Function) -> None:
     if not _torch.has_fake(name):
         # torch allows a composite op no Meta kernel.
         key = "AutogradMeta" if is_composite else "Meta"
-        _torch.implement(name, _torch.hidden_from_dynamo(kernel), key)
+        _torch.implement(name, _torch_wrappers.hidden_from_dynamo(kernel), key)
 
 
 class _Kernels:
@@ -177,13 +182,13 @@ class _Kernels:
             if _torch.has_kernel(entry.name, key):
                 kernels[key] = functools.partial(self.autocast, key)
         for key, kernel in kernels.items():
-            _torch.implement(name, _torch.hidden_from_dynamo(kernel), key)
-        _torch.register_fake(name, entry.traceable(self.fake))
+            _torch.implement(name, _torch_wrappers.hidden_from_dynamo(kernel), key)
+        _torch.register_fake(name, _traceable(entry, self.fake))
 
     def original(self, values: Sequence[Any]) -> list[Any]:
         """Calls the wrapped op or function with autograd on, and returns a list of results."""
         wrapper, region = self.wrapper, cast(Any, contextlib.nullcontext())
-        args, kwargs = self.entry.split(with_copies(values, self.copied))
+        args, kwargs = split(self.entry, with_copies(values, self.copied))
         if wrapper.autocast:
             region = _torch_wrappers.in_autocast(device_of(values).type, values[-1])
         with _torch_wrappers.with_autograd(), region:
@@ -215,8 +220,9 @@ class _Kernels:
     def autograd(self, *values: Any) -> Any:
         """Runs the original on real tensors. In a trace, records the op with its backward."""
         tensors = tensors_in(values)
-        is_opaque = _torch.is_tracing() or _torch_wrappers.is_checking_aliases()
-        if not (is_opaque or any(t.is_meta or _torch.is_fake(t) for t in tensors)):
+        is_opaque = _torch_routing.is_tracing() or _torch_wrappers.is_checking_aliases()
+        lack_data = (t.is_meta or _torch_routing.is_fake(t) for t in tensors)
+        if not (is_opaque or any(lack_data)):
             return self.real(*self.detached(values))
         unpack: Any = torch.autograd.forward_ad.unpack_dual
         if any(unpack(tensor).tangent is not None for tensor in tensors):
@@ -246,7 +252,7 @@ class _Kernels:
     def transformed(self, *values: Any) -> Any:
         """Calls the original under `torch.func`, because only it has rules for `vmap` and such."""
         source = _torch.find_op(self.entry.name) if not self.wrapper.function else None
-        if _torch.is_tracing() and (
+        if _torch_routing.is_tracing() and (
             not source or written_by(self.op) != written_by(source)
         ):
             raise NotImplementedError(
@@ -260,9 +266,9 @@ class _Kernels:
 
         The casts go into the graph, because a compiled program runs with autocast off.
         """
-        if not _torch.is_tracing():
+        if not _torch_routing.is_tracing():
             return self.real(*values)
-        args, kwargs = self.entry.split(values)
+        args, kwargs = split(self.entry, values)
         dtypes = iter(
             _torch_wrappers.dtypes_after_autocast(self.entry.name, args, kwargs)
         )

@@ -4,12 +4,15 @@ import ast
 import subprocess
 import sys
 
+import black
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from codegen import generate
+from codegen.emit import linking
+from codegen.files.resources import PACKAGE
 
 FUNC = "func: 'a::f(Tensor x) -> Tensor'"
 LIKE = "returns: torch.empty_like(x)"
@@ -48,8 +51,8 @@ def test_a_package_has_only_its_tier(write, tmp_path, tier):
     if not wanted:
         assert len(files) <= 11
         assert sum(len(file.read_bytes().splitlines()) for file in files) <= 1175
-    black = [sys.executable, "-m", "black", "--check", "--diff", "--quiet", "gen/python"]
-    subprocess.run(black, cwd=tmp_path, check=True)
+    check = [sys.executable, "-m", "black", "--check", "--diff", "--quiet", "gen/python"]
+    subprocess.run(check, cwd=tmp_path, check=True)
 
 
 def test_no_tier_misses_a_name_or_imports_one_in_vain(write, tmp_path):
@@ -58,6 +61,15 @@ def test_no_tier_misses_a_name_or_imports_one_in_vain(write, tmp_path):
         generate(tmp_path / str(number), write("ops.yaml", f"version: 1\n{text}"))
     ruff = [sys.executable, "-m", "ruff", "check", "--isolated", "--select", "F", "."]
     subprocess.run(ruff, cwd=tmp_path, check=True)
+
+
+def test_a_module_is_still_as_black_writes_it_where_a_part_of_torch_is_renamed():
+    """A shorter name can make a broken line fit, and linked modules are not formatted again."""
+    for path in (PACKAGE / "runtime").glob("*.py"):
+        if any(part in path.read_text(encoding="utf-8") for part in linking._TORCH_PARTS):
+            module = linking.runtime_module(path.stem)
+            text = linking.text_of(module, {*module.imports, *module.definitions})
+            assert black.format_str(text, mode=black.Mode()) == text
 
 
 @pytest.mark.parametrize(

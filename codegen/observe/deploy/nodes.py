@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from codegen.files.hashing import digest
-from codegen.runtime import _torch
+from codegen.runtime import _torch, _torch_decomposition
 from codegen.runtime._entry import NAMESPACE, listed, packed
 from codegen.runtime._state import shared
 from codegen.runtime._tensors import tensors_in, with_copies, written_by
@@ -138,7 +138,7 @@ def _call(op: Any, node_op: Any, writes: bool, args: Any, kwargs: Any) -> Any:
     schema = _torch.schema_of(op)
     rest = schema.arguments[len(args) :]
     values = [*args, *(kwargs.get(argument.name, argument.default_value) for argument in rest)]
-    examples, tree = _torch.untraced(functools.partial(_outputs, op), values)
+    examples, tree = _torch_decomposition.untraced(functools.partial(_outputs, op), values)
     outputs = iter(node_op(sum(example is not None for example in examples), *values))
 
     def like(example: Any) -> Any:
@@ -193,7 +193,7 @@ def _translation(op: Any) -> Callable[..., Any]:
             version=1,
             metadata_props={OP_KEY: original},
         )
-        _torch.record_onnx_node(node)
+        _torch_decomposition.record_onnx_node(node)
         return node.outputs
 
     return translate

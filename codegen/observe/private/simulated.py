@@ -9,7 +9,8 @@ import torch
 
 from codegen.observe.private.lookup import _C, _has_kernel, _Library
 from codegen.observe.private.ops import devices_of, op_names
-from codegen.runtime._torch import hidden_from_dynamo, replacing
+from codegen.runtime._torch import replacing
+from codegen.runtime._torch_wrappers import hidden_from_dynamo
 
 
 def cuda_ops_with_cpu_kernels() -> list[str]:
