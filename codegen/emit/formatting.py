@@ -29,6 +29,7 @@ class Formatter:
         self.used: dict[str, str] = {}
 
     def __call__(self, text: str) -> str:
+        """Returns `text` as black would write it."""
         if isinstance(text, Formatted):
             return text
         blocks = text.split(_SEPARATOR)

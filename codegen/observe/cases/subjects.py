@@ -48,6 +48,7 @@ class CaseFile:
     copies: tuple[tuple[str, bytes], ...] = ()
 
     def __call__(self) -> Subject:
+        """Loads the case, with `copies` in the place of the files that they name."""
         overlay.install(dict(self.copies))
         return replace(load_subject(self.name, self.case_name, self.seed), strict=self.strict)
 
