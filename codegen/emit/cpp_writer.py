@@ -1,6 +1,7 @@
 """The typed tree as C++, over the value types of Runtime.h."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -33,6 +34,7 @@ _KEYWORDS = """
 
 @functools.cache
 def spelling(builtin: Builtin) -> str:
+    """Returns a built-in's C++: a function's name, a `.method`, or a format string."""
     is_member = builtin.name[0] in "@." and builtin.evaluate
     return builtin.cpp or ("." if is_member else "") + builtin.identifier
 
@@ -47,6 +49,7 @@ RESERVED = called_names(spelling(b) for group in BUILTINS.values() for b in grou
 
 @functools.cache
 def cpp_type(type: Type) -> str:
+    """Returns the type of Runtime.h that holds a value of this type."""
     if type.item is None:
         return _TYPES[type.kind]
     text = f"{'List' if type.kind == 'list' else 'Optional'}<{cpp_type(type.item)}>"
@@ -54,12 +57,16 @@ def cpp_type(type: Type) -> str:
 
 
 class CppWriter(Writer):
+    """Writes a rule's expressions and statements as C++."""
+
     def name(self, name: str) -> str:
+        """Returns the name, changed if it is reserved or could be a macro."""
         if _UNSAFE_NAME.match(name):
             return f"arg_{name}"
         return avoiding(RESERVED, name)
 
     def literal(self, node: tree.Literal) -> Code:
+        """Returns a constant. A dtype or a memory format is its enumerator."""
         value, kind = node.value, node.type.kind
         if value is None or isinstance(value, bool):
             return Code("none" if value is None else str(value).lower())
@@ -82,6 +89,7 @@ class CppWriter(Writer):
         return Code(f"Bool({code.text})") if is_bool else code
 
     def apply(self, node: tree.Apply) -> Code:
+        """Returns a built-in's call or operator, without a primitive's trailing `none`s."""
         builtin, template = node.builtin, spelling(node.builtin)
         # Arithmetic on two C++ literals would be C++'s, not Python's.
         constant = "{" in template and all(isinstance(a, tree.Literal) for a in node.arguments)
@@ -99,17 +107,22 @@ class CppWriter(Writer):
         return Code(f"{template}({', '.join(texts)})")
 
     def display(self, node: tree.Display) -> Code:
-        type, parts, run = cpp_type(node.type), list[str](), list[str]()
-        for starred, item in [*node.items, (True, None)]:
-            if starred and run:
-                parts, run = [*parts, f"{type}{{{', '.join(run)}}}"], []
-            if item:
-                (parts if starred else run).append(self.text(item))
-        return Code(
-            f"concat({', '.join(parts)})" if len(parts) > 1 else (parts or [f"{type}()"])[0]
-        )
+        """Returns a braced list, or a `concat` of lists if an item is starred."""
+        type = cpp_type(node.type)
+        lists: list[str] = []
+        for starred, group in itertools.groupby(node.items, key=lambda pair: pair[0]):
+            texts = [self.text(item) for _, item in group]
+            if starred:
+                lists += texts
+            else:
+                lists.append(f"{type}{{{', '.join(texts)}}}")
+        if len(lists) > 1:
+            return Code(f"concat({', '.join(lists)})")
+        return Code(lists[0] if lists else f"{type}()")
 
     def comprehension(self, node: tree.Comprehension) -> Code:
+        """Returns a call of `collect` or `collect_if`, with lambdas for the element and test."""
+
         def function(body: tree.Expression) -> str:
             used = tree.names_in(body)
             parameters = []
@@ -125,11 +138,9 @@ class CppWriter(Writer):
         return Code(f"{name}<{cpp_type(node.type.inner)}>({arguments})")
 
     def conditional(self, node: tree.Conditional) -> Code:
-        test, then, otherwise = (
-            self.write(node.test),
-            self.typed(node.then),
-            self.typed(node.otherwise),
-        )
+        """Returns `test ? a : b`, or a call of `choose` where that avoids a shape guard."""
+        test = self.write(node.test)
+        then, otherwise = self.typed(node.then), self.typed(node.otherwise)
         if node.stays_symbolic:
             branches = f"[&] {{ return {then.text}; }}, [&] {{ return {otherwise.text}; }}"
             return Code(f"choose({test.text}, {branches})")
@@ -137,16 +148,19 @@ class CppWriter(Writer):
         return Code(text, Precedence.CONDITIONAL)
 
     def logical(self, node: tree.Logical) -> Code:
-        left, right, is_and = self.write(node.left), self.write(node.right), node.operator == "and"
+        """Returns `&&` or `||`, or a call of `both` or `either` if the result is symbolic."""
+        left, right = self.write(node.left), self.write(node.right)
+        is_and = node.operator == "and"
         if node.type.symbolic:
-            return Code(
-                f"{'both' if is_and else 'either'}({left.text}, [&] {{ return {right.text}; }})"
-            )
+            function = "both" if is_and else "either"
+            return Code(f"{function}({left.text}, [&] {{ return {right.text}; }})")
+        if is_and:
+            return Code(f"{left.at(Precedence.AND)} && {right.at(Precedence.AND)}", Precedence.AND)
         # Compilers warn about `&&` inside `||` without parentheses.
-        operands = (operand.at(Precedence.AND + (not is_and)) for operand in (left, right))
-        return Code((" && " if is_and else " || ").join(operands), Precedence.OR + is_and)
+        return Code(f"{left.at(Precedence.NOT)} || {right.at(Precedence.NOT)}", Precedence.OR)
 
     def statements(self, body: Sequence[tree.Statement], are_results: bool) -> Iterator[str]:
+        """Yields the lines of `body`. With `are_results`, it returns an op's results to `call`."""
         for at, statement in enumerate(body, 1):
             match statement:
                 case tree.Let(name, value):

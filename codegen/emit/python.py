@@ -51,10 +51,13 @@ _USES = re.compile(
 
 @dataclass(frozen=True)
 class Function:
+    """The source of one generated Python function."""
+
     code: str
 
     @property
     def uses(self) -> set[str]:
+        """The names that it may need to import: `Tensor`, and any before a `(`, `[` or `.`."""
         return set(_USES.findall(self.code))
 
 
@@ -76,7 +79,9 @@ def write_package(
             },
         )
     public = [Import("._guards", "insert_guards"), Import("._registration", "register")]
-    public += {Import("._objects", "supply") for plan in plans if plan.wrap and plan.wrap.live}
+    has_live_objects = any(plan.wrap and plan.wrap.live for plan in plans)
+    if has_live_objects:
+        public.append(Import("._objects", "supply"))
     public += (Import("._shims", shim.key) for shim in spec.shims)
     files.write_with_template(
         f"{folder}/__init__.py",
@@ -86,7 +91,7 @@ def write_package(
                 [Import("", "pkgutil"), *public, *(Import(".", shard) for shard in grouped)]
             ),
             "imports": spec.imports,
-            "has_live_objects": any(each.name == "supply" for each in public),
+            "has_live_objects": has_live_objects,
             "shims": spec.shims,
             "shards": sorted(grouped),
         },
@@ -113,10 +118,12 @@ def write_package(
 
 def _absent(spec: Spec, plans: Sequence[Plan]) -> frozenset[str]:
     """Returns the runtime's expressions that are false or empty throughout this package."""
+    corrects = any(plan.op.corrects is not None for plan in plans)
     has = {
         "imports": spec.imports,
         "shims": spec.shims,
-        "entry.correction": any(plan.op.corrects is not None for plan in plans),
+        "entry.correction": corrects,
+        "self.correction": corrects,
         "entry.define": any(plan.op.define for plan in plans),
         "entry.effect": any(plan.calls_once for plan in plans),
         "entry.library": any(plan.op.library for plan in plans),
@@ -163,23 +170,17 @@ def _has_entry(plan: Plan) -> bool:
 
 
 def kernel(plan: Plan) -> Function:
+    """Returns the op's rule as a function, under the `@kernel` decorator with its options."""
     return Function(f"@kernel({', '.join(_options(plan))})\n{function(plan, _WRITER)}")
 
 
 def function(plan: Plan, writer: PythonWriter) -> str:
+    """Returns the source of the op's rule, as a function that takes the op's arguments."""
     op, schema = plan.op, plan.op.fake_schema
     names = [_WRITER.name(name) for name in schema.rule_names]
     body = list(writer.statements(op.checks if op.python else op.body, are_results=True))
     if op.python:
-        given = (n for n, a in zip(names, schema.arguments) if not a.keyword_only)
-        named = [
-            f"{python_string(a.name)}: {n}"
-            for n, a in zip(names, schema.arguments)
-            if a.keyword_only
-        ]
-        arguments = ", ".join(
-            [python_string(op.python), *given] + ([f"**{{{', '.join(named)}}}"] if named else [])
-        )
+        arguments = ", ".join([python_string(op.python), *_forwarded(names, schema.arguments)])
         body += [f"results: {_returns(schema)} = call_own({arguments})", "return results"]
     elif not op.has_rule:
         body.append("return" if schema.needs_no_fake else "raise no_rule()")
@@ -190,6 +191,18 @@ def function(plan: Plan, writer: PythonWriter) -> str:
     return "\n".join(lines)
 
 
+def _forwarded(names: Sequence[str], arguments: Sequence[Argument]) -> Iterator[str]:
+    """Yields the arguments of a call that passes on these parameters, under the schema's names."""
+    keywords = []
+    for name, argument in zip(names, arguments):
+        if argument.keyword_only:
+            keywords.append(f"{python_string(argument.name)}: {name}")
+        else:
+            yield name
+    if keywords:
+        yield f"**{{{', '.join(keywords)}}}"
+
+
 def signature(schema: Schema) -> str:
     """Returns the parameters and the result of a Python function that is called as the op is."""
     names = [_WRITER.name(name) for name in schema.rule_names]
@@ -198,7 +211,9 @@ def signature(schema: Schema) -> str:
 
 def _returns(schema: Schema) -> str:
     results = [annotation(types.from_schema(result.type), "list") for result in schema.returns]
-    return f"tuple[{', '.join(results)}]" if len(results) > 1 else (results or ["None"])[0]
+    if len(results) > 1:
+        return f"tuple[{', '.join(results)}]"
+    return results[0] if results else "None"
 
 
 def _options(plan: Plan) -> Iterator[str]:
@@ -228,13 +243,16 @@ def _options(plan: Plan) -> Iterator[str]:
     if wrap:
         positions = [op.fake_schema.rule_names.index(name) for name in wrap.differentiable]
         options = [python_string(plan.wrapper_signature)]
-        options += [f"function={python_string(wrap.function)}"] if wrap.function else []
+        if wrap.function:
+            options.append(f"function={python_string(wrap.function)}")
         if wrap.attributes is not None:
             pairs = (": ".join(map(python_string, pair)) for pair in wrap.attributes)
             options.append(f"attributes={{{', '.join(pairs)}}}")
         for key, names in (("live", wrap.live), ("arrays", wrap.arrays)):
-            options += [f"{key}={_tuple(map(python_string, names))}"] if names else []
-        options += [f"differentiable={tuple(positions)}"] if positions else []
+            if names:
+                options.append(f"{key}={_tuple(map(python_string, names))}")
+        if positions:
+            options.append(f"differentiable={tuple(positions)}")
         options += [f"{flag}=True" for flag in WRAP_FLAGS if getattr(wrap, flag)]
         if plan.returned_arguments:
             options.append(f"returned={plan.returned_arguments}")
@@ -254,7 +272,7 @@ def _options(plan: Plan) -> Iterator[str]:
 
 
 def _parameters(names: Sequence[str], arguments: Sequence[Argument]) -> Iterator[str]:
-    """The dispatcher drops arguments that equal their defaults, so a fake needs them."""
+    """Yields each parameter with its default: the dispatcher drops arguments that equal theirs."""
     keyword_only = after_default = False
     for name, argument in zip(names, arguments):
         if argument.keyword_only and not keyword_only:
@@ -289,6 +307,7 @@ def _default(value: Default, base: str) -> str:
 
 
 def helper(builtin: Builtin, writer: PythonWriter, doc: str) -> str:
+    """Returns the source of a derived built-in as a function, with `doc` as its docstring."""
     parameters = (
         f"{_WRITER.name(p.name)}: {annotation(p.type)}"
         + ("" if p.required else f" = {p.default!r}")
