@@ -75,6 +75,7 @@ def _function_ops(plans: Sequence[Plan]) -> dict[Plan, str]:
 
 
 def write_module(files: FileManager, spec: Spec, plans: Sequence[Plan], name: str) -> None:
+    """Writes the one file of `--standalone`, with each entry that needs no generated package."""
     plain = [p for p in plans if p.fake and not p.wrap and (p.op.has_rule or p.op.python)]
     plain = [plan for plan in plain if plan.op.corrects is None]
 

@@ -152,11 +152,11 @@ class Capture:
 
     def call_text(self, arguments: Arguments) -> str:
         """Formats arguments as `name=value, ...`."""
-        shown = (
-            f"torch.{value}" if isinstance(value, str) and "ScalarType" in str(argument.type) else show(value)
-            for argument, value in zip(self.schema.arguments, arguments)
-        )
-        return ", ".join(f"{name}={text}" for name, text in zip(self.schema.rule_names, shown))
+        texts = []
+        for name, argument, value in zip(self.schema.rule_names, self.schema.arguments, arguments):
+            is_dtype = isinstance(value, str) and "ScalarType" in str(argument.type)
+            texts.append(f"{name}=torch.{value}" if is_dtype else f"{name}={show(value)}")
+        return ", ".join(texts)
 
     def with_autocast(self) -> Capture:
         """Returns a copy in which each call has its autocast dtype as one more argument."""

@@ -75,7 +75,7 @@ def _repair(op: Examined, extra: Sequence[Breach] = ()) -> tuple[RepairPlan, Set
 
     def planned() -> RepairPlan:
         found = [*contract.breaches(op), *extra]
-        return planner.plan(op.task, found, op.profile, op.needing_gradients)
+        return planner.plan(op.task, found, op.profile, op.wrapper_gradients)
 
     plan = planned()
     while True:

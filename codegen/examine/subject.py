@@ -182,8 +182,28 @@ class Examined:
                 chosen.setdefault((flags, probe.fill, len(str(size))), probe)
         return list(chosen.values())[:_DIFFERENTIATED]
 
-    def needing_gradients(self) -> Sequence[int]:
+    def wrapper_gradients(self) -> Sequence[int]:
         """Returns the arguments that a wrapper op must differentiate.
+
+        Beside `needing_gradients`, those are the optional tensors that get a gradient in a probe,
+        though the program left them out. A probe whose backward fails rules nothing out.
+        """
+        known, calls = self.needing_gradients(), self.trained or self.log.observed
+        given = {at for call in calls for at, _ in probes.tensors(call.arguments)}
+        chosen: dict[int, Probe] = {}
+        for probe, outcome in self.log.accepted if known else ():
+            for (at, _), tensor in probes.tensors(probe.arguments).items():
+                is_float = tensor.numel and DTYPES[tensor.dtype].category >= FLOATING
+                if is_float and at not in given and at not in outcome.written:
+                    chosen.setdefault(at, probe)
+        answers: Sequence[object] = [()] * len(chosen)
+        if chosen and self.differentiable is not None:
+            answers = self.worker.ask_autograd(Runner.differentiable, [*chosen.values()])
+        shown = {at: answer for at, answer in zip(chosen, answers) if isinstance(answer, tuple)}
+        return sorted({*known, *(at for at in chosen if not shown.get(at) or at in shown[at])})
+
+    def needing_gradients(self) -> Sequence[int]:
+        """Returns the arguments of the observed calls that must keep a gradient.
 
         If the kernel cannot be asked, those are all floating tensors that it does not write.
         """

@@ -336,6 +336,7 @@ class Explorer:
             trials = self.run(Probe(draft.set(position, word), seed.origin) for word in words)
             self.words += (probe.arguments[position] for probe, outcome in trials if outcome.ok)
 
+
 def _cost(arguments: Arguments) -> int:
     """Returns the cost of a call, in elements.
 
@@ -354,5 +355,3 @@ def _values_for(draft: Draft, group: Sequence[Slot], numbers: Sequence[int]) -> 
     counts = (n // rest + more for n in numbers if n > tuning.SMALL and rest for more in (0, 1))
     alone = (n for n in numbers if owner or n <= tuning.LADDERS[0][-1])
     return sorted({m for n in (*alone, *counts) for m in (n, draft.rounded(group, n))})
-
-

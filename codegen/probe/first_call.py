@@ -85,7 +85,9 @@ class FirstCalls:
             for is_shape in (True, False):
                 if (now := probes.tensors(call).get(at)) is None:
                     continue
-                undone = reshaped(now, likely.shape) if is_shape else now._replace(dtype=likely.dtype)
+                undone = (
+                    reshaped(now, likely.shape) if is_shape else now._replace(dtype=likely.dtype)
+                )
                 answers = self._ask([with_leaves(call, {at: undone})])
                 call = next((arguments for arguments, outcome in answers if outcome.ok), call)
         return call

@@ -38,7 +38,7 @@ def wording(message: str, arguments: Arguments) -> str:
     given = {v.dtype if type(v) is TensorMeta else v for v in leaves}
 
     def masked(word: re.Match[str]) -> str:
-        return "#" if word[0] in given or _DTYPES.get(_plain(word[0])) in given - {None} else word[0]
+        return "#" if given & {word[0], _DTYPES.get(_plain(word[0]), word[0])} else word[0]
 
     text = re.sub(r"(?<!\w)[\[(][\d, -]*[\])]|(?<![\w(\[])-?\d+(?![\dD])", "#", message)
     return re.sub(_WORD, masked, text)

@@ -63,6 +63,7 @@ def explore(explorer: Explorer, total: int) -> None:
     _raise_ints(explorer)
     _try_rank_pairs(explorer)
 
+
 def _shrink(explorer: Explorer) -> None:
     """Replaces each seed by a small accepted call, so that every later probe is cheap."""
     for index, seed in enumerate(explorer.seeds):
@@ -100,6 +101,7 @@ def _shrink(explorer: Explorer) -> None:
     explorer.limit = max(tuning.SMALL, HEADROOM * smallest)
     explorer.pool.keep_within(explorer.limit)
 
+
 def _couple(explorer: Explorer, count: int) -> None:
     """Looks for what must change together, in about `count` probes."""
     seed, end = explorer.seeds[0], len(explorer.log.outcomes) + count
@@ -112,7 +114,9 @@ def _couple(explorer: Explorer, count: int) -> None:
             and explorer.crashes.count < tuning.WARY_CRASHES // _COUPLING_CRASH_DIVISOR
         ):
             explorer.run(probe for probe in batch if explorer.is_worth_running(probe, room))
-        return [(p.arguments, explorer.log.outcomes[p]) for p in batch if p in explorer.log.outcomes]
+        return [
+            (p.arguments, explorer.log.outcomes[p]) for p in batch if p in explorer.log.outcomes
+        ]
 
     changes = list(dict.fromkeys(sweeps.each_change(draft)))
     run([*changes, *sweeps.each_rank(draft), *sweeps.each_length(draft)])
@@ -127,9 +131,11 @@ def _couple(explorer: Explorer, count: int) -> None:
     if explorer.families:
         _shrink(explorer)
 
+
 def _accepts(explorer: Explorer, probe: Probe) -> bool:
     explorer.run_all([] if explorer.crashes.is_fatal(probe) else [probe])
     return probe in explorer.log.outcomes and explorer.log.outcomes[probe].ok
+
 
 def _try_each_value(explorer: Explorer, count: int) -> None:
     """Sweeps the values of each string, flag, dtype and small int, in about `count` probes.
@@ -142,12 +148,15 @@ def _try_each_value(explorer: Explorer, count: int) -> None:
         # A kernel that takes any string gives no sign of which ones it knows.
         for _, outcome in explorer.run_all([Probe(draft.set(at, NONSENSE), seed.origin)]):
             listed = re.findall(r"[A-Za-z_][\w-]*", outcome.message)[:_MESSAGE_WORDS]
-            explorer.try_words(() if outcome.ok else (*listed, *explorer.words, *COMMON_MODES), [at])
+            if not outcome.ok:
+                explorer.try_words((*listed, *explorer.words, *COMMON_MODES), [at])
     pairs = list(dict.fromkeys(sweeps.each_pair(draft)))
     pairs = explorer.rng.sample(pairs, min(len(pairs), count // 2))
     explorer.run(Probe(arguments, seed.origin) for arguments in pairs)
     values = (Probe(each, seed.origin) for each in sweeps.each_value(draft, explorer.defaults))
-    trials = explorer.run([p for p in dict.fromkeys(values) if p not in explorer.log.outcomes][:count])
+    trials = explorer.run(
+        [p for p in dict.fromkeys(values) if p not in explorer.log.outcomes][:count]
+    )
     # A dtype or a block may need the round sizes that the program's call had before shrinking.
     whole, others = explorer.log.observed[0], draft.of_type("int", "dtype")
     if probes.elements(whole.arguments) <= tuning.LARGE // _UNSHRUNK_DIVISOR:
@@ -167,6 +176,7 @@ def _try_each_value(explorer: Explorer, count: int) -> None:
             for n in (-1, 0)
         )
 
+
 def _raise_ints(explorer: Explorer) -> None:
     """Tries larger sizes for each value of an int that small sizes keep low.
 
@@ -180,12 +190,16 @@ def _raise_ints(explorer: Explorer) -> None:
             if bases := [probe for probe in known if probe.arguments[at] == value]:
                 known += _accepted_one_higher(explorer, min(bases, key=smallness), at)
 
+
 def _accepted_one_higher(explorer: Explorer, base: Probe, position: int) -> list[Probe]:
     """Runs `base` with an int raised by one and larger sizes. Returns the accepted calls."""
     calls = sweeps.one_higher(explorer.draft(base.arguments), position)
     batch = (base._replace(arguments=call) for call in calls)
-    trials = explorer.run(probe for probe in batch if explorer.is_worth_running(probe, tuning.LARGE))
+    trials = explorer.run(
+        probe for probe in batch if explorer.is_worth_running(probe, tuning.LARGE)
+    )
     return [probe for probe, outcome in trials if outcome.ok]
+
 
 def _try_rank_pairs(explorer: Explorer) -> None:
     """Runs the pairs of ranks that no accepted call has had.
@@ -196,6 +210,7 @@ def _try_rank_pairs(explorer: Explorer) -> None:
     calls = dict.fromkeys(sweeps.each_rank_pair(explorer.draft(seed.arguments), accepted))
     batch = (seed._replace(arguments=call) for call in calls)
     explorer.run([p for p in batch if explorer.is_worth_running(p, explorer.limit)][:_RANK_PAIRS])
+
 
 def _try_misaligned(explorer: Explorer) -> None:
     """Adds 1 to each size whose accepted values are all multiples of something.
@@ -211,10 +226,12 @@ def _try_misaligned(explorer: Explorer) -> None:
             for value, probe in sorted(by_value.items())[: tuning.MISALIGNED]
         )
 
+
 def _try_each_tensor(explorer: Explorer, count: int) -> None:
     """Tries each tensor argument in other layouts, ranks and dtypes.
 
-    A few tensors get `count` probes, and more get more. Each starts from a call in which that tensor has no size below 2.
+    A few tensors get `count` probes, and more get more. Each starts from a call in which that
+    tensor has no size below 2.
     """
     owners: dict[int, Probe] = {}
     for probe in (*explorer.seeds, *explorer.pool.plain()):
@@ -228,6 +245,7 @@ def _try_each_tensor(explorer: Explorer, count: int) -> None:
     )
     worthwhile = [probe for probe in batch if explorer.is_worth_running(probe, explorer.limit)]
     explorer.run(worthwhile[: count * max(len(owners), _TENSORS_PER_SHARE) // _TENSORS_PER_SHARE])
+
 
 def _climb(explorer: Explorer, count: int) -> None:
     """Takes each size and int, alone, far past its observed values, to find blocks and caps."""
@@ -253,5 +271,3 @@ def _climb(explorer: Explorer, count: int) -> None:
                 if outcome.status is Status.HUNG:
                     top = rung // _HANG_BACKOFF
     explorer.refill(explorer.pool.bases(explorer.seeds, _REFILLED_BASES))
-
-

@@ -68,7 +68,9 @@ class Pool:
         """
         first, calls = seeds[0].arguments, self._plain
         seeded = [_outline(seed.arguments) for seed in seeds]
-        others = [o for o, members in calls.items() if _ranks(members[0].arguments) == _ranks(first)]
+        others = [
+            o for o, members in calls.items() if _ranks(members[0].arguments) == _ranks(first)
+        ]
         # First one outline for each setting of the flags.
         firsts = {o[: len(first)]: o for o in reversed([*seeded, *others])}
         others.sort(key=lambda outline: outline not in firsts.values())

@@ -67,8 +67,9 @@ def reconcile(report: OpReport, task: Task, merges: bool) -> Change:
     if refusals := [fault.rule for fault in report.faults if rule(fault.rule).has("refuses")]:
         return Change(name, f"not repaired: {', '.join(refusals)}", is_refused=True)
     if entry is None:
-        is_known = report.calls and report.stop is not Stop.NO_BUDGET
-        return Change(name, "nothing to repair" if is_known else f"not probed: {report.why_stopped}")
+        if report.calls and report.stop is not Stop.NO_BUDGET:
+            return Change(name, "nothing to repair")
+        return Change(name, f"not probed: {report.why_stopped}")
     change, schema = Change(name, "kept", entry.flagged, is_new=not known), str(entry.schema)
     if known and not objection:
         # Sizes may differ from run to run, and a second run must change nothing.

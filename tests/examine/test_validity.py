@@ -102,7 +102,9 @@ def test_a_dtype_argument_is_ordinary_within_its_category(usual, dtype, is_ordin
 def test_a_later_tensor_loses_dims_only_if_it_always_follows_the_first():
     def agreed(*ranks):
         counts = range(2, 2 + tuning.MIN_SUPPORT)
-        return [trial(x=tensor(*[n] * a), weight=tensor(*[n] * b)) for a, b in ranks for n in counts]
+        return [
+            trial(x=tensor(*[n] * a), weight=tensor(*[n] * b)) for a, b in ranks for n in counts
+        ]
 
     vectors = trial(x=tensor(4), weight=tensor(4))
     assert usage(agreed((2, 2), (3, 3))).is_ordinary(*vectors)

@@ -297,3 +297,54 @@ def test_a_write_that_a_wrapper_ops_copy_would_lose_is_found_on_any_values(
     """
     write("case.py", case)
     assert ("then writes to one of the two" in fix(status=status, budget=200)) == bool(status)
+
+
+def test_an_optional_that_the_example_leaves_out_keeps_its_gradient(write, fix, use, tmp_path):
+    library = """
+        import torch
+
+        class Shift(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x, bias, mask):
+                ctx.has_bias = bias is not None
+                return torch.from_numpy(x.detach().numpy() + (bias.detach().numpy() if ctx.has_bias else 0))
+
+            @staticmethod
+            def backward(ctx, grad):
+                return grad, grad if ctx.has_bias else None, None
+
+        @torch.library.custom_op("kit::scaled", mutates_args=())
+        def scaled(x: torch.Tensor, weight: torch.Tensor | None) -> torch.Tensor:
+            return x * torch.rand(()).ceil() * (1 if weight is None else weight)
+
+        def keep(ctx, inputs, output):
+            ctx.save_for_backward(*inputs)
+
+        def backward(ctx, grad):
+            x, weight = ctx.saved_tensors
+            return (grad, None) if weight is None else (grad * weight, grad * x)
+
+        scaled.register_autograd(backward, setup_context=keep)
+    """
+    case = """
+        import torch, library
+
+        class Model(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.weight = torch.nn.Parameter(torch.tensor(2.0))
+
+            def forward(self, x):
+                y = x * self.weight
+                return library.Shift.apply(y, {0}, None), library.scaled(y, {0})
+
+        model, example_args, new_args = Model(), (torch.randn(9),), (torch.randn(14),)
+        dynamic_shapes = ({{0: torch.export.Dim.DYNAMIC}},)
+    """
+    write("library.py", library)
+    write("case.py", case.format(None))
+    fix("--backend", "aot_eager")
+    found = re.findall(r"differentiable: \[(.*)\]", (tmp_path / "ops.yaml").read_text())
+    assert sorted(found) == ["x, bias", "x, weight"]
+    write("case.py", case.format("y + 1"))
+    use()
