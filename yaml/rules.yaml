@@ -292,7 +292,8 @@ rules:
     next_step: If the call is valid, correct the fake. If not, make the kernel reject it.
     help: >-
       `fakegen audit` makes up its calls, and a kernel that checks little accepts some that nobody
-      makes. This fake is right for other ranks, or for other signs of its ints.
+      makes, such as a negative count or a stray broadcast. This fake differs only on such calls.
+      To settle it, give `--calls` the calls of your tests.
     example: |
       unpack(Tensor codes, int bits) -> Tensor    # the kernel accepts bits=-6
 

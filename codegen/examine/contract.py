@@ -14,7 +14,7 @@ To write a check:
 - On a simulated device (`simulated.is_simulated`), a compiled kernel gives no true values.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from codegen.evidence import probes
@@ -349,7 +349,7 @@ def has_pure_backward(op: Examined, log: ProbeLog) -> Iterator[Breach]:
 
 def _written_by_backward(op: Examined) -> list[str] | None:
     """Returns in words what a function's backward writes to. None if it could not be watched."""
-    if not (wanted := op.needing_gradients()):
+    if not (wanted := op.wrapper_gradients()):
         return []
     is_blind = simulated.is_simulated(op.capture) and op.capture.called != TRITON
     if is_blind or not op.may_call:
@@ -364,11 +364,20 @@ def _written_by_backward(op: Examined) -> list[str] | None:
         if _dtypes(probe) == _dtypes(calls[0])
     }
     calls = [*dict.fromkeys([*calls, *variants.values()])][:_BACKWARD_CALLS]
+    # An optional tensor may turn it on too, so each that may get a gradient must be watched.
+    optional = [probe for at, probe in op.with_optionals().items() if at in wanted]
+    written = [_watch_backward(op, each, wanted) for each in (calls, *([p] for p in optional))]
+    names = [*(f"`{name}`" for name in op.capture.schema.rule_names), "the incoming gradient"]
+    found = sorted({at for each in written for at in each or ()})
+    return [names[at] for at in found] if found or None not in written else None
+
+
+def _watch_backward(op: Examined, calls: Sequence[Probe], wanted: Sequence[int]) -> set[int] | None:
+    """Returns the positions that the backward of any of `calls` writes to; None if each fails."""
     requests = [experiments.Backward(p, wanted, like) for p in calls for like in (False, True)]
     answers = op.worker.ask_autograd(experiments.backward_writes, requests)
     found = [answer for answer in answers if isinstance(answer, tuple)]
-    names = [*(f"`{name}`" for name in op.capture.schema.rule_names), "the incoming gradient"]
-    return [names[at] for at in sorted(set[int]().union(*found))] if found else None
+    return set[int]().union(*found) if found else None
 
 
 def _dtypes(probe: Probe) -> list[str]:

@@ -172,7 +172,7 @@ def _believable(op: Examined, verdict: Verdict) -> list[Fault]:
             # Only a batch size is sure to be dynamic. A weight's sizes are static in export.
             return any(f"`{name}.shape[0]`" in fault.detail for name in first)
         is_size = fault.rows and all(row.what.endswith("size") for row in fault.rows)
-        if is_size and follows_data and usage.has_made_up_structure(fault.probe):
+        if is_size and follows_data and usage.has_unchecked_structure(fault.probe):
             return False
         # Compiled code often takes a rank that it is not meant for, and then a fake that fails to
         # unpack the shape is only stricter. In a Python kernel, each ATen op has checked the rank.

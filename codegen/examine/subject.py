@@ -9,6 +9,7 @@ from typing import TypeVar
 from codegen.evidence import probes
 from codegen.evidence.claims import Claim
 from codegen.evidence.probes import Fill, Probe
+from codegen.examine.reading import words_in
 from codegen.examine.replay import open_log
 from codegen.examine.report import Stop
 from codegen.examine.task import Profile, Task
@@ -18,7 +19,8 @@ from codegen.observe.kernels.runner import Runner
 from codegen.observe.kernels.worker import Worker
 from codegen.probe import phases, tuning
 from codegen.probe.challenge import Verdict, challenge
-from codegen.probe.explorer import Explorer
+from codegen.probe.explorer import NONSENSE, Explorer
+from codegen.probe.pool import smallness
 from codegen.process.jobs import Died
 from codegen.spec.dtypes import DTYPES, FLOATING
 from codegen.spec.model import Op
@@ -97,6 +99,7 @@ class Examined:
         """Probes the kernel with three quarters of `check_budget`. The rest is for `challenged`."""
         with self.stage("probes"):
             phases.explore(self.explorer, self.profile.check_budget * 3 // 4)
+            self.once(_try_own_words)
 
     def challenged(self, claim: Claim) -> Verdict:
         """Tests a fake or a rule on the log and on fresh probes. Keeps and returns the verdict."""
@@ -182,25 +185,34 @@ class Examined:
                 chosen.setdefault((flags, probe.fill, len(str(size))), probe)
         return list(chosen.values())[:_DIFFERENTIATED]
 
-    def wrapper_gradients(self) -> Sequence[int]:
-        """Returns the arguments that a wrapper op must differentiate.
+    def with_optionals(self) -> dict[int, Probe]:
+        """Returns a probe for each optional tensor that the program left out, with floats in it.
 
-        Beside `needing_gradients`, those are the optional tensors that get a gradient in a probe,
-        though the program left them out. A probe whose backward fails rules nothing out.
+        It prefers one in which that tensor has no size below 2.
         """
-        known, calls = self.needing_gradients(), self.trained or self.log.observed
+        calls = self.trained or self.log.observed
         given = {at for call in calls for at, _ in probes.tensors(call.arguments)}
         chosen: dict[int, Probe] = {}
-        for probe, outcome in self.log.accepted if known else ():
+        for probe, outcome in sorted(self.log.accepted, key=lambda trial: smallness(trial[0])[0]):
             for (at, _), tensor in probes.tensors(probe.arguments).items():
                 is_float = tensor.numel and DTYPES[tensor.dtype].category >= FLOATING
                 if is_float and at not in given and at not in outcome.written:
                     chosen.setdefault(at, probe)
-        answers: Sequence[object] = [()] * len(chosen)
-        if chosen and self.differentiable is not None:
-            answers = self.worker.ask_autograd(Runner.differentiable, [*chosen.values()])
-        shown = {at: answer for at, answer in zip(chosen, answers) if isinstance(answer, tuple)}
-        return sorted({*known, *(at for at in chosen if not shown.get(at) or at in shown[at])})
+        return chosen
+
+    def wrapper_gradients(self) -> Sequence[int]:
+        """Returns the arguments that a wrapper op must differentiate.
+
+        Beside `needing_gradients`, those are the optional tensors that the program left out,
+        unless a probe shows that they get no gradient.
+        """
+        known = self.needing_gradients()
+        optional = self.with_optionals() if known else {}
+        if optional and self.differentiable is not None:
+            requests = [(probe, at) for at, probe in optional.items()]
+            answers = zip(requests, self.worker.ask_autograd(Runner.has_no_gradient, requests))
+            return sorted({*known, *optional} - {at for (_, at), no in answers if no is True})
+        return sorted({*known, *optional})
 
     def needing_gradients(self) -> Sequence[int]:
         """Returns the arguments of the observed calls that must keep a gradient.
@@ -213,3 +225,12 @@ class Examined:
         tensors = probes.tensors(first.arguments).items()
         floats = {at for (at, _), t in tensors if DTYPES[t.dtype].category >= FLOATING}
         return sorted(floats - set(first.outcome.written))
+
+
+def _try_own_words(op: Examined) -> None:
+    """Tries the strings in a Python kernel's code, which its error messages may not list."""
+    if op.log.is_open:
+        draft = op.explorer.draft(op.explorer.seeds[0].arguments)
+        for at in draft.of_type("str"):
+            # An unknown string leads past the tests for all the known ones.
+            op.explorer.try_words(words_in(op.task, op.worker, draft.set(at, NONSENSE)), [at])

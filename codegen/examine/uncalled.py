@@ -6,10 +6,9 @@ from dataclasses import replace
 from codegen.diagnostics.catalog import rule
 from codegen.evidence.capture import Call
 from codegen.evidence.comparison import Fault
-from codegen.evidence.paths import Route
 from codegen.evidence.probes import Arguments, Outcome, Probe, Status
 from codegen.examine.driver import examine
-from codegen.examine.reading import reader
+from codegen.examine.reading import words_in
 from codegen.examine.replay import needs_confinement
 from codegen.examine.report import OpReport, Stop, flags
 from codegen.examine.task import Profile, Task
@@ -72,9 +71,7 @@ def _first_calls(
         return list(zip(calls, screened(task, worker)([Probe(each) for each in calls])))
 
     def words(arguments: Arguments) -> list[str]:
-        read = reader(task, worker)
-        paths = read([Route(Probe(arguments), ())]) if read else []
-        return [each for path in paths for each in path.constants if isinstance(each, str)]
+        return words_in(task, worker, arguments)
 
     with Worker(task.capture, hosts) as worker:
         if needs_confinement(task.capture, worker):

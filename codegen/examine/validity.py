@@ -96,26 +96,29 @@ class Usage:
             and not _has_stray_one(probe.arguments, first)
         )
 
-    def has_made_up_structure(self, probe: Probe) -> bool:
-        """Whether the call has offsets, lengths or an order, whose made-up values may not add up."""
-        meanings = (self._meanings[at] for at, _ in probes.tensors(probe.arguments))
-        return not self.is_recorded(probe) and any(each in STRUCTURES for each in meanings)
+    def has_unchecked_structure(self, probe: Probe) -> bool:
+        """Whether compiled code got made-up offsets, lengths or an order, which may not add up."""
+        if self.is_recorded(probe) or self._capture.registration.has_python_kernel:
+            return False
+        return any(self._meanings[at] in STRUCTURES for at, _ in probes.tensors(probe.arguments))
 
     def _has_likely_ranks(self, probe: Probe) -> bool:
         """Whether each tensor has a known rank, or one that follows the first tensor's.
 
-        Compiled code takes an index for a flat array, so that says nothing for its higher ranks.
+        ATen checks the rank of an index, so in Python any is meant. Compiled code takes an index
+        for a flat array, whatever its rank is.
         """
-        ranks = _ranks(probe.arguments)
+        ranks = [*_ranks(probe.arguments)]
         for at, rank in enumerate(ranks):
-            known = {each[at] for each in self._ranks}
-            is_flat = self._meanings[at] in INDEXES and 1 in known
-            is_shown = any(_ranks(call)[at] == rank for call in self._recorded)
-            if is_flat and rank and rank > 1 and not is_shown:
-                if not self._capture.registration.has_python_kernel:
+            if self._meanings[at] not in INDEXES or not rank or rank == 1:
+                continue
+            if self._capture.registration.has_python_kernel:
+                ranks[at] = None if self._meanings[at] == "indices" else rank
+            elif any(known[at] == 1 for known in self._ranks):
+                if not any(_ranks(call)[at] == rank for call in self._recorded):
                     return False
         in_step = {at for at in range(len(ranks)) if all(_is_in_step(k, at) for k in self._ranks)}
-        return any(_has_batch_dims(ranks, known, in_step) for known in self._ranks)
+        return any(_has_batch_dims(tuple(ranks), known, in_step) for known in self._ranks)
 
     def _has_odd_dtype(self, probe: Probe) -> bool:
         """Whether a dtype argument is of another category than in the first call.
@@ -191,10 +194,14 @@ def _is_ordinary_value(value: object, usual: object, meaning: str) -> bool:
     if isinstance(value, TensorMeta):
         like = usual if isinstance(usual, TensorMeta) else value
         category = DTYPES[value.dtype].category
-        is_usual = isinstance(usual, TensorMeta) and category < FLOATING
-        is_odd_index = meaning in INDEXES and not (value.dtype in INDEX_DTYPES or is_usual)
+        is_as_usual = isinstance(usual, TensorMeta) and value.dtype == usual.dtype
+        is_odd_index = meaning in INDEXES and value.dtype not in INDEX_DTYPES
+        if category > FLOATING and not is_as_usual:
+            return False
+        if is_odd_index and not (is_as_usual and category < FLOATING):
+            return False
         is_degenerate = not value.numel or 0 in value.strides or value.ndim == 0 < like.ndim
-        return category == DTYPES[like.dtype].category and not (is_odd_index or is_degenerate)
+        return category == DTYPES[like.dtype].category and not is_degenerate
     if type(value) is int and meaning == "mode":
         return 0 <= value <= tuning.MAX_MODES or value == usual
     if type(value) is int:

@@ -207,6 +207,9 @@ def _forms(draft: Draft, position: int) -> Iterator[dict[tuple[int, int], Any]]:
     }
     yield {at: reshaped(t, (t.numel,)) for at, t in mine.items()}
     yield {at: reshaped(t, (0, *t.shape[1:])) for at, t in mine.items()}
+    # Scales and offsets are often one per row, and then hide no size of the first tensor.
+    for group in (mine, dict([*tensors.items()][1:])):
+        yield {at: reshaped(t, (*t.shape[:-1], 1)) for at, t in group.items()}
     yield from ({at: t._replace(dtype=d) for at, t in mine.items()} for d in PROBED_DTYPES)
     more = range(1, max(OPEN_RANK - min(t.ndim for t in mine.values()), 1) + 1)
     for group, ones in itertools.product((mine, tensors), ((1,) * n for n in more)):

@@ -96,7 +96,7 @@ def audit(
     verdicts = {report.capture.name: _verdict(report) for report in reports}
     if not reports or (budget and all(v.column == "not examined" for v in verdicts.values())):
         findings.append(_nothing_examined(reports, names[0]))
-    findings += (f for report in reports for f in reporting.findings(report, shows_calls=True))
+    findings += (finding for result in ordered for finding in _findings(result, write))
     findings += (finding for result in ordered if write for finding in result.change.findings)
     unchecked = [
         f"{report.capture.name}, whether its fake is right: {_too_few(report)}"
@@ -139,6 +139,15 @@ def _made_up(task: Task, recorded: Sequence[History]) -> Task:
     """Returns the task of an op that no program calls here, with any calls that `record` saved."""
     saved = [trial for each in recorded for trial in each.get(str(task.capture.schema), ())]
     return replace(task, is_made_up=True, earlier=[*task.earlier, *saved], recorded=saved)
+
+
+def _findings(result: Result, spec: PathLike | None) -> Iterator[Finding]:
+    """Yields an op's findings. With no model to `fix`, a missing fake comes from `--write`."""
+    hint = "Run `fakegen audit` with `--write ops.yaml` to infer one."
+    if spec:
+        hint = f"Its rule belongs in {spec}: review the one there, or write it if there is none."
+    for finding in reporting.findings(result.report, shows_calls=True):
+        yield replace(finding, hint=hint) if finding.rule.has("missing-fake") else finding
 
 
 def _nothing_examined(reports: Sequence[OpReport], module: str) -> Finding:

@@ -83,7 +83,7 @@ def require(condition: bool, text: str) -> None:
 
 def _inferred(condition: bool) -> None:
     """Fails outside the calls that a fake was inferred for. A kernel may take more."""
-    torch._check(condition, lambda: "its fake was not inferred for such a call")
+    torch._check(condition, lambda: "outside the fake's domain: widen it if you can")
 
 
 def call_own(function: str, /, *args: object, **kwargs: object) -> Any:

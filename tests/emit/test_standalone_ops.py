@@ -215,7 +215,7 @@ UNUSUAL_SCRIPT = """
     with pytest.raises(NotImplementedError, match="lib.extremes is no autograd.Function"):
         fakes.extremes_op(x)[0].backward()
     for x, unused in ((x, x[None]), (x[None], x)):
-        with pytest.raises(RuntimeError, match="not inferred for such a call"):
+        with pytest.raises(RuntimeError, match="outside the fake.s domain"):
             fakes.Scaled_op(x.to("meta"), [], unused.to("meta"))
 """
 
@@ -268,7 +268,7 @@ def test_a_limit_on_a_block_holds_the_size_to_no_narrower_range(write, python, t
         program = torch.export.export(Model(), (torch.ones(5, 3),), dynamic_shapes=shapes)
         assert program.module()(torch.ones(64, 64)).stride() == (1, 64)
         for shape in ((65, 64), (64, 65)):
-            with pytest.raises(RuntimeError, match="not inferred for such a call"):
+            with pytest.raises(RuntimeError, match="outside the fake.s domain"):
                 fakes.f_op(torch.ones(shape, device="meta"))
     """
     generate(tmp_path, write("ops.yaml", spec), standalone=True)

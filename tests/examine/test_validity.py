@@ -117,6 +117,7 @@ def test_compiled_code_is_not_taken_to_mean_an_index_of_a_higher_rank():
     outcome = Outcome(Status.ACCEPTED, (tensor(4),))
     task = Task(Capture(schema, calls=(Call("", flat, outcome),)), is_made_up=True)
     assert not Usage(task, ()).is_ordinary(Probe(square), outcome)
+    assert Usage(task, ()).has_unchecked_structure(Probe(flat))
     recorded = [(Probe((tensor(2, 3, dtype="int64"),) * 2), outcome)]
     assert Usage(replace(task, recorded=recorded), ()).is_ordinary(Probe(square), outcome)
 

@@ -196,10 +196,19 @@ FAKES = """
     define("unpacks", rows, matrix_only)
     define("crashes", rows, lambda x, scales, wide: [rows(x, scales, wide)][wide])
 
-    # Only the caller knows that the lengths add up to the width. A float decides a size for anyone.
     signature = "(Tensor x, Tensor lengths) -> Tensor"
     like_x = lambda x, lengths: x.new_empty(x.shape)
     define("sums", lambda x, lengths: x.new_zeros(*x.shape[:-1], lengths.sum()), like_x, signature)
+
+    def pool(x, mode):
+        if mode not in ("sum", "argmax"):
+            raise ValueError("no")
+        return x.new_zeros(3, dtype=x.dtype if mode == "sum" else torch.int64)
+
+    define("modes", pool, lambda x, mode: x.new_empty(3), "(Tensor x, str mode) -> Tensor")
+    flat = lambda table, indices: table.new_empty(indices.numel(), table.shape[-1])
+    lookup = lambda table, indices: torch.nn.functional.embedding(indices, table)
+    define("lookup", lookup, flat, "(Tensor table, Tensor indices) -> Tensor")
     define("filters", lambda x: x[x > 0.5], lambda x: x.new_empty(x.numel()), "(Tensor x) -> Tensor")
 
     # Only under the Python dispatcher, which a trace has, does this Meta kernel leave sizes symbolic.
@@ -215,7 +224,9 @@ def test_an_error_needs_a_call_that_a_user_might_make(audit, write):
     faults, done = audit("--budget", 300)
     assert faults == {
         "broadcasts": "odd-call-differs",
-        "sums": "odd-call-differs",
+        "sums": "mismatched-fake-kernel",
+        "modes": "mismatched-fake-kernel",
+        "lookup": "mismatched-fake-kernel",
         "filters": "mismatched-fake-kernel",
         "batched": "mismatched-fake-kernel",
         "unpacks": "fake-kernel-raises",

@@ -311,7 +311,7 @@ def test_an_optional_that_the_example_leaves_out_keeps_its_gradient(write, fix, 
 
             @staticmethod
             def backward(ctx, grad):
-                return grad, grad if ctx.has_bias else None, None
+                return grad, grad.sum().reshape(1) if ctx.has_bias else None, None
 
         @torch.library.custom_op("kit::scaled", mutates_args=())
         def scaled(x: torch.Tensor, weight: torch.Tensor | None) -> torch.Tensor:
@@ -336,15 +336,48 @@ def test_an_optional_that_the_example_leaves_out_keeps_its_gradient(write, fix, 
 
             def forward(self, x):
                 y = x * self.weight
-                return library.Shift.apply(y, {0}, None), library.scaled(y, {0})
+                return library.Shift.apply(y, {0}, None), library.scaled(y, {1})
 
         model, example_args, new_args = Model(), (torch.randn(9),), (torch.randn(14),)
         dynamic_shapes = ({{0: torch.export.Dim.DYNAMIC}},)
     """
     write("library.py", library)
-    write("case.py", case.format(None))
+    write("case.py", case.format(None, None))
     fix("--backend", "aot_eager")
     found = re.findall(r"differentiable: \[(.*)\]", (tmp_path / "ops.yaml").read_text())
     assert sorted(found) == ["x, bias", "x, weight"]
-    write("case.py", case.format("y + 1"))
+    write("case.py", case.format("y.sum().reshape(1)", "y + 1"))
     use()
+
+
+def test_a_backward_that_writes_only_beside_an_optional_is_found(write, fix, tmp_path):
+    library = """
+        import torch
+
+        class Gate(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x, gate):
+                ctx.save_for_backward(x, gate)
+                return torch.from_numpy(x.detach().numpy() * (1 if gate is None else gate.detach().numpy()))
+
+            @staticmethod
+            def backward(ctx, grad):
+                x, gate = ctx.saved_tensors
+                if gate is None:
+                    return grad, None
+                x.detach().numpy()[...] *= grad.numpy()
+                return grad * gate, x.detach()
+    """
+    case = """
+        import torch, library
+
+        class Model(torch.nn.Linear):
+            def forward(self, x):
+                return library.Gate.apply(super().forward(x), None)
+
+        model, example_args = Model(4, 4), (torch.randn(3, 4),)
+    """
+    write("library.py", library)
+    write("case.py", case)
+    fix("--backend", "aot_eager")
+    assert "backward-writes" in (tmp_path / "ops.yaml").read_text()

@@ -27,9 +27,11 @@ def without_implied(tests: Sequence[Node]) -> list[Node]:
 
 
 def _stricter(test: Node) -> list[Node]:
-    """Returns the conditions on a layout that imply `test`."""
+    """Returns other conditions that imply `test`: its mirror, or a stricter layout."""
     if test.label == "or":
         return [test.replaced({test.parts[-1]: each}) for each in _stricter(test.parts[-1])]
+    if (test.form, test.label) == (Form.COMPARISON, "=="):
+        return [test.parts[1].eq(test.parts[0])]
     if not test.calls("is_dense", "is_row_major"):
         return []
     return [test.parts[1].method("is_contiguous")]

@@ -170,7 +170,8 @@ class RuleFitter:
         if is_tangled or len(set(fit.limits) - given) + len(rule.cases) > tuning.MAX_CONDITIONS:
             raise Unexplained("the rule that fits has too many conditions to believe")
         if self._entry.is_made_up:
-            is_special = not caution and ordinary.has_special_cases(rule)
+            # The special cases of a rule that was read are the kernel's own.
+            is_special = not (caution or is_read) and ordinary.has_special_cases(rule)
             if is_special or ordinary.has_stray_broadcast(rule, self._table, fit.live):
                 raise Unexplained("the rule that fits has parts that serve only odd calls")
         self._limits = fit.limits

@@ -282,6 +282,13 @@ class Runner:
                 return self._gradients(self._values(probe), among)
         return ()
 
+    def has_no_gradient(self, request: tuple[Probe, int]) -> bool:
+        """Whether a backward pass works, and leaves the argument at a position without a gradient."""
+        probe, position = request
+        with contextlib.suppress(Exception):
+            return not self._gradients(self._values(probe), [position])
+        return False
+
     def gradient_loss(self, request: tuple[Probe, Sequence[int]]) -> str:
         """Returns why a trace would lose these gradients even with right fakes; else empty."""
         probe, wanted = request
