@@ -92,8 +92,7 @@ def _survivor(
             wider = fitter.with_domain(rule)
             again = challenge(wider.claim(entry), explorer, 0)
             rule, verdict = (rule, verdict) if again.wrong else (wider, again)
-            if guessed := fitter.guessed_ints(rule):
-                raise Unexplained(f"a rule holds only for the made-up value of `{guessed[0]}`")
+            fitter.check_generality(rule)
             return rule.written_into(entry, len(verdict.agreed))
     raise Unexplained("each rule that fitted was refuted by later probes")
 

@@ -61,7 +61,7 @@ def named_in(draft: Draft, message: str) -> set[int]:
 
 
 def hints(draft: Draft, message: str) -> Iterator[Arguments]:
-    """Yields the call changed to the dtypes, sizes and layouts that `message` mentions.
+    """Yields the call changed to the flags, dtypes, sizes and layouts that `message` mentions.
 
     Changes to the arguments that it names come first.
     """
@@ -77,6 +77,9 @@ def hints(draft: Draft, message: str) -> Iterator[Arguments]:
     shapes = [tuple(int(n) if n.isdecimal() else _ANY for n in each) for each in items]
     dtypes = [*dict.fromkeys(_DTYPES[word] for word in lowered if word in _DTYPES)]
     others = set(range(len(draft.names))) - named
+    yield from (
+        draft.set(at, not draft.arguments[at]) for at in draft.of_type("bool") if at in named
+    )
     for positions in filter(None, (named, others)):
         yield from _retyped(draft, positions, dtypes)
         if {"major", "transposed"} & {*lowered}:

@@ -15,6 +15,8 @@ from codegen.spec.metadata import TensorMeta, dense_strides
 
 #: The values that each int takes: the usual dims, modes and block sizes.
 _INTS = (*range(-2, 9), 16, 32, 64)
+#: The values that each float takes, so that none is left at its observed one for want of a try.
+_FLOATS = (0.25, 2.0)
 #: Arguments whose subsets change dtype, and mixes of `()` and `(1,)`. Both grow exponentially.
 _MAX_RETYPED, _MAX_SCALAR_MIXES = 5, 8
 #: Tensors that an absent one is modelled on, and list items that are emptied. Each change may take
@@ -29,7 +31,7 @@ _EVEN_SIZE = 3
 
 
 def each_value(draft: Draft, defaults: Sequence[Any]) -> Iterator[Arguments]:
-    """Yields the call with each default, None, dtype and small int in turn."""
+    """Yields the call with each default, None, dtype and small number in turn."""
     for at, (type, default) in enumerate(zip(draft.types, defaults)):
         if at not in draft.frozen:
             is_plain = isinstance(default, (int, float)) and type.base in ("int", "float", "bool")
@@ -37,6 +39,7 @@ def each_value(draft: Draft, defaults: Sequence[Any]) -> Iterator[Arguments]:
                 yield draft.set(at, default)
             if type.kind == "optional":
                 yield draft.set(at, None)
+    yield from (draft.set(at, x) for at in draft.of_type("float") for x in _FLOATS)
     # Another dtype may have no use for the scales, offsets and bounds of this one.
     neutral = {
         (at, -1): None if draft.types[at].kind == "optional" else 1.0 if kind == "float" else 0

@@ -58,3 +58,9 @@ def test_tensors_under_one_check_are_retyped_together(draft):
 
 def test_a_message_that_says_nothing_suggests_nothing(draft):
     assert list(hints(draft, "invalid argument")) == []
+
+
+def test_a_flag_that_a_message_names_is_flipped(explorer_of):
+    call = (X, False, False)
+    draft = explorer_of("Tensor x, bool exact, bool circular", lambda *_: X, call).draft(call)
+    assert next(hints(draft, "circular must be true")) == (X, False, True)

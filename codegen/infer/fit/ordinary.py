@@ -10,11 +10,13 @@ from codegen.infer.grammar import terms
 from codegen.infer.grammar.conditions import dtype_among
 from codegen.infer.grammar.nodes import Form, Node, call, node_of
 from codegen.infer.grammar.table import Mask, Table
-from codegen.infer.rule import InferredRule
+from codegen.infer.rule import InferredRule, Unexplained
 from codegen.spec.schema import Schema
 
 #: Calls with no size of 1 that must share a tie, before it counts as one. Fewer do so by chance.
 _MIN_TIED = 20
+#: Conditions past which a domain only describes the first call, which may itself be nonsense.
+_MAX_DOMAIN = 12
 #: What shows that a condition tells tensors apart by their form.
 _FORMS = ("ndim", "numel", "stride", "is_contiguous", "is_row_major", "is_channels_last")
 
@@ -78,8 +80,12 @@ def _extents(table: Table, tensor: Node) -> list[Node]:
     return [*terms.sizes(table, tensor), tensor.numel, call("prod", tensor.shape[:-1])]
 
 
-def guessed_ints(table: Table, schema: Schema, domain: Sequence[Node]) -> list[str]:
-    """Returns the ints with no default that `domain` holds at one value, which was only a guess."""
-    names = dict(zip(table.arguments, schema.arguments))
+def check_generality(table: Table, schema: Schema, domain: Sequence[Node]) -> None:
+    """Raises Unexplained if `domain` is very long, or holds an int with no default at one value."""
+    arguments = dict(zip(table.arguments, schema.arguments))
     fixed = (t.parts[0] for t in domain if t.label == "==" and t.parts[1].form is Form.LITERAL)
-    return [names[n].name for n in fixed if n in table.of_type("int") and not names[n].has_default]
+    for argument in (arguments[node] for node in fixed if node in table.of_type("int")):
+        if not argument.has_default:
+            raise Unexplained(f"a rule holds only for the made-up value of `{argument.name}`")
+    if len(domain) > _MAX_DOMAIN:
+        raise Unexplained("a rule holds only for calls much like the made-up one")

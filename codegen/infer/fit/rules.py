@@ -164,7 +164,8 @@ class RuleFitter:
         rule = render(self._table, known, [*map(fit.pruned, results)], dynamic)
         is_read = self._reading.is_complete and not (fit.has_guessed or fit.unexplained)
         rule = replace(rule, is_read=is_read, is_open=bool(fit.unexplained))
-        guessed = () if is_read else rule.let.values()
+        parts = rule.expressions if self._entry.is_made_up else rule.let.values()
+        guessed = () if is_read else parts
         choices = (n for n in guessed if sum(p.form is Form.IF for p in n.walk()) > 1)
         is_tangled = any(len(NEUTRAL.text(node)) > tuning.MAX_TANGLE for node in choices)
         if is_tangled or len(set(fit.limits) - given) + len(rule.cases) > tuning.MAX_CONDITIONS:
@@ -213,10 +214,10 @@ class RuleFitter:
         checks = state_domain(self._table, evidence, self._limits, read, demands)
         return replace(rule, requires=checks[0], domain=checks[1])
 
-    def guessed_ints(self, rule: InferredRule) -> list[str]:
-        """Returns the ints for which `rule` answers only one value, which no program has passed."""
-        is_made_up = self._entry.is_made_up
-        return ordinary.guessed_ints(self._table, self._schema, rule.domain) if is_made_up else []
+    def check_generality(self, rule: InferredRule) -> None:
+        """Raises Unexplained if the first call was made up, and `rule` covers little else."""
+        if self._entry.is_made_up:
+            ordinary.check_generality(self._table, self._schema, rule.domain)
 
     def _ties(self, fit: Fit) -> list[Node]:
         """Returns the observed ties between lengths and sizes that the kernel needs but does not
