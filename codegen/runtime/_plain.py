@@ -31,7 +31,6 @@ def if_then_else(test: Any, a: Any, b: Any) -> Any:
 
 
 def dynamic(min: int = 0, max: int | None = None) -> Any:
-    """Returns a new size that the data decides."""
     size = torch.library.get_ctx().new_dynamic_size()
     torch._check(size >= min)
     torch._check(max is None or size <= max)
@@ -39,7 +38,6 @@ def dynamic(min: int = 0, max: int | None = None) -> Any:
 
 
 def ceil_div(a: int, b: int) -> int:
-    """Divides, and rounds up."""
     return (a + b - 1) // b if b > 0 else -(-a // b)
 
 

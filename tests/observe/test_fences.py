@@ -3,6 +3,7 @@
 import ctypes
 
 import pytest
+import torch
 
 from codegen.evidence.names import meaning_of
 from codegen.observe.kernels.fences import POISON, Fenced, _sees_touches, poisoned_heap
@@ -53,3 +54,9 @@ def test_fresh_memory_is_poisoned():
 )
 def test_the_last_word_of_a_name_says_what_it_is(name, meaning):
     assert meaning_of(name) == meaning
+
+
+def test_the_first_rows_are_repeated_to_fill_it():
+    fenced = Fenced(empty((5, 2), "float32", "cpu"))
+    fenced.fill(torch.tensor([[1.0, 2.0], [3.0, 4.0]]))
+    assert fenced.tensor[:, 0].tolist() == [1, 3, 1, 3, 1] and not fenced.is_overrun

@@ -47,8 +47,11 @@ class Fenced:
         self.tensor = self._raw.view(dtype).as_strided(meta.shape, meta.strides)
 
     def fill(self, source: torch.Tensor) -> None:
-        """Copies in the values of `source`, which must have this tensor's layout."""
-        ctypes.memmove(self._raw.data_ptr(), source.data_ptr(), len(self._raw))
+        """Copies in the values of `source`, which has this tensor's layout or its first rows."""
+        size = len(self._raw)
+        step = size if source.shape == self.tensor.shape else source.nbytes
+        for start in range(0, size, step):
+            ctypes.memmove(self._raw.data_ptr() + start, source.data_ptr(), min(step, size - start))
         self.is_blank = False
 
     def _touched(self, start: int, length: int) -> bool:

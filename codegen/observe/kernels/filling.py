@@ -106,12 +106,9 @@ class Filler:
         # An expanded dim, whose stride is 0, has only one element in memory.
         compact = tuple(n if step else min(n, 1) for n, step in zip(meta.shape, meta.strides))
         dtype = getattr(torch, meta.dtype)
-        if meta.numel > _TILED and meta.is_contiguous() and dtype.is_floating_point and not padded:
-            rows = max(_TILED * meta.shape[0] // meta.numel // 4, 1)
-            if rows < meta.shape[0]:
-                first_rows = probes.reshaped(meta, (rows, *meta.shape[1:]))
-                part = self.tensor(probe, position, item, first_rows, False)
-                return part[torch.arange(meta.shape[0], device=meta.device) % rows]
+        if not padded and (first := first_rows(meta)) != meta:
+            part = self.tensor(probe, position, item, first, False)
+            return part[torch.arange(meta.shape[0], device=meta.device) % first.shape[0]]
         array = self._values(probe, position, item, compact, meta.dtype)
         is_numeric = meta.dtype in (*_NUMERIC, "uint8", "int8", "int16", "int32", "int64")
         if np.iscomplexobj(array) and not dtype.is_complex:
@@ -284,6 +281,14 @@ class Filler:
         if has_scalar and moved:
             return 1
         return max(min(limits), 1) if limits else 0
+
+
+def first_rows(meta: TensorMeta) -> TensorMeta:
+    """Returns the rows that a large tensor of floats repeats; for any other, all of it."""
+    if meta.numel <= _TILED or not meta.is_contiguous() or DTYPES[meta.dtype].category != FLOATING:
+        return meta
+    rows = max(_TILED * meta.shape[0] // meta.numel // 4, 1)
+    return probes.reshaped(meta, (rows, *meta.shape[1:])) if rows < meta.shape[0] else meta
 
 
 def _array_of(tensor: torch.Tensor) -> Array:

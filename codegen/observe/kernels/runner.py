@@ -21,7 +21,7 @@ from codegen.observe.capture import inputs, registered
 from codegen.observe.capture.functions import boundary
 from codegen.observe.kernels import fakes, reproduction
 from codegen.observe.kernels.fences import Fenced, poisoned_heap
-from codegen.observe.kernels.filling import CANARY, CANARY_BYTE, Filler
+from codegen.observe.kernels.filling import CANARY, CANARY_BYTE, Filler, first_rows
 from codegen.observe.simulated.device import Probing
 from codegen.process import accelerators, confinement
 from codegen.process.jobs import Failed
@@ -111,7 +111,7 @@ class Runner:
                 return self._filler.tensor(probe, position, item, value, is_written)
             fences.append((position, fenced := Fenced(value)))
             if not _stays_zero(probe, call, value):
-                fenced.fill(self._filler.tensor(probe, position, item, value, False))
+                fenced.fill(self._filler.tensor(probe, position, item, first_rows(value), False))
             return fenced.tensor
 
         # An autocast region is one more argument, which was not saved.
