@@ -187,8 +187,13 @@ def _raise_ints(explorer: Explorer) -> None:
         if any(probe.arguments[at] >= _RAISED_INT for probe in known):
             continue
         for value in range(1, _RAISED_INT):
-            if bases := [probe for probe in known if probe.arguments[at] == value]:
-                known += _accepted_one_higher(explorer, min(bases, key=smallness), at)
+            # A formula for the high values must be told apart at each rank.
+            smallest: dict[object, Probe] = {}
+            for probe in sorted(known, key=smallness):
+                if probe.arguments[at] == value:
+                    smallest.setdefault(explorer.draft(probe.arguments).rank, probe)
+            for base in smallest.values():
+                known += _accepted_one_higher(explorer, base, at)
 
 
 def _accepted_one_higher(explorer: Explorer, base: Probe, position: int) -> list[Probe]:

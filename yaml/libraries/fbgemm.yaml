@@ -83,6 +83,8 @@ ops:
       - weight.ndim == 2
       - indicator.numel() == weight.shape[0]
     domain:
+      # A symbolic size cannot be multiplied by infinity.
+      - min_save_ratio is None or min_save_ratio < 1e30
       - min_save_ratio is None or weight.shape[0] + min_num_rows * weight.shape[1] < min_save_ratio * weight.numel()
     returns:
       - weight.new_empty((dynamic(max=weight.shape[0]), weight.shape[1]))
