@@ -366,10 +366,13 @@ def _written_by_backward(op: Examined) -> list[str] | None:
     calls = [*dict.fromkeys([*calls, *variants.values()])][:_BACKWARD_CALLS]
     # An optional tensor may turn it on too, so each that may get a gradient must be watched.
     optional = [probe for at, probe in op.with_optionals().items() if at in wanted]
-    written = [_watch_backward(op, each, wanted) for each in (calls, *([p] for p in optional))]
+    watched = [_watch_backward(op, calls, wanted)]
+    watched += (_watch_backward(op, [probe], wanted) for probe in optional)
+    written = sorted({at for positions in watched for at in positions or ()})
+    if not written and None in watched:
+        return None
     names = [*(f"`{name}`" for name in op.capture.schema.rule_names), "the incoming gradient"]
-    found = sorted({at for each in written for at in each or ()})
-    return [names[at] for at in found] if found or None not in written else None
+    return [names[at] for at in written]
 
 
 def _watch_backward(op: Examined, calls: Sequence[Probe], wanted: Sequence[int]) -> set[int] | None:

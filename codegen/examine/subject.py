@@ -188,7 +188,7 @@ class Examined:
     def with_optionals(self) -> dict[int, Probe]:
         """Returns a probe for each optional tensor that the program left out, with floats in it.
 
-        It prefers one in which that tensor has no size below 2.
+        It prefers the call with the fewest sizes below 2.
         """
         calls = self.trained or self.log.observed
         given = {at for call in calls for at, _ in probes.tensors(call.arguments)}

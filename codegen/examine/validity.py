@@ -16,7 +16,7 @@ from codegen.observe.kernels.runner import Runner
 from codegen.observe.kernels.worker import Worker
 from codegen.probe import tuning
 from codegen.probe.explorer import NONSENSE
-from codegen.spec.dtypes import DTYPES, FLOATING
+from codegen.spec.dtypes import COMPLEX, DTYPES, FLOATING
 from codegen.spec.metadata import TensorMeta
 
 _Shape = tuple[int, ...]
@@ -109,16 +109,21 @@ class Usage:
         for a flat array, whatever its rank is.
         """
         ranks = [*_ranks(probe.arguments)]
-        for at, rank in enumerate(ranks):
-            if self._meanings[at] not in INDEXES or not rank or rank == 1:
-                continue
-            if self._capture.registration.has_python_kernel:
-                ranks[at] = None if self._meanings[at] == "indices" else rank
-            elif any(known[at] == 1 for known in self._ranks):
-                if not any(_ranks(call)[at] == rank for call in self._recorded):
-                    return False
+        raised = [at for at, rank in enumerate(ranks) if rank and rank > 1]
+        if self._capture.registration.has_python_kernel:
+            for at in raised:
+                if self._meanings[at] == "indices":
+                    ranks[at] = None
+        elif any(self._is_flat_index(at, ranks[at]) for at in raised):
+            return False
         in_step = {at for at in range(len(ranks)) if all(_is_in_step(k, at) for k in self._ranks)}
         return any(_has_batch_dims(tuple(ranks), known, in_step) for known in self._ranks)
+
+    def _is_flat_index(self, position: int, rank: int | None) -> bool:
+        """Whether an argument is known as a vector of indices, and no program gave it `rank`."""
+        is_vector = any(known[position] == 1 for known in self._ranks)
+        is_shown = any(_ranks(call)[position] == rank for call in self._recorded)
+        return self._meanings[position] in INDEXES and is_vector and not is_shown
 
     def _has_odd_dtype(self, probe: Probe) -> bool:
         """Whether a dtype argument is of another category than in the first call.
@@ -196,7 +201,7 @@ def _is_ordinary_value(value: object, usual: object, meaning: str) -> bool:
         category = DTYPES[value.dtype].category
         is_as_usual = isinstance(usual, TensorMeta) and value.dtype == usual.dtype
         is_odd_index = meaning in INDEXES and value.dtype not in INDEX_DTYPES
-        if category > FLOATING and not is_as_usual:
+        if category == COMPLEX and not is_as_usual:
             return False
         if is_odd_index and not (is_as_usual and category < FLOATING):
             return False

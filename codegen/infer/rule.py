@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from codegen.evidence.claims import Claim, rule_claim
-from codegen.infer.grammar.nodes import Node
+from codegen.infer.grammar.nodes import Form, Node
 from codegen.infer.grammar.printer import Printer
 from codegen.spec.entry import Entry
 from codegen.spec.lowering import Case, Clauses, lower
@@ -31,6 +31,13 @@ class InferredRule:
         """Every value that the rule names, tests or returns."""
         in_cases = (node for when, values in self.cases for node in (when, *values) if node)
         return [*self.let.values(), *in_cases]
+
+    @property
+    def conditions(self) -> list[Node]:
+        """The test of each case, and of each conditional in a named or returned value."""
+        values = [*self.let.values(), *(value for _, returns in self.cases for value in returns)]
+        inner = [n.parts[0] for value in values for n in value.walk() if n.form is Form.IF]
+        return [*(when for when, _ in self.cases if when), *inner]
 
     def claim(self, entry: Entry) -> Claim:
         """Returns the rule as a claim about the op of `entry`.

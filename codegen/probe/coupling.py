@@ -52,9 +52,11 @@ def repair_call(
                 continue
             ranks = ranks_by_error.setdefault(wording(outcome.message, arguments), set())
             rank = next((tensor.ndim for tensor in probes.tensors(arguments).values()), 0)
-            if rank not in ranks:
-                (queue if ranks else leads).append(iter(propose(arguments, outcome.message)))
-                ranks.add(rank)
+            if not ranks:
+                leads.append(iter(propose(arguments, outcome.message)))
+            elif rank not in ranks:
+                queue.append(iter(propose(arguments, outcome.message)))
+            ranks.add(rank)
         # The likeliest calls come first in a batch, and so do their repairs.
         queue.extendleft(reversed(leads))
     return None

@@ -82,15 +82,16 @@ class FirstCalls:
         A repair changes more than it must, and a kernel that checks little accepts that nonsense.
         """
         for at, likely in probes.tensors(guess).items():
-            for is_shape in (True, False):
-                if (now := probes.tensors(call).get(at)) is None:
-                    continue
-                undone = (
-                    reshaped(now, likely.shape) if is_shape else now._replace(dtype=likely.dtype)
-                )
-                answers = self._ask([with_leaves(call, {at: undone})])
-                call = next((arguments for arguments, outcome in answers if outcome.ok), call)
+            if now := probes.tensors(call).get(at):
+                call = self._if_accepted(call, at, reshaped(now, likely.shape))
+                now = probes.tensors(call)[at]
+                call = self._if_accepted(call, at, now._replace(dtype=likely.dtype))
         return call
+
+    def _if_accepted(self, call: Arguments, at: tuple[int, int], tensor: TensorMeta) -> Arguments:
+        """Returns `call` with `tensor` at that place if the kernel accepts it, and else `call`."""
+        answers = self._ask([with_leaves(call, {at: tensor})])
+        return next((arguments for arguments, outcome in answers if outcome.ok), call)
 
     def _ask(self, calls: Sequence[Arguments]) -> list[tuple[Arguments, Outcome]]:
         """Runs the calls that are new and not too large. Returns each that has an outcome."""

@@ -23,11 +23,10 @@ _FORMS = ("ndim", "numel", "stride", "is_contiguous", "is_row_major", "is_channe
 
 def has_special_cases(rule: InferredRule) -> bool:
     """Whether a rule branches on the form of a tensor, or allows for a scalar or a complex one."""
-    nodes = [node for root in rule.expressions for node in root.walk()]
-    tests = [when for when, _ in rule.cases if when]
-    tests += [node.parts[0] for node in nodes if node.form is Form.IF]
-    return any(test.has(*_FORMS) for test in tests) or any(
-        node.calls("size_at", "to_real") for node in nodes
+    if any(test.has(*_FORMS) for test in rule.conditions):
+        return True
+    return any(
+        node.calls("size_at", "to_real") for root in rule.expressions for node in root.walk()
     )
 
 
@@ -46,7 +45,7 @@ def has_stray_broadcast(rule: InferredRule, table: Table, live: Mask) -> bool:
 def ordinary_limits(table: Table, schema: Schema, observed: Mask, live: Mask) -> list[Node]:
     """Returns conditions that ordinary calls meet, as the `observed` ones do, and odd ones do not."""
     tests = [*_usual_forms(table, schema), *_unbroadcast(table, live)]
-    return [test for test in tests if table.mask(test)[observed].all() > table.mask(test).all()]
+    return [t for t in tests if table.mask(t)[observed].all() and not table.mask(t).all()]
 
 
 def _usual_forms(table: Table, schema: Schema) -> Iterator[Node]:

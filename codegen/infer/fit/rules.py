@@ -115,8 +115,9 @@ class RuleFitter:
         suspects = [probe for probe, _ in reversed(self._log.accepted)]
         if self._log.counts[Status.CRASHED] and not self._log.confirm(suspects):
             return self.fit()
-        is_skipped = caution + 1 == Caution.ORDINARY and not self._entry.is_made_up
-        self._memory, self._caution = {}, Caution(caution + 1 + is_skipped)
+        self._memory, self._caution = {}, Caution(caution + 1)
+        if self._caution is Caution.ORDINARY and not self._entry.is_made_up:
+            self._caution = Caution.RANKS
         return self.fit()
 
     def _fit(self, caution: Caution) -> tuple[InferredRule, Claim, list[range]]:
@@ -324,11 +325,8 @@ class RuleFitter:
 
     def rare(self, rule: InferredRule) -> list[Probe]:
         """Returns probes on both sides of each condition, so that rare cases are tested as hard."""
-        values = [*rule.let.values(), *(value for _, returns in rule.cases for value in returns)]
-        tests = [when for when, _ in rule.cases if when]
-        tests += [n.parts[0] for value in values for n in value.walk() if n.form is Form.IF]
         probes, found = list(self._rows), list[Probe]()
-        for test in (t for t in tests if set(t.variables) <= set(self._table.arguments)):
+        for test in (t for t in rule.conditions if set(t.variables) <= set(self._table.arguments)):
             for rows in map(np.flatnonzero, (self._table.mask(test), ~self._table.mask(test))):
                 found += [probes[row] for row in rows[:: max(1, len(rows) // _PROBES_PER_SIDE)]]
         return [probe for probe in found if probe in self._log.outcomes]
