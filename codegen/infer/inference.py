@@ -56,12 +56,20 @@ def infer(entry: Entry, explorer: Explorer, budget: int, read: Reader | None = N
     try:
         return _survivor(entry, explorer, budget, reading, leaves_open=False)
     except Unexplained as failure:
-        if "shape" in (entry.corrects or ()):
-            raise  # an open size would take the place of one that the op's own fake often has right
+        if not _may_leave_open(entry):
+            raise
         try:
             return _survivor(entry, explorer, budget, reading, leaves_open=True)
         except Unexplained:
             raise failure from None
+
+
+def _may_leave_open(entry: Entry) -> bool:
+    """Whether a size may be `dynamic()` for want of a formula.
+
+    It may not take the place of one that the op's own fake often has right.
+    """
+    return "shape" not in (entry.corrects or ())
 
 
 def _survivor(
@@ -93,6 +101,8 @@ def _survivor(
             again = challenge(wider.claim(entry), explorer, 0)
             rule, verdict = (rule, verdict) if again.wrong else (wider, again)
             fitter.check_generality(rule)
+            if rule.is_open and not _may_leave_open(entry):
+                raise Unexplained("too few calls were accepted to tell a formula for a size")
             return rule.written_into(entry, len(verdict.agreed))
     raise Unexplained("each rule that fitted was refuted by later probes")
 

@@ -226,10 +226,13 @@ def _try_misaligned(explorer: Explorer) -> None:
     for slot in [slot for slot, step in explorer.steps.items() if step > 1]:
         drafts = ((probe, explorer.draft(probe.arguments).slots) for probe in accepted)
         by_value = {slots[slot]: probe for probe, slots in drafts if slot in slots}
-        explorer.run(
+        batch = [
             probe._replace(arguments=with_slots(probe.arguments, {slot: value + 1}))
             for value, probe in sorted(by_value.items())[: tuning.MISALIGNED]
-        )
+        ]
+        # A slow kernel gets so few probes that its sizes are often aligned by chance.
+        explorer.run_all(batch[:1])
+        explorer.run(batch)
 
 
 def _try_each_tensor(explorer: Explorer, count: int) -> None:

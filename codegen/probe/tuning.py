@@ -68,8 +68,8 @@ MAX_SEARCHES, MAX_FAILURES = 120, 24
 MAX_PIECEWISE, MAX_CHAINED = 4, 4
 #: The terms that a formula is enumerated over. The cost grows with their cube.
 MAX_TERMS = 9
-#: An int with no more accepted values than this is limited to them.
-FEW_VALUES = 4
+#: An int, and a size, with no more accepted values than this is limited to them.
+FEW_VALUES, FEW_SIZES = 4, 2
 #: A rank or a list length that is accepted this high is taken to go on.
 OPEN_RANK, OPEN_LENGTH = 5, 4
 #: Each phase of `phases.explore` may take about `budget // divisor` probes, so that none starves

@@ -99,7 +99,8 @@ def reconcile(report: OpReport, task: Task, merges: bool) -> Change:
             warning=_replaced(task) if known and is_wrong else None,
         )
     alone = f"from the observed calls alone: {report.why_stopped}"
-    how = f"{entry.probes} probes agree" if report.is_probed else alone
+    agreed = "1 probe agrees" if entry.probes == 1 else f"{entry.probes} probes agree"
+    how = agreed if report.is_probed else alone
     outcome = f"{'updated' if known else 'added'}, {how if entry.cases else 'with its own fake'}"
     change = replace(change, outcome=outcome, entry=entry, history=(schema, report.calls))
     return replace(change, warning=_replaced(task) if known else None)

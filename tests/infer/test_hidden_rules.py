@@ -13,6 +13,7 @@ from codegen.evidence.probes import Outcome, Probe, Status
 from codegen.infer.grammar.nodes import Form, call, choose, constant, make, node_of, star
 from codegen.infer.grammar.printer import Printer
 from codegen.infer.rule import InferredRule, Unexplained
+from codegen.probe.pace import Pace
 from codegen.spec.checker import check
 from codegen.spec.entry import Entry
 from codegen.spec.evaluator import evaluator
@@ -166,3 +167,87 @@ def test_two_ranks_that_were_each_accepted_are_tried_together(infer_from):
     for a, b in itertools.product(range(3), repeat=2):
         call = tensor(9, *(5, 6)[:a]), tensor(9, *(4, 3)[:b])
         assert result_of(entry, *call) == kernel(*call)[0]
+
+
+def squared_ratio(n, m):
+    return (n // m) ** 2
+
+
+def spare_pairs(n, m):
+    spare = max(n - m, 0)
+    return spare * (spare + 1) // 2
+
+
+@pytest.mark.parametrize("size, in_list", [(squared_ratio, False), (squared_ratio, True), (spare_pairs, False)])
+def test_a_formula_that_only_ever_gave_tiny_sizes_is_not_stated_for_large_ones(infer_from, size, in_list):
+    def results(x, y):
+        if (x.ndim, y.ndim) != (1, 1) or x.shape[0] < 1 or y.shape[0] < 2:
+            raise Refusal("it wants two vectors")
+        made = tensor(size(x.shape[0], y.shape[0]), 7)
+        return ((made,) * y.shape[0] if in_list else made,)
+
+    def kernel(x, y):
+        """Finds the made-up offsets of any larger call out of range."""
+        answer = results(x, y)
+        if size(x.shape[0], y.shape[0]) > 2 or y.shape[0] > 40:
+            raise Refusal("index out of range")
+        return answer
+
+    schema = f"a::f(Tensor x, Tensor y) -> Tensor{'[]' * in_list}"
+    op = infer_from(schema, kernel, [(tensor(3), tensor(5))]).check()[0]
+    calls = [(tensor(n), tensor(m)) for n in (*range(1, 20), 500) for m in range(2, 12)]
+    trials = [(Probe(call), Outcome(Status.ACCEPTED, results(*call))) for call in calls]
+    assert rule_claim(op.body, op.schema, None).judge(trials) == []
+
+
+@pytest.mark.parametrize(
+    "size, accepts",
+    [
+        (lambda n, k: 2**k, lambda n, k: k in (1, 2)),
+        (lambda n, k: -(-n // 64), lambda n, k: n <= 128),
+        (lambda n, k: min(n, k, 3), lambda n, k: k >= 0),
+    ],
+)
+def test_a_formula_with_few_values_is_kept_where_the_probes_cover_it(infer_from, size, accepts):
+    def kernel(x, k):
+        if x.ndim != 1 or not accepts(x.shape[0], k):
+            raise Refusal("not supported")
+        return (tensor(size(x.shape[0], k)),)
+
+    entry = infer_from("a::f(Tensor x, int k) -> Tensor", kernel, [(tensor(64), 2)])
+    assert result_of(entry, tensor(128), 1) == kernel(tensor(128), 1)[0]
+
+
+def test_calls_that_a_kernel_broadcasts_by_accident_do_not_hide_its_formula(infer_from):
+    def joint(a, b):
+        if (a.ndim, b.ndim) != (1, 1) or len({*a.shape, *b.shape} - {1}) > 1:
+            raise Refusal("the sizes do not broadcast")
+        return a.shape[0] if a.shape == b.shape else (a.numel + 7 * b.numel) % 11
+
+    def matches(boxes, scores, masks, labels):
+        queries, targets = joint(boxes, scores), itertools.starmap(joint, zip(masks, labels, strict=True))
+        return (tuple((tensor(min(queries, count)),) * 2 for count in targets),)
+
+    def call(queries, *counts):
+        return tensor(queries), tensor(queries), *[tuple(map(tensor, counts))] * 2
+
+    schema = "a::f(Tensor boxes, Tensor scores, Tensor[] masks, Tensor[] labels) -> Tensor[][]"
+    entry, other = infer_from(schema, matches, [call(6, 2, 3)]), call(50, 70, 1, 9)
+    assert [*map(tuple, result_of(entry, *other))] == [*matches(*other)[0]]
+
+
+@pytest.mark.parametrize("type, item", [("Tensor[][]", lambda t: (t, t)), ("Tensor?[]", lambda t: t)])
+def test_a_size_with_no_formula_is_left_open_at_any_depth_of_a_list(infer_from, type, item):
+    def kernel(parts):
+        if any(part.ndim != 1 for part in parts):
+            raise Refusal("it wants vectors")
+        return (tuple(item(tensor(part.shape[0].bit_count() * 7 % 11)) for part in parts),)
+
+    entry = infer_from(f"a::f(Tensor[] parts) -> {type}", kernel, [((tensor(6), tensor(7)),)], 400)
+    assert "dynamic()" in str(entry.cases) and not entry.check()[1]
+
+
+def test_a_slow_kernel_is_not_held_to_sizes_that_were_even_by_chance(infer_from, monkeypatch):
+    monkeypatch.setattr(Pace, "thinned", lambda self, batch: [])
+    entry = infer_from("a::f(Tensor x) -> Tensor", lambda x: (x,), [(tensor(2, 4),), (tensor(4, 6),), (tensor(6, 8),)])
+    assert "%" not in str((entry.requires, entry.domain))

@@ -36,8 +36,8 @@ _SIZES = ("shape", "ndim", "numel", "stride", "is_contiguous")
 _MAX_CHECK, _MAX_CHECKS = 110, 10
 #: Distinct ranks or lengths from which a range is inferred. Fewer are only listed.
 _VARIED = 3
-#: Values of a size, or excluded dtypes, that are listed one by one. More make a long condition.
-_MAX_LISTED = 2
+#: Excluded dtypes that are listed one by one. More make a long condition.
+_MAX_EXCLUDED = 2
 #: An int that is always this large is an address, which differs in the next process.
 _MIN_ADDRESS = 2**32
 
@@ -350,7 +350,7 @@ class _Facts:
                     continue
                 if tensor not in self.sometimes:
                     distinct.append(size)
-                is_fixed = len(values) <= _MAX_LISTED or not self.probed
+                is_fixed = len(values) <= tuning.FEW_SIZES or not self.probed
                 yield from [_one_of(size, "int", values)] if is_fixed else _alignment(size, values)
         for name in self.table.of_type("Tensor[]"):
             yield from self.unvaried(call("sum", each(T.shape[d], {T: name})) for d in (0, -1))
@@ -388,7 +388,7 @@ def _dtype_facts(dtype: Node, seen: Sequence[object]) -> list[Node]:
     facts = [dtype.ne(constant("dtype", name)) for name in missing]
     if missing[-2:] == ["complex64", "complex128"]:
         facts, missing = [~dtype.attribute("is_complex"), *facts[:-2]], missing[:-2]
-    return facts if len(missing) <= _MAX_LISTED else [_one_of(dtype, "dtype", seen)]
+    return facts if len(missing) <= _MAX_EXCLUDED else [_one_of(dtype, "dtype", seen)]
 
 
 def _one_of(node: Node, kind: str, values: Sequence[object]) -> Node:

@@ -1,4 +1,7 @@
-"""Keeps a rule from made-up calls clear of the nonsense that a kernel only fails to reject."""
+"""Keeps a rule clear of the nonsense that a kernel only fails to reject.
+
+Most of it is for ops whose first calls were made up.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -44,8 +47,9 @@ def has_stray_broadcast(rule: InferredRule, table: Table, live: Mask) -> bool:
 
 def ordinary_limits(table: Table, schema: Schema, observed: Mask, live: Mask) -> list[Node]:
     """Returns conditions that ordinary calls meet, as the `observed` ones do, and odd ones do not."""
-    tests = [*_usual_forms(table, schema), *_unbroadcast(table, live)]
-    return [t for t in tests if table.mask(t)[observed].all() and not table.mask(t).all()]
+    forms = _usual_forms(table, schema)
+    usual = [t for t in forms if table.mask(t)[observed].all() and not table.mask(t).all()]
+    return [*usual, *unbroadcast(table, observed, live)]
 
 
 def _usual_forms(table: Table, schema: Schema) -> Iterator[Node]:
@@ -60,8 +64,8 @@ def _usual_forms(table: Table, schema: Schema) -> Iterator[Node]:
         yield from (tensor.is_none | test if tensor in table.optionals else test for test in tests)
 
 
-def _unbroadcast(table: Table, live: Mask) -> Iterator[Node]:
-    """Yields the ties between tensors that the kernel needs, except where a size is 1."""
+def unbroadcast(table: Table, observed: Mask, live: Mask) -> Iterator[Node]:
+    """Yields the observed ties between tensors that the kernel needs, except where a size is 1."""
     tensors = [tensor for tensor in table.of_type("Tensor") if tensor not in table.optionals]
     wide = (table.mask(call("min", tensor.shape, default=0) > 1) for tensor in tensors)
     rows = np.all([live, *wide], axis=0)
@@ -70,7 +74,7 @@ def _unbroadcast(table: Table, live: Mask) -> Iterator[Node]:
         ties += (a.eq(b) for a in _extents(table, later) for b in _extents(table, first))
         for tie in ties:
             holds = table.mask(tie)
-            if holds[rows].all() and not holds[live].all():
+            if holds[rows | observed].all() and not holds[live].all():
                 live = live & holds
                 yield tie
 

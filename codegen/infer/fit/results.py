@@ -9,7 +9,7 @@ import numpy as np
 from codegen.evidence.probes import Opaque
 from codegen.infer.fit.decisions import Answer
 from codegen.infer.fit.shapes import ShapeFitter
-from codegen.infer.fit.state import Choice, Fit, ListRule, TensorRule, mask_of, nested
+from codegen.infer.fit.state import Choice, Fit, ListRule, TensorRule, mask_of, nested, replaced
 from codegen.infer.fit.strides import fit_strides
 from codegen.infer.grammar import conditions
 from codegen.infer.grammar.nodes import Form, Node, call, choose, constant, every, local, node_of
@@ -191,7 +191,8 @@ class ResultFitter:
         calls, indices = np.array(origins).T
         groups, live = outer.groups[calls] * _ITEMS + indices, np.ones(len(items), dtype=bool)
         fit = Fit(inner, live.copy(), outer.observed[calls], groups, outer.memory, outer.cautious)
-        fit.leaves_open, inner.read_sizes = outer.leaves_open, table.read_sizes
+        fit.leaves_open = outer.leaves_open
+        inner.read_sizes, inner.unanswered = table.read_sizes, table.unanswered
         rule = ResultFitter(fit).part(f"an item of {part}", item, items, live)
         outer.has_guessed |= fit.has_guessed
         outer.unexplained += fit.unexplained
@@ -202,11 +203,8 @@ class ResultFitter:
         ):
             loop = {INDEX: sources[INDEX][0]} | loop
         outer.limit(every(t, loop) if set(t.variables) & set(loop) else t for t in fit.limits)
-        if isinstance(rule, TensorRule):
-            # Each item has its own data-dependent size.
-            own = dict.fromkeys(fit.dynamic, call("dynamic"))
-            rule = rule._replace(shape=Choice([(w, n.replaced(own)) for w, n in rule.shape.cases]))
-        return ListRule([rule], loop)
+        # A `let` stands outside the loop, and each item has its own data-dependent size.
+        return ListRule([replaced(rule, dict.fromkeys(fit.dynamic, call("dynamic")))], loop)
 
 
 def _likeness(calls: Sequence[tuple[Any, Any]], heads: int) -> int:

@@ -96,6 +96,7 @@ class RuleFitter:
                 self._results.append(outcome.seen_through(self._entry.wrap).results)
                 self._table.rows.append(self._table.row(probe.arguments))
         outcomes = self._log.outcomes
+        self._table.unanswered = [self._table.row(p.arguments) for p in outcomes if not outcomes[p].ok]
         return mask_of(probe not in outcomes or outcomes[probe].ok for probe in self._rows)
 
     def fit(self, is_late: bool = False) -> tuple[InferredRule, Claim, list[range]]:

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 
 from codegen.infer.fit.decisions import Answer
+from codegen.infer.fit.ordinary import unbroadcast
 from codegen.infer.fit.state import Choice, Fit, mask_of, undominated
 from codegen.infer.fit.subsets import most_ordinary, subsets
+from codegen.infer.fit.support import may_be_chance
 from codegen.infer.fit.templates import Templates, agrees, holes_in
 from codegen.infer.grammar import conditions
-from codegen.infer.grammar.nodes import Form, Node, local
+from codegen.infer.grammar.nodes import HOLES, Form, Node, local
 from codegen.infer.grammar.table import HOLE_OF, Ints, Mask
+from codegen.infer.rule import Unexplained
 from codegen.probe import tuning
 
 #: Unexplained rows from which a search for one more answer starts, per shape.
@@ -44,6 +47,20 @@ class ShapeFitter:
     def shape(self, part: str, shapes: Sequence[Any], rows: Mask) -> Choice:
         """Returns the cases that give `shapes` on `rows`. `part` names the result in error
         messages.
+
+        If none fit, it tries again without the calls in which the kernel broadcast a size of 1.
+        """
+        fit = self._fit
+        try:
+            return self._shape(part, shapes, rows)
+        except Unexplained:
+            if not (ties := list(unbroadcast(fit.table, fit.observed, fit.live))):
+                raise
+        fit.limit(ties)
+        return self._shape(part, shapes, rows)
+
+    def _shape(self, part: str, shapes: Sequence[Any], rows: Mask) -> Choice:
+        """Returns the cases that give `shapes` on the live `rows`, or raises Unexplained.
 
         It tries the shapes that were read, and those of earlier rounds and results. Then it picks a
         row that none explains, searches on the rows like it, and repeats.
@@ -112,15 +129,27 @@ class ShapeFitter:
             if short := self._find(shapes, rows & fit.live, False, varying):
                 choice = Choice([(None, short)])
         integers, names = self.templates.integers, dict[Node, Node]()
+        guessed = {*fit.memory.get("guessed", ()), *integers.guessed}
+        fit.memory["guessed"], fitted = [*guessed], choice
+        choice = Choice([(w, self._believed(n, guessed, shapes, rows)) for w, n in choice.cases])
+        is_unexplained |= choice != fitted
         self._last = [node for _, node in choice.cases if not _follows_data(node)]
         integers.settle(node for _, node in choice.cases)
         for size in _sizes_in([node for _, node in choice.cases if node not in read]):
-            fit.has_guessed |= size in integers.guessed or size in fit.memory.get("guessed", ())
+            fit.has_guessed |= size in guessed
             fit.gaps += integers.gaps.get(size, ())
-        fit.memory["guessed"] = [*{*fit.memory.get("guessed", ()), *integers.guessed}]
         choice = self._name_dynamic_sizes(choice, shapes, rows, names)
         fit.unexplained += names.values() if is_unexplained else ()
         return choice
+
+    def _believed(self, shape: Node, guessed: set[Node], shapes: Sequence[Any], rows: Mask) -> Node:
+        """Returns `shape` with a hole for each `guessed` size that may fit only by chance."""
+        fit = self._fit
+        holds = self._answer(shape, shapes, rows, rows).holds & rows & fit.live
+        sizes = (size for size in dict.fromkeys(_sizes_in([shape])) if size in guessed)
+        doubted = (size for size in sizes if may_be_chance(size, fit.table, holds))
+        spare = (hole for hole in HOLES if hole not in shape.variables)
+        return shape.replaced(dict(zip(doubted, spare)))
 
     def _unified(
         self, answers: list[Answer], shapes: Sequence[Any], rows: Mask, varying: Mask

@@ -50,6 +50,17 @@ def nested(rules: Sequence[Any]) -> Iterator[Any]:
             yield from nested(rule[:4] if isinstance(rule, TensorRule) else rule.items)
 
 
+def replaced(rule: Any, names: Mapping[Node, Node]) -> Any:
+    """Returns `rule` with `names` replaced in each shape and int that it gives, at any depth."""
+    if isinstance(rule, Choice):
+        return Choice([(when, replaced(value, names)) for when, value in rule.cases])
+    if isinstance(rule, TensorRule):
+        return rule._replace(shape=replaced(rule.shape, names))
+    if isinstance(rule, ListRule):
+        return rule._replace(items=[replaced(item, names) for item in rule.items])
+    return rule.replaced(names)
+
+
 @dataclass
 class Fit:
     """The state that all parts of one rule share while they are fitted."""

@@ -43,6 +43,8 @@ class Table:
 
     def __init__(self, arguments: Mapping[Node, Type]) -> None:
         self.rows: list[Row] = []
+        #: The probes that gave no results, because the kernel rejected them or crashed.
+        self.unanswered: list[Row] = []
         self.arguments = dict(arguments)
         self.optionals = [name for name, type in arguments.items() if type.kind == "optional"]
         #: The data-dependent sizes of earlier results, which later ones may use.
