@@ -89,7 +89,7 @@ def audit(
         tasks = [_made_up(task, recorded) for task in (spec.informed(tasks) if spec else tasks)]
         for result in examiner.results(tasks, found):
             results[(change := result.change).op] = result
-            outcome = change.summary if write and change.flagged else result.report.summary
+            outcome = change.summary if write and change.flagged else _summary(result.report)
             tell(f"[{len(results)}/{len(tasks)}] {change.op}: {outcome}")
     ordered = [results[name] for name in examiner.order]
     reports = [result.report for result in ordered]
@@ -161,6 +161,13 @@ def _nothing_examined(reports: Sequence[OpReport], module: str) -> Finding:
     detail = f"{cause}. No other op of this audit was examined either"
     location = stacks.blamed(first.capture.sites[0][0].stack)
     return make(location, hint=hint, op=first.capture.name, detail=detail)
+
+
+def _summary(report: OpReport) -> str:
+    """Returns a few words for an op's line of progress, which agree with its column."""
+    if report.is_probed and _verdict(report).column == "not examined":
+        return f"not examined: {_too_few(report)}"
+    return report.summary
 
 
 def _too_few(report: OpReport) -> str:

@@ -170,6 +170,21 @@ def test_each_op_is_in_one_column_however_it_was_defined(write, fakegen):
     assert "aten::tril " in fakegen("audit", "torch", "--ops", "aten::tril", "--no-probe").stdout
 
 
+def test_the_progress_line_of_an_op_agrees_with_its_column(write, fakegen):
+    library = """
+        import torch
+
+        @torch.library.custom_op("kit::picky", mutates_args=())
+        def picky(x: torch.Tensor) -> torch.Tensor:
+            return x.clone()
+
+        picky.register_fake(torch.empty_like)
+    """
+    write("kit.py", library)
+    done = fakegen("audit", "kit", "--budget", 5, status=1)
+    assert "kit::picky: not examined: only " in done.stderr
+
+
 FAKES = """
     import torch
 
