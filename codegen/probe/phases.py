@@ -62,6 +62,7 @@ def explore(explorer: Explorer, total: int) -> None:
     explorer.walk(total - len(explorer.log.outcomes))
     _raise_ints(explorer)
     _try_rank_pairs(explorer)
+    _try_mixed_scalars(explorer)
 
 
 def _shrink(explorer: Explorer) -> None:
@@ -215,6 +216,28 @@ def _try_rank_pairs(explorer: Explorer) -> None:
     calls = dict.fromkeys(sweeps.each_rank_pair(explorer.draft(seed.arguments), accepted))
     batch = (seed._replace(arguments=call) for call in calls)
     explorer.run([p for p in batch if explorer.is_worth_running(p, explorer.limit)][:_RANK_PAIRS])
+
+
+def _try_mixed_scalars(explorer: Explorer) -> None:
+    """Runs each accepted mix of dtypes again with 0-dim tensors, if the kernel takes any.
+
+    Torch's type promotion treats those apart: `half[8] * float32[]` is half.
+    """
+    seed = explorer.seeds[0]
+    draft = explorer.draft(seed.arguments)
+    calls = (probes.tensors(probe.arguments).values() for probe in explorer.pool.plain())
+    if len(draft.tensors) < 2 or all(tensor.ndim for call in calls for tensor in call):
+        return
+    mixes = [seed._replace(arguments=call) for call in sweeps.each_mix(draft)]
+    explorer.run(probe for probe in mixes if explorer.is_worth_running(probe, explorer.limit))
+    accepted = dict(explorer.log.accepted)
+    batch = [
+        seed._replace(arguments=call)
+        for mix in mixes
+        if mix in accepted
+        for call in sweeps.each_scalar(draft.at(mix.arguments))
+    ]
+    explorer.run(probe for probe in batch if explorer.is_worth_running(probe, explorer.limit))
 
 
 def _try_misaligned(explorer: Explorer) -> None:

@@ -26,6 +26,10 @@ _MAX_MODELS, _MAX_EMPTIED = 3, 3
 _SPATIAL_RANKS = (1, 2, 3)
 #: The factors by which they grow.
 _STRETCHES = (2, 3, 7)
+#: The first tensors, whose subsets become 0-dim. The subsets are exponential in this.
+_MAX_PROMOTED = 4
+#: A dtype for one tensor, and one for the rest. They vary, or one dtype would seem to be the cause.
+_MIXES = (("float32", "float16"), ("bfloat16", "float32"), ("int64", "bfloat16"), ("float64", "int64"))
 #: A call with every size at this value passes any check that two sizes are equal.
 _EVEN_SIZE = 3
 
@@ -180,6 +184,24 @@ def each_rank_pair(draft: Draft, accepted: Sequence[Arguments]) -> Iterator[Argu
         for rank_a, rank_b in itertools.product(ranks_of_a, ranks_of_b):
             if (rank_a, rank_b) not in together:
                 yield with_leaves(even.arguments, {a: at_rank(a, rank_a), b: at_rank(b, rank_b)})
+
+
+def each_scalar(draft: Draft) -> Iterator[Arguments]:
+    """Yields the call with each subset of its first few tensors as 0-dim tensors."""
+    places = list(draft.tensors)[:_MAX_PROMOTED]
+    for count in range(1, len(places) + 1):
+        for chosen in itertools.combinations(places, count):
+            scalars = {at: reshaped(draft.tensors[at], ()) for at in chosen}
+            yield with_leaves(draft.arguments, scalars)
+
+
+def each_mix(draft: Draft) -> Iterator[Arguments]:
+    """Yields the call with one tensor in a dtype of another width or category than the rest."""
+    tensors = dict(list(draft.tensors.items())[:_MAX_PROMOTED])
+    for place, (own, others) in itertools.product(tensors, _MIXES):
+        dtypes = dict.fromkeys(tensors, others) | {place: own}
+        mixed = {at: tensor._replace(dtype=dtypes[at]) for at, tensor in tensors.items()}
+        yield with_leaves(draft.arguments, mixed)
 
 
 def one_higher(draft: Draft, position: int) -> Iterator[Arguments]:

@@ -101,14 +101,35 @@ class ResultFitter:
             live = rows & fit.live
             if agrees[live].all() and absent[live].any() and not absent[live].all():
                 plain = [node for node in options if name not in node.variables]
-                when_absent = fit.among(part, plain, dtypes, rows & absent, conditions.DTYPE)
-                *cases, (_, last) = when_absent.cases
-                for when, value in reversed(cases):
-                    last = choose(value, when, last) if when else value
+                last = _as_node(self._promoted(part, plain, dtypes, rows & absent))
                 needed = (v for v in last.variables if v in table.optionals)
                 if not any(table.mask(v.is_none)[rows & fit.live].any() for v in needed):
                     return Choice([(None, name | last)])
-        return fit.among(part, options, dtypes, rows, conditions.DTYPE)
+        return self._promoted(part, options, dtypes, rows)
+
+    def _promoted(self, part: str, options: list[Node], dtypes: Sequence[str], rows: Mask) -> Choice:
+        """Returns the choice of a dtype that is right on `rows`, or on those with plain promotion.
+
+        Each step of a kernel promotes a 0-dim tensor by rules of its own, which a list of cases
+        would fit only by accident. So such calls get no cases, unless the program makes them.
+        """
+        fit, table = self._fit, self._table
+        is_plain = conditions.promotes_plainly(table)
+        live = rows & fit.live
+
+        def is_right(node: Node) -> Mask:
+            return mask_of(a == b for a, b in zip(table.column(node), dtypes))
+
+        if (
+            is_plain is None
+            or not table.mask(is_plain)[fit.observed].all()
+            or any(is_right(node)[live].all() for node in options)
+        ):
+            return fit.among(part, options, dtypes, rows, conditions.DTYPE)
+        choice = fit.among(part, options, dtypes, rows & table.mask(is_plain), conditions.DTYPE)
+        if not is_right(_as_node(choice))[rows & fit.live].all():
+            fit.limit([is_plain])
+        return choice
 
     def _dtypes(self, constants: Sequence[Node], shape: Node) -> Iterator[Node]:
         """Yields the candidates for a result's dtype, the simplest first."""
@@ -205,6 +226,14 @@ class ResultFitter:
         outer.limit(every(t, loop) if set(t.variables) & set(loop) else t for t in fit.limits)
         # A `let` stands outside the loop, and each item has its own data-dependent size.
         return ListRule([replaced(rule, dict.fromkeys(fit.dynamic, call("dynamic")))], loop)
+
+
+def _as_node(choice: Choice) -> Node:
+    """Returns a choice among nodes as one conditional."""
+    *cases, (_, last) = choice.cases
+    for when, value in reversed(cases):
+        last = choose(value, when, last) if when else value
+    return node_of(last)
 
 
 def _likeness(calls: Sequence[tuple[Any, Any]], heads: int) -> int:

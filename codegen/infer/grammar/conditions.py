@@ -1,6 +1,8 @@
 """The conditions that a person might split a rule on, likeliest first."""
 
+import functools
 import itertools
+import operator
 from collections.abc import Iterator
 
 import numpy as np
@@ -78,6 +80,16 @@ def _ranks(table: Table) -> Iterator[Node]:
 
 def _scalars(table: Table) -> Iterator[Node]:
     return (tensor.ndim.eq(0) for tensor in table.tensors())
+
+
+def promotes_plainly(table: Table) -> Node | None:
+    """Returns the condition that no tensor is 0-dim, or all have one dtype. None for one tensor."""
+    given = [t for t in table.of_type("Tensor") if t not in table.optionals][:_PAIRED]
+    if len(given) < 2:
+        return None
+    alike: Node = functools.reduce(operator.and_, (t.dtype.eq(given[0].dtype) for t in given[1:]))
+    has_no_scalar = call("min", *(tensor.ndim for tensor in given)) > 0
+    return has_no_scalar | alike
 
 
 def _empties(table: Table) -> Iterator[Node]:
