@@ -22,8 +22,11 @@ class InferredRule:
     let: Mapping[Node, Node] = field(default_factory=dict)
     requires: Sequence[Node] = ()
     domain: Sequence[Node] = ()
-    #: Whether its sizes were read from the kernel; and whether one is dynamic for want of a formula.
+    #: Whether all its sizes were read from the kernel.
     is_read: bool = False
+    #: Whether a size has a number or a formula that only the probes suggest.
+    is_guessed: bool = False
+    #: Whether a size is dynamic for want of a formula.
     is_open: bool = False
 
     @property

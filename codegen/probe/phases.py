@@ -37,6 +37,8 @@ _UNSHRUNK_DIVISOR = 8
 _RAISED_INT = 8
 #: Calls for pairs of ranks. Their number grows with the square of the arguments.
 _RANK_PAIRS = 16
+#: Calls with a new pair of dtypes: enough for every pair of two tensors.
+_DTYPE_PAIRS = 144
 #: Kinds of call that are refilled at the end, since the data may count only under some flags.
 _REFILLED_BASES = 12
 #: The share of the budget for `_try_each_tensor` is enough for this many tensors.
@@ -63,6 +65,10 @@ def explore(explorer: Explorer, total: int) -> None:
     _raise_ints(explorer)
     _try_rank_pairs(explorer)
     _try_mixed_scalars(explorer)
+    # A check has no room for these. They keep a new rule from depending on luck.
+    if total > tuning.CHECK_BUDGET:
+        _try_dtype_pairs(explorer)
+        _try_ones(explorer)
 
 
 def _shrink(explorer: Explorer) -> None:
@@ -216,6 +222,26 @@ def _try_rank_pairs(explorer: Explorer) -> None:
     calls = dict.fromkeys(sweeps.each_rank_pair(explorer.draft(seed.arguments), accepted))
     batch = (seed._replace(arguments=call) for call in calls)
     explorer.run([p for p in batch if explorer.is_worth_running(p, explorer.limit)][:_RANK_PAIRS])
+
+
+def _try_dtype_pairs(explorer: Explorer) -> None:
+    """Runs the pairs of dtypes that no accepted call has had.
+
+    Without them, a case for one tensor's dtype may overlook the other's.
+    """
+    seed, accepted = explorer.seeds[0], [probe.arguments for probe, _ in explorer.log.accepted]
+    calls = dict.fromkeys(sweeps.each_dtype_pair(explorer.draft(seed.arguments), accepted))
+    batch = [seed._replace(arguments=call) for call in calls]
+    batch = explorer.rng.sample(batch, min(len(batch), _DTYPE_PAIRS))
+    explorer.run(probe for probe in batch if explorer.is_worth_running(probe, explorer.limit))
+
+
+def _try_ones(explorer: Explorer) -> None:
+    """Sets each size to 1 alone, which shows in which directions the kernel broadcasts."""
+    seed = explorer.seeds[0]
+    calls = (with_slots(seed.arguments, {slot: 1}) for slot in explorer.draft(seed.arguments).sizes)
+    batch = (seed._replace(arguments=call) for call in calls)
+    explorer.run([probe for probe in batch if explorer.is_worth_running(probe, explorer.limit)])
 
 
 def _try_mixed_scalars(explorer: Explorer) -> None:

@@ -26,7 +26,7 @@ _MAX_MODELS, _MAX_EMPTIED = 3, 3
 _SPATIAL_RANKS = (1, 2, 3)
 #: The factors by which they grow.
 _STRETCHES = (2, 3, 7)
-#: The first tensors, whose subsets become 0-dim. The subsets are exponential in this.
+#: The first tensors, whose dtypes are mixed and whose subsets become 0-dim. Both grow quickly.
 _MAX_PROMOTED = 4
 #: A dtype for one tensor, and one for the rest. They vary, or one dtype would seem to be the cause.
 _MIXES = (("float32", "float16"), ("bfloat16", "float32"), ("int64", "bfloat16"), ("float64", "int64"))
@@ -184,6 +184,25 @@ def each_rank_pair(draft: Draft, accepted: Sequence[Arguments]) -> Iterator[Argu
         for rank_a, rank_b in itertools.product(ranks_of_a, ranks_of_b):
             if (rank_a, rank_b) not in together:
                 yield with_leaves(even.arguments, {a: at_rank(a, rank_a), b: at_rank(b, rank_b)})
+
+
+def each_dtype_pair(draft: Draft, accepted: Sequence[Arguments]) -> Iterator[Arguments]:
+    """Yields calls in which two tensors have dtypes that were each `accepted`, but never together.
+
+    Tensors that always had the same dtype count as one.
+    """
+    tensors = dict(list(draft.tensors.items())[:_MAX_PROMOTED])
+    calls = [call for call in map(tensors_of, accepted) if tensors.keys() <= call.keys()]
+    columns: dict[tuple[str, ...], list[tuple[int, int]]] = {}
+    for place in tensors:
+        columns.setdefault(tuple(call[place].dtype for call in calls), []).append(place)
+    for (a, places_a), (b, places_b) in itertools.combinations(columns.items(), 2):
+        together = set(zip(a, b))
+        for pair in itertools.product(*([d for d in PROBED_DTYPES if d in c] for c in (a, b))):
+            dtypes = dict.fromkeys(places_a, pair[0]) | dict.fromkeys(places_b, pair[1])
+            if pair not in together:
+                changed = {at: tensors[at]._replace(dtype=dtype) for at, dtype in dtypes.items()}
+                yield with_leaves(draft.arguments, changed)
 
 
 def each_scalar(draft: Draft) -> Iterator[Arguments]:

@@ -14,6 +14,7 @@ from codegen.examine.report import OpReport, Stop
 from codegen.files.source import Location
 from codegen.observe import stacks
 from codegen.process import simulation
+from codegen.spec import types
 
 
 def findings(
@@ -96,10 +97,13 @@ def unexplained(report: OpReport) -> Finding:
     blind = [rule(fault.rule) for fault in report.faults if rule(fault.rule).has("blind")]
     cause = "" if report.is_probed or blind else f", and it was not probed: {report.why_stopped}"
     hint = blind[0].next_step if blind else ""
+    detail = report.failure + cause
+    for result in capture.schema.returns:
+        if types.from_schema(result.type).base == "opaque":
+            detail = f"a rule cannot give a result of type `{result.type}`"
+            hint = "Write a fake in Python, and name it under `python` in the op's entry."
     where = stacks.blamed(capture.sites[0][0].stack)
-    finding = rule("unexplained-op").finding(
-        where, hint=hint, op=capture.name, detail=report.failure + cause
-    )
+    finding = rule("unexplained-op").finding(where, hint=hint, op=capture.name, detail=detail)
     calls = (f"({capture.call_text(p.arguments)}) -> {show(o.results)}" for p, o in report.calls)
     faults = "\n".join(dict.fromkeys(each.message for each in findings(report)))
     details = {

@@ -251,3 +251,32 @@ def test_a_slow_kernel_is_not_held_to_sizes_that_were_even_by_chance(infer_from,
     monkeypatch.setattr(Pace, "thinned", lambda self, batch: [])
     entry = infer_from("a::f(Tensor x) -> Tensor", lambda x: (x,), [(tensor(2, 4),), (tensor(4, 6),), (tensor(6, 8),)])
     assert "%" not in str((entry.requires, entry.domain))
+
+
+@pytest.mark.parametrize(
+    "type, shown, other",
+    [
+        ("Tensor", tensor(3), tensor(6)),
+        ("Tensor", tensor(1), tensor(1, 1)),
+        ("Tensor[]", (tensor(1),) * 3, (tensor(1),) * 4),
+    ],
+)
+def test_a_number_in_a_rule_may_be_whatever_no_probe_could_change(infer_from, type, shown, other):
+    def kernel(x, y):
+        """Finds the made-up data of any other `y` invalid."""
+        if x.ndim != 1 or y != shown:
+            raise Refusal("the ids are not valid")
+        return (tensor(x.shape[0] + 3),)
+
+    op = infer_from(f"a::f(Tensor x, {type} y) -> Tensor", kernel, [(tensor(12), shown)]).check()[0]
+    trial = Probe((tensor(12), other)), Outcome(Status.ACCEPTED, (tensor(16),))
+    assert [fault.is_refusal for fault in rule_claim(op.body, op.schema, None).judge([trial])] == [True]
+
+
+def test_a_list_of_optionals_may_give_one_result_for_each_item(infer_from):
+    def kernel(parts):
+        return (tuple(part and tensor(part.numel) for part in parts),)
+
+    entry = infer_from("a::f(Tensor?[] parts) -> Tensor?[]", kernel, [((tensor(3), None, tensor(2, 4)),)])
+    parts = (None, tensor(50, 2), tensor(7), None)
+    assert tuple(result_of(entry, parts)) == kernel(parts)[0]

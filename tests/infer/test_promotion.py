@@ -43,3 +43,19 @@ def test_no_mix_of_dtypes_and_scalars_gets_a_wrong_dtype(infer_from, parameters)
     assert [fault for fault in faults if not fault.is_refusal] == []
     refused = (fault.probe.arguments for fault in faults)
     assert not [call for call in refused if len({meta.dtype for meta in call}) == 1]
+
+
+def test_a_case_for_one_dtype_does_not_overlook_the_other_tensor(infer_from):
+    def kernel(x, taps):
+        if (x.ndim, taps.ndim) != (2, 1) or not {x.dtype, taps.dtype} <= {*DTYPES[:4]}:
+            raise Refusal("it wants a matrix and a vector of floats")
+        is_double = "float64" in (x.dtype, taps.dtype)
+        return (empty(x.shape, "float64" if is_double else "float32", "cpu"),)
+
+    def call(*dtypes):
+        return empty((4, 6), dtypes[0], "cpu"), empty((3,), dtypes[1], "cpu")
+
+    entry = infer_from("a::f(Tensor x, Tensor taps) -> Tensor", kernel, [call("float32", "float32")])
+    op, calls = entry.check()[0], itertools.starmap(call, itertools.product(DTYPES[:4], repeat=2))
+    trials = [(Probe(each), Outcome(Status.ACCEPTED, kernel(*each))) for each in calls]
+    assert rule_claim(op.body, op.schema, None).judge(trials) == []

@@ -1,7 +1,10 @@
 """The explorer varies a call widely, repeatably and within its budget."""
 
+import itertools
+
 from codegen.evidence.probes import Status, elements
 from codegen.probe import phases, tuning
+from codegen.probe.mutations import PROBED_DTYPES
 from codegen.spec.metadata import empty
 
 
@@ -89,3 +92,13 @@ def test_a_size_that_must_be_aligned_is_still_taken_far(explorer_of):
     explorer = explorer_of("Tensor x", kernel, (tensor(16),))
     phases.explore(explorer, 200)
     assert max(x.shape[0] for (x,) in accepted(explorer)) > tuning.LADDERS[0][-1]
+
+
+def test_a_new_rule_sees_each_pair_of_dtypes_and_each_size_at_one(explorer_of):
+    shown = (tensor(4, 6), tensor(5, 7))
+    explorer = explorer_of("Tensor x, Tensor y", lambda x, y: x, shown)
+    phases.explore(explorer, tuning.CHECK_BUDGET + 1)
+    calls = accepted(explorer)
+    assert {(x.dtype, y.dtype) for x, y in calls} >= {*itertools.product(PROBED_DTYPES, repeat=2)}
+    ones = {(1, 6, 5, 7), (4, 1, 5, 7), (4, 6, 1, 7), (4, 6, 5, 1)}
+    assert {(*x.shape, *y.shape) for x, y in calls if x.ndim == 2} >= ones

@@ -410,3 +410,27 @@ def test_verify_warns_of_an_op_that_it_could_not_examine(write, python):
     codegen.verify(model, (torch.ones(2),))
     """
     assert "UserWarning: v::op was not examined" in python(write("run.py", HEAD + script)).stderr
+
+
+def test_a_size_that_no_probe_could_change_is_reported_with_its_cure(write, fakegen):
+    case = """
+    def append_means(x, ids, bias):
+        if ids.numpy().tolist() != [n * len(bias) // len(x) for n in range(len(x))]:
+            raise ValueError("the segments must be sorted and even")
+        return torch.from_numpy(x.numpy()[: len(bias)].repeat(2))
+
+    op = define("append_means(Tensor x, Tensor ids, Tensor bias) -> Tensor", append_means)
+    pairs = define("pairs(Tensor x) -> ((Tensor, Tensor)[])", lambda x: [(like(x), like(x))])
+
+    class Model(torch.nn.Module):
+        def forward(self, x, ids, bias):
+            return op(x, ids, bias), pairs(x)
+
+    model, example_args = Model(), (torch.ones(12), torch.arange(12) // 4, torch.ones(3))
+    dynamic_shapes = ({0: torch.export.Dim.DYNAMIC},) * 3
+    """
+    write("case.py", HEAD + case)
+    command = ("fix", "case.py", "--out", "ops.yaml", "--install-dir", "gen", "--budget", 200)
+    report = fakegen(*command, status=1).stdout
+    assert "a rule cannot give a result of type `(Tensor, Tensor)[]`" in report
+    assert re.search(r"needs `bias.shape\[0\] == 3`.*?as the case's `extra_args`", report, re.S)

@@ -58,11 +58,13 @@ def state_domain(
     limits: Sequence[Node],
     read: Collection[Node],
     demands: Sequence[Sequence[Node]] | None,
+    is_guessed: bool,
 ) -> tuple[list[Node], list[Node]]:
     """Returns (`requires`, `domain`) for a rule that uses the nodes `read`.
 
     The rule has no answer outside `limits`. If its sizes were read from the kernel, `demands` are
-    the spellings of each check there.
+    the spellings of each check there. If a size `is_guessed` from the probes, a number in it may
+    really be any size, rank or length that they could not change.
     """
     accepted, rejected = evidence.accepted, evidence.rejected
     live = np.all([accepted, *map(table.mask, limits)], axis=0)
@@ -98,6 +100,8 @@ def state_domain(
             or fact not in true
             or table.arguments[name].base != "Tensor"
         ):
+            return True
+        if is_guessed and _is_listing(fact) and fact.has("shape", "len", "ndim") and not fact.has("%"):
             return True
         if fact not in blamed:
             return name in sized or name.ndim not in test.walk() or len(table.ranks(name)) < _VARIED
@@ -148,6 +152,12 @@ def _test_in(fact: Node) -> Node:
     return _test_in(test.parts[1].parts[0]) if test.calls("all") else test
 
 
+def _is_listing(fact: Node) -> bool:
+    """Returns whether `fact` holds something to one constant, or to one of a few."""
+    test = _test_in(fact)
+    return test.label in ("==", "in") and not test.parts[1].variables
+
+
 def _is_about_sizes(table: Table, fact: Node) -> bool:
     """Returns whether `fact` specialises, aligns or ties sizes or ints. A sign does not count."""
     test = _test_in(fact)
@@ -164,9 +174,7 @@ def _maybe_unreached(
     Their other values may have been rejected only because nothing else changed with them.
     """
     sized = [fact for fact in facts if _is_about_sizes(table, fact)]
-    listed = [
-        f for f in facts if _test_in(f).label in ("==", "in") and not _test_in(f).parts[1].variables
-    ]
+    listed = list(filter(_is_listing, facts))
     specialised = [fact for fact in sized if fact in listed and not fact.has("%")]
     for equality in specialised:
         numbers = {

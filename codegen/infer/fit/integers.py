@@ -127,12 +127,13 @@ class Integers:
     def _is_genuine(self, formula: Node, rows: Ints) -> bool:
         """Returns whether `formula` does real arithmetic on `rows`, and does not hide a case.
 
-        A factor that is only 0 or 1 hides one. So does a quotient that is only 0, 1 or its
-        dividend.
+        A product in which some factor is always 0 or 1 hides a case or a broadcast. So does a
+        quotient that is only 0, 1 or its dividend.
         """
-        factors = (side for node in formula.walk() if node.label == "*" for side in node.parts)
-        if any(set(np.unique(self._table.ints(side)[rows]).tolist()) <= {0, 1} for side in factors):
-            return False
+        for product in (node for node in formula.walk() if node.label == "*"):
+            factors = [self._table.ints(side)[rows] for side in product.parts]
+            if np.isin(factors, (0, 1)).any(axis=0).all():
+                return False
         counts = (n for n in formula.walk() if n.calls("len") or n.label == "ndim")
         if formula.has("*") and any(
             len(np.unique(self._table.ints(n)[rows])) < _MIN_COUNTS for n in counts

@@ -142,10 +142,13 @@ class ResultFitter:
             yield from (name, name.method("to_real"))
         yield from (dtype.method(how) for dtype in own[:2] for how in ("to_real", "to_complex"))
         promote = "torch.promote_types"
-        for a, b in itertools.combinations(tensors[:_PROMOTED], 2):
+        pairs = list(itertools.combinations(tensors[:_PROMOTED], 2))
+        for a, b in pairs:
             yield from (call(promote, a.dtype, b.dtype), call("torch.result_type", a, b))
-        yield from (call(promote, dtype, constant("dtype", "float32")) for dtype in own[:2])
+        single = constant("dtype", "float32")
+        yield from (call(promote, dtype, single) for dtype in own[:2])
         yield from (call(promote, call(promote, *own[:2]), third) for third in own[2:3])
+        yield from (call(promote, call(promote, a.dtype, b.dtype), single) for a, b in pairs)
         yield from (call("common_dtype", name) for name in table.of_type("Tensor[]"))
 
     def _list(self, part: str, item: Type, values: Sequence[Any], rows: Mask) -> ListRule:
@@ -181,11 +184,11 @@ class ResultFitter:
     def _sources(self, rows: Mask, count: Node) -> dict[Node, tuple[Node, Type]]:
         """Returns the possible variables of a loop of `count` turns, with their lists and types."""
         table, sources = self._table, {INDEX: (call("range", count), INT)}
-        for name in table.of_type("int[]", "Tensor[]", "float[]"):
+        for name in table.of_type("int[]", "Tensor[]", "Tensor?[]", "float[]"):
             spare = (table.ints(call("len", name)) - table.ints(count))[rows].min()
             if name not in table.optionals and spare >= 0:
                 type = table.arguments[name].inner
-                noun = "item" if type.kind == "Tensor" else "value"
+                noun = "item" if type.base == "Tensor" else "value"
                 number = len(sources) if len(sources) > 1 else ""
                 stem = f"{noun}{number}"
                 sources[local(stem)] = (name, type)

@@ -165,7 +165,7 @@ class RuleFitter:
         known = [test for test in tests if self._table.mask(test)[fit.live].all()]
         rule = render(self._table, known, [*map(fit.pruned, results)], dynamic)
         is_read = self._reading.is_complete and not (fit.has_guessed or fit.unexplained)
-        rule = replace(rule, is_read=is_read, is_open=bool(fit.unexplained))
+        rule = replace(rule, is_read=is_read, is_guessed=fit.has_guessed, is_open=bool(fit.unexplained))
         parts = rule.expressions if self._entry.is_made_up else rule.let.values()
         guessed = () if is_read else parts
         choices = (n for n in guessed if sum(p.form is Form.IF for p in n.walk()) > 1)
@@ -213,7 +213,7 @@ class RuleFitter:
         messages = {message for _, _, message in rejected}
         evidence = Evidence(accepted, [*rejected.values()], messages, self._log.is_open)
         demands = self._reading.requires if rule.is_read else None
-        checks = state_domain(self._table, evidence, self._limits, read, demands)
+        checks = state_domain(self._table, evidence, self._limits, read, demands, rule.is_guessed)
         return replace(rule, requires=checks[0], domain=checks[1])
 
     def check_generality(self, rule: InferredRule) -> None:

@@ -39,9 +39,10 @@ _IN_A_LIBRARY = (
 )
 _SPECIALISED = (
     "No call of {} with another size was found, so its rule's `domain` fixes this one.\n"
-    "Record such a call, or make the size static in `dynamic_shapes`. "
+    "Give such a call as the case's `extra_args`, or make the size static in `dynamic_shapes`. "
     "If the kernel takes no other, move the condition to `requires`."
 )
+_UNPROBED = "No call with other sizes was accepted. Give one as the case's `extra_args`."
 #: Frames that a finding shows with their variables. Those further out seldom explain a branch.
 _MAX_FRAMES = 10
 #: Characters of export's message that are quoted if it lists no reason. The rest is advice.
@@ -72,6 +73,7 @@ class _Guard(NamedTuple):
     stack: Stack
     #: What needs it, in words.
     subject: str
+    is_domain: bool
     shim: Shim | None
     edit: Edit | None
 
@@ -297,7 +299,7 @@ class _Tracer:
         frames = stacks.live_frames() if is_specialised and not self.op else []
         shim = shims.for_int(frames)
         edit = edits.for_number(frames[0], expression) if frames else None
-        self.guards.append(_Guard(expression, sources, stack, subject, shim, edit))
+        self.guards.append(_Guard(expression, sources, stack, subject, is_domain, shim, edit))
         if is_specialised and is_domain:
             text = python_text(expression, {s: _readable(name) for s, name in sources.items()})
             where = stacks.blamed(stack) or self.subject.location
@@ -399,13 +401,13 @@ class _Tracer:
         hint = f"If these sizes are all you need:\n{source}" if source else ""
         blamed = _readable(f"{message} {dynamic_shapes.blamed_sizes(self.subject, message)}")
         found = []
-        for expression, sources, stack, subject, shim, edit in guards:
+        for expression, sources, stack, subject, is_domain, shim, edit in guards:
             names = {symbol: _readable(text) for symbol, text in sources.items()}
             is_blamed = (re.search(rf"\b{re.escape(name)}", blamed) for name in names.values())
             if stack and any(is_blamed):
                 finding = rule("constraint-violation").finding(
                     stacks.blamed(stack, in_forward=False),
-                    hint=hint,
+                    hint=f"{_UNPROBED}\n{hint}".strip() if is_domain else hint,
                     subject=subject,
                     expression=python_text(expression, names),
                 )
