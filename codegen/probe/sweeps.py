@@ -29,7 +29,12 @@ _STRETCHES = (2, 3, 7)
 #: The first tensors, whose dtypes are mixed and whose subsets become 0-dim. Both grow quickly.
 _MAX_PROMOTED = 4
 #: A dtype for one tensor, and one for the rest. They vary, or one dtype would seem to be the cause.
-_MIXES = (("float32", "float16"), ("bfloat16", "float32"), ("int64", "bfloat16"), ("float64", "int64"))
+_MIXES = (
+    ("float32", "float16"),
+    ("bfloat16", "float32"),
+    ("int64", "bfloat16"),
+    ("float64", "int64"),
+)
 #: A call with every size at this value passes any check that two sizes are equal.
 _EVEN_SIZE = 3
 

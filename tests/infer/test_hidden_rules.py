@@ -178,8 +178,12 @@ def spare_pairs(n, m):
     return spare * (spare + 1) // 2
 
 
-@pytest.mark.parametrize("size, in_list", [(squared_ratio, False), (squared_ratio, True), (spare_pairs, False)])
-def test_a_formula_that_only_ever_gave_tiny_sizes_is_not_stated_for_large_ones(infer_from, size, in_list):
+@pytest.mark.parametrize(
+    "size, in_list", [(squared_ratio, False), (squared_ratio, True), (spare_pairs, False)]
+)
+def test_a_formula_that_only_ever_gave_tiny_sizes_is_not_stated_for_large_ones(
+    infer_from, size, in_list
+):
     def results(x, y):
         if (x.ndim, y.ndim) != (1, 1) or x.shape[0] < 1 or y.shape[0] < 2:
             raise Refusal("it wants two vectors")
@@ -225,7 +229,9 @@ def test_calls_that_a_kernel_broadcasts_by_accident_do_not_hide_its_formula(infe
         return a.shape[0] if a.shape == b.shape else (a.numel + 7 * b.numel) % 11
 
     def matches(boxes, scores, masks, labels):
-        queries, targets = joint(boxes, scores), itertools.starmap(joint, zip(masks, labels, strict=True))
+        queries, targets = joint(boxes, scores), itertools.starmap(
+            joint, zip(masks, labels, strict=True)
+        )
         return (tuple((tensor(min(queries, count)),) * 2 for count in targets),)
 
     def call(queries, *counts):
@@ -236,7 +242,9 @@ def test_calls_that_a_kernel_broadcasts_by_accident_do_not_hide_its_formula(infe
     assert [*map(tuple, result_of(entry, *other))] == [*matches(*other)[0]]
 
 
-@pytest.mark.parametrize("type, item", [("Tensor[][]", lambda t: (t, t)), ("Tensor?[]", lambda t: t)])
+@pytest.mark.parametrize(
+    "type, item", [("Tensor[][]", lambda t: (t, t)), ("Tensor?[]", lambda t: t)]
+)
 def test_a_size_with_no_formula_is_left_open_at_any_depth_of_a_list(infer_from, type, item):
     def kernel(parts):
         if any(part.ndim != 1 for part in parts):
@@ -249,7 +257,11 @@ def test_a_size_with_no_formula_is_left_open_at_any_depth_of_a_list(infer_from, 
 
 def test_a_slow_kernel_is_not_held_to_sizes_that_were_even_by_chance(infer_from, monkeypatch):
     monkeypatch.setattr(Pace, "thinned", lambda self, batch: [])
-    entry = infer_from("a::f(Tensor x) -> Tensor", lambda x: (x,), [(tensor(2, 4),), (tensor(4, 6),), (tensor(6, 8),)])
+    entry = infer_from(
+        "a::f(Tensor x) -> Tensor",
+        lambda x: (x,),
+        [(tensor(2, 4),), (tensor(4, 6),), (tensor(6, 8),)],
+    )
     assert "%" not in str((entry.requires, entry.domain))
 
 
@@ -270,13 +282,17 @@ def test_a_number_in_a_rule_may_be_whatever_no_probe_could_change(infer_from, ty
 
     op = infer_from(f"a::f(Tensor x, {type} y) -> Tensor", kernel, [(tensor(12), shown)]).check()[0]
     trial = Probe((tensor(12), other)), Outcome(Status.ACCEPTED, (tensor(16),))
-    assert [fault.is_refusal for fault in rule_claim(op.body, op.schema, None).judge([trial])] == [True]
+    assert [fault.is_refusal for fault in rule_claim(op.body, op.schema, None).judge([trial])] == [
+        True
+    ]
 
 
 def test_a_list_of_optionals_may_give_one_result_for_each_item(infer_from):
     def kernel(parts):
         return (tuple(part and tensor(part.numel) for part in parts),)
 
-    entry = infer_from("a::f(Tensor?[] parts) -> Tensor?[]", kernel, [((tensor(3), None, tensor(2, 4)),)])
+    entry = infer_from(
+        "a::f(Tensor?[] parts) -> Tensor?[]", kernel, [((tensor(3), None, tensor(2, 4)),)]
+    )
     parts = (None, tensor(50, 2), tensor(7), None)
     assert tuple(result_of(entry, parts)) == kernel(parts)[0]

@@ -55,7 +55,9 @@ def test_a_case_for_one_dtype_does_not_overlook_the_other_tensor(infer_from):
     def call(*dtypes):
         return empty((4, 6), dtypes[0], "cpu"), empty((3,), dtypes[1], "cpu")
 
-    entry = infer_from("a::f(Tensor x, Tensor taps) -> Tensor", kernel, [call("float32", "float32")])
+    entry = infer_from(
+        "a::f(Tensor x, Tensor taps) -> Tensor", kernel, [call("float32", "float32")]
+    )
     op, calls = entry.check()[0], itertools.starmap(call, itertools.product(DTYPES[:4], repeat=2))
     trials = [(Probe(each), Outcome(Status.ACCEPTED, kernel(*each))) for each in calls]
     assert rule_claim(op.body, op.schema, None).judge(trials) == []

@@ -101,7 +101,12 @@ def state_domain(
             or table.arguments[name].base != "Tensor"
         ):
             return True
-        if is_guessed and _is_listing(fact) and fact.has("shape", "len", "ndim") and not fact.has("%"):
+        if (
+            is_guessed
+            and _is_listing(fact)
+            and fact.has("shape", "len", "ndim")
+            and not fact.has("%")
+        ):
             return True
         if fact not in blamed:
             return name in sized or name.ndim not in test.walk() or len(table.ranks(name)) < _VARIED

@@ -107,7 +107,9 @@ class ResultFitter:
                     return Choice([(None, name | last)])
         return self._promoted(part, options, dtypes, rows)
 
-    def _promoted(self, part: str, options: list[Node], dtypes: Sequence[str], rows: Mask) -> Choice:
+    def _promoted(
+        self, part: str, options: list[Node], dtypes: Sequence[str], rows: Mask
+    ) -> Choice:
         """Returns the choice of a dtype that is right on `rows`, or on those with plain promotion.
 
         Each step of a kernel promotes a 0-dim tensor by rules of its own, which a list of cases

@@ -96,7 +96,9 @@ class RuleFitter:
                 self._results.append(outcome.seen_through(self._entry.wrap).results)
                 self._table.rows.append(self._table.row(probe.arguments))
         outcomes = self._log.outcomes
-        self._table.unanswered = [self._table.row(p.arguments) for p in outcomes if not outcomes[p].ok]
+        self._table.unanswered = [
+            self._table.row(p.arguments) for p in outcomes if not outcomes[p].ok
+        ]
         return mask_of(probe not in outcomes or outcomes[probe].ok for probe in self._rows)
 
     def fit(self, is_late: bool = False) -> tuple[InferredRule, Claim, list[range]]:
@@ -165,7 +167,9 @@ class RuleFitter:
         known = [test for test in tests if self._table.mask(test)[fit.live].all()]
         rule = render(self._table, known, [*map(fit.pruned, results)], dynamic)
         is_read = self._reading.is_complete and not (fit.has_guessed or fit.unexplained)
-        rule = replace(rule, is_read=is_read, is_guessed=fit.has_guessed, is_open=bool(fit.unexplained))
+        rule = replace(
+            rule, is_read=is_read, is_guessed=fit.has_guessed, is_open=bool(fit.unexplained)
+        )
         parts = rule.expressions if self._entry.is_made_up else rule.let.values()
         guessed = () if is_read else parts
         choices = (n for n in guessed if sum(p.form is Form.IF for p in n.walk()) > 1)

@@ -52,7 +52,9 @@ def composite(table: Table) -> Iterator[Node]:
     for name in table.of_type("int[]"):
         yield from (call(function, name) for function in ("len", "sum", "prod", "max"))
         yield from (tensor.shape[name[-1]] for tensor in table.tensors()[:1])
-    yield from (call("len", name) for name in table.of_type("Tensor?[]", "float[]", "bool[]", "str[]"))
+    yield from (
+        call("len", name) for name in table.of_type("Tensor?[]", "float[]", "bool[]", "str[]")
+    )
     for name in table.of_type("Tensor[]"):
         yield call("len", name)
         parts = [*(T.shape[dim] for dim in (0, 1, -1, *table.dims())), T.numel]

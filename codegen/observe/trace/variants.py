@@ -59,7 +59,9 @@ def find(subject: Subject) -> Variants:
         )
     sizes = [] if subject.extra_args else list(_candidates(subject))
     resizing = next((index for index, call in sizes if _runs(call, example)), None)
-    gaps = ("a second size: none could be made up, so the dynamic sizes are untested; give `extra_args`",)
+    gaps = (
+        "a second size: none could be made up, so the dynamic sizes are untested; give `extra_args`",
+    )
     is_wanted = any(_dynamic_dims(subject).values()) and not subject.extra_args
     has_other_mode = False
     # An exported module has no modes.
