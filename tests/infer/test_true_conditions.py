@@ -42,15 +42,18 @@ def test_a_sum_that_never_changed_is_pinned(infer_from):
     assert {"sum(widths) == 24", "widths == (8, 16)"} & {*entry.requires, *entry.domain}
 
 
-def test_only_conditions_that_the_rule_needs_are_stated(infer_from):
+@pytest.mark.parametrize("number, more", [(0, ()), (2, ("unused.ndim == 2",))])
+def test_only_conditions_that_the_rule_may_need_are_stated(infer_from, number, more):
+    """A number in the rule may be that rank."""
+
     def kernel(x, unused):
         need(x.ndim == 1 and unused.ndim == 2 and unused.dtype != "bool")
-        return (tensor(x.shape[0] + 1, dtype=x.dtype),)
+        return (tensor(x.shape[0] + number, dtype=x.dtype),)
 
     entry = infer_from(
         "a::f(Tensor x, Tensor unused) -> Tensor", kernel, [(tensor(3), tensor(2, 2))]
     )
-    assert (entry.requires, entry.domain) == (("x.ndim == 1",), ())
+    assert (entry.requires, entry.domain) == (("x.ndim == 1", *more), ())
 
 
 @pytest.mark.parametrize(
