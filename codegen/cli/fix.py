@@ -167,7 +167,9 @@ def _verdict(result: "Repair", job: "Options") -> Iterator[str]:
     if result.scanned.python_ops:
         yield f"These still need Python at run time: {', '.join(result.scanned.python_ops)}"
     if errors := [finding for finding in result.remaining if finding.fails]:
-        state = "its program is not proven" if result.proof.graph else "export was not tried"
+        state = (
+            "its program is not proven" if result.proof.graph else "it has no exported program yet"
+        )
         remain = "remain" if errors[1:] else "remains"
         yield f"{summary(errors)} {remain}, so the model is not repaired: {state}."
         if any(f.op for f in errors if f.rule.has("branch")) and not job.assume:
