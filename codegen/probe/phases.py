@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from codegen.evidence import probes
 from codegen.evidence.probes import Arguments, Outcome, Probe, Status, with_slots
@@ -65,7 +65,7 @@ def explore(explorer: Explorer, total: int) -> None:
     _raise_ints(explorer)
     _try_rank_pairs(explorer)
     _try_mixed_scalars(explorer)
-    # A check has no room for these. They keep a new rule from depending on luck.
+    # Only inference needs these sweeps, and only its budget is above a check's.
     if total > tuning.CHECK_BUDGET:
         _try_dtype_pairs(explorer)
         _try_ones(explorer)
@@ -220,8 +220,7 @@ def _try_rank_pairs(explorer: Explorer) -> None:
     """
     seed, accepted = explorer.seeds[0], [probe.arguments for probe in explorer.pool.plain()]
     calls = dict.fromkeys(sweeps.each_rank_pair(explorer.draft(seed.arguments), accepted))
-    batch = (seed._replace(arguments=call) for call in calls)
-    explorer.run([p for p in batch if explorer.is_worth_running(p, explorer.limit)][:_RANK_PAIRS])
+    explorer.run(_worthwhile(explorer, calls)[:_RANK_PAIRS])
 
 
 def _try_dtype_pairs(explorer: Explorer) -> None:
@@ -230,18 +229,16 @@ def _try_dtype_pairs(explorer: Explorer) -> None:
     Without them, a case for one tensor's dtype may overlook the other's.
     """
     seed, accepted = explorer.seeds[0], [probe.arguments for probe, _ in explorer.log.accepted]
-    calls = dict.fromkeys(sweeps.each_dtype_pair(explorer.draft(seed.arguments), accepted))
-    batch = [seed._replace(arguments=call) for call in calls]
-    batch = explorer.rng.sample(batch, min(len(batch), _DTYPE_PAIRS))
-    explorer.run(probe for probe in batch if explorer.is_worth_running(probe, explorer.limit))
+    calls = list(dict.fromkeys(sweeps.each_dtype_pair(explorer.draft(seed.arguments), accepted)))
+    chosen = explorer.rng.sample(calls, min(len(calls), _DTYPE_PAIRS))
+    explorer.run(_worthwhile(explorer, chosen))
 
 
 def _try_ones(explorer: Explorer) -> None:
     """Sets each size to 1 alone, which shows in which directions the kernel broadcasts."""
-    seed = explorer.seeds[0]
-    calls = (with_slots(seed.arguments, {slot: 1}) for slot in explorer.draft(seed.arguments).sizes)
-    batch = (seed._replace(arguments=call) for call in calls)
-    explorer.run([probe for probe in batch if explorer.is_worth_running(probe, explorer.limit)])
+    arguments = explorer.seeds[0].arguments
+    calls = (with_slots(arguments, {slot: 1}) for slot in explorer.draft(arguments).sizes)
+    explorer.run(_worthwhile(explorer, calls))
 
 
 def _try_mixed_scalars(explorer: Explorer) -> None:
@@ -251,19 +248,22 @@ def _try_mixed_scalars(explorer: Explorer) -> None:
     """
     seed = explorer.seeds[0]
     draft = explorer.draft(seed.arguments)
-    calls = (probes.tensors(probe.arguments).values() for probe in explorer.pool.plain())
-    if len(draft.tensors) < 2 or all(tensor.ndim for call in calls for tensor in call):
+    plain = (probes.tensors(probe.arguments).values() for probe in explorer.pool.plain())
+    takes_scalars = any(tensor.ndim == 0 for tensors in plain for tensor in tensors)
+    if len(draft.tensors) < 2 or not takes_scalars:
         return
-    mixes = [seed._replace(arguments=call) for call in sweeps.each_mix(draft)]
-    explorer.run(probe for probe in mixes if explorer.is_worth_running(probe, explorer.limit))
+    mixes = list(sweeps.each_mix(draft))
+    explorer.run(_worthwhile(explorer, mixes))
     accepted = dict(explorer.log.accepted)
-    batch = [
-        seed._replace(arguments=call)
-        for mix in mixes
-        if mix in accepted
-        for call in sweeps.each_scalar(draft.at(mix.arguments))
-    ]
-    explorer.run(probe for probe in batch if explorer.is_worth_running(probe, explorer.limit))
+    valid = (mix for mix in mixes if seed._replace(arguments=mix) in accepted)
+    calls = (call for mix in valid for call in sweeps.each_scalar(draft.at(mix)))
+    explorer.run(_worthwhile(explorer, calls))
+
+
+def _worthwhile(explorer: Explorer, calls: Iterable[Arguments]) -> list[Probe]:
+    """Returns a probe for each of `calls` that is worth running, with the first seed's data."""
+    batch = (explorer.seeds[0]._replace(arguments=call) for call in calls)
+    return [probe for probe in batch if explorer.is_worth_running(probe, explorer.limit)]
 
 
 def _try_misaligned(explorer: Explorer) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from codegen.evidence.names import INDEXES, meaning_of
@@ -60,7 +60,7 @@ def each_value(draft: Draft, defaults: Sequence[Any]) -> Iterator[Arguments]:
     tensors = draft.tensors
     alike = [[at for at in tensors if tensors[at].dtype == t.dtype] for t in tensors.values()]
     for group, dtype in itertools.product([*alike, *([at] for at in tensors)], PROBED_DTYPES):
-        yield with_leaves(draft.arguments, {at: tensors[at]._replace(dtype=dtype) for at in group})
+        yield _retyped(draft, dict.fromkeys(group, dtype))
     yield from (draft.set(i, n) for i in draft.of_type("int") for n in _INTS)
     # Some of the index tensors, or of the float ones, may have to share their dtype.
     for old, new in (("int32", "int64"), ("int64", "int32"), ("float32", "float16")):
@@ -196,18 +196,19 @@ def each_dtype_pair(draft: Draft, accepted: Sequence[Arguments]) -> Iterator[Arg
 
     Tensors that always had the same dtype count as one.
     """
-    tensors = dict(list(draft.tensors.items())[:_MAX_PROMOTED])
-    calls = [call for call in map(tensors_of, accepted) if tensors.keys() <= call.keys()]
-    columns: dict[tuple[str, ...], list[tuple[int, int]]] = {}
-    for place in tensors:
-        columns.setdefault(tuple(call[place].dtype for call in calls), []).append(place)
-    for (a, places_a), (b, places_b) in itertools.combinations(columns.items(), 2):
-        together = set(zip(a, b))
-        for pair in itertools.product(*([d for d in PROBED_DTYPES if d in c] for c in (a, b))):
-            dtypes = dict.fromkeys(places_a, pair[0]) | dict.fromkeys(places_b, pair[1])
-            if pair not in together:
-                changed = {at: tensors[at]._replace(dtype=dtype) for at, dtype in dtypes.items()}
-                yield with_leaves(draft.arguments, changed)
+    places = list(draft.tensors)[:_MAX_PROMOTED]
+    calls = [call for call in map(tensors_of, accepted) if set(places) <= call.keys()]
+    # The tensors, grouped by the dtype that they had in each call.
+    groups: dict[tuple[str, ...], list[tuple[int, int]]] = {}
+    for place in places:
+        groups.setdefault(tuple(call[place].dtype for call in calls), []).append(place)
+    for (seen_a, group_a), (seen_b, group_b) in itertools.combinations(groups.items(), 2):
+        together = set(zip(seen_a, seen_b))
+        dtypes_of_a = [dtype for dtype in PROBED_DTYPES if dtype in seen_a]
+        dtypes_of_b = [dtype for dtype in PROBED_DTYPES if dtype in seen_b]
+        for a, b in itertools.product(dtypes_of_a, dtypes_of_b):
+            if (a, b) not in together:
+                yield _retyped(draft, dict.fromkeys(group_a, a) | dict.fromkeys(group_b, b))
 
 
 def each_scalar(draft: Draft) -> Iterator[Arguments]:
@@ -221,11 +222,15 @@ def each_scalar(draft: Draft) -> Iterator[Arguments]:
 
 def each_mix(draft: Draft) -> Iterator[Arguments]:
     """Yields the call with one tensor in a dtype of another width or category than the rest."""
-    tensors = dict(list(draft.tensors.items())[:_MAX_PROMOTED])
-    for place, (own, others) in itertools.product(tensors, _MIXES):
-        dtypes = dict.fromkeys(tensors, others) | {place: own}
-        mixed = {at: tensor._replace(dtype=dtypes[at]) for at, tensor in tensors.items()}
-        yield with_leaves(draft.arguments, mixed)
+    places = list(draft.tensors)[:_MAX_PROMOTED]
+    for place, (own, others) in itertools.product(places, _MIXES):
+        yield _retyped(draft, dict.fromkeys(places, others) | {place: own})
+
+
+def _retyped(draft: Draft, dtypes: Mapping[tuple[int, int], str]) -> Arguments:
+    """Returns the call with the tensor at each place of `dtypes` in that dtype."""
+    changed = {at: draft.tensors[at]._replace(dtype=dtype) for at, dtype in dtypes.items()}
+    return with_leaves(draft.arguments, changed)
 
 
 def one_higher(draft: Draft, position: int) -> Iterator[Arguments]:

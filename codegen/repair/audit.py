@@ -101,7 +101,7 @@ def audit(
     unchecked = [
         f"{report.capture.name}, whether its fake is right: {_too_few(report)}"
         for report in reports
-        if report.is_probed and verdicts[report.capture.name].column == "not examined"
+        if _has_too_few(report)
     ]
     last = "whether any program makes the made-up calls, or those that a fake's own checks refuse"
     unchecked += reporting.unchecked(reports, last=last)
@@ -165,9 +165,12 @@ def _nothing_examined(reports: Sequence[OpReport], module: str) -> Finding:
 
 def _summary(report: OpReport) -> str:
     """Returns a few words for an op's line of progress, which agree with its column."""
-    if report.is_probed and _verdict(report).column == "not examined":
-        return f"not examined: {_too_few(report)}"
-    return report.summary
+    return f"not examined: {_too_few(report)}" if _has_too_few(report) else report.summary
+
+
+def _has_too_few(report: OpReport) -> bool:
+    """Whether an op was probed, and counts as not examined for want of valid calls."""
+    return report.is_probed and _verdict(report).column == "not examined"
 
 
 def _too_few(report: OpReport) -> str:

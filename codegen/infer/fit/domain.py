@@ -26,7 +26,7 @@ from codegen.infer.grammar.nodes import (
     every,
     node_of,
 )
-from codegen.infer.grammar.table import MISSING, UNDEFINED, Mask, Row, Table
+from codegen.infer.grammar.table import UNDEFINED, Mask, Row, Table
 from codegen.probe import tuning
 from codegen.probe.explorer import NONSENSE
 from codegen.probe.mutations import PROBED_DTYPES
@@ -101,12 +101,7 @@ def state_domain(
             or table.arguments[name].base != "Tensor"
         ):
             return True
-        if (
-            is_guessed
-            and _is_listing(fact)
-            and fact.has("shape", "len", "ndim")
-            and not fact.has("%")
-        ):
+        if is_guessed and _specialises(fact) and fact.has("shape", "len", "ndim"):
             return True
         if fact not in blamed:
             return name in sized or name.ndim not in test.walk() or len(table.ranks(name)) < _VARIED
@@ -163,6 +158,11 @@ def _is_listing(fact: Node) -> bool:
     return test.label in ("==", "in") and not test.parts[1].variables
 
 
+def _specialises(fact: Node) -> bool:
+    """Returns whether `fact` lists the values of something, and not only those of a remainder."""
+    return _is_listing(fact) and not fact.has("%")
+
+
 def _is_about_sizes(table: Table, fact: Node) -> bool:
     """Returns whether `fact` specialises, aligns or ties sizes or ints. A sign does not count."""
     test = _test_in(fact)
@@ -180,7 +180,7 @@ def _maybe_unreached(
     """
     sized = [fact for fact in facts if _is_about_sizes(table, fact)]
     listed = list(filter(_is_listing, facts))
-    specialised = [fact for fact in sized if fact in listed and not fact.has("%")]
+    specialised = [fact for fact in sized if _specialises(fact)]
     for equality in specialised:
         numbers = {
             str(n.label) for n in _test_in(equality).parts[1].walk() if n.form is Form.LITERAL
@@ -218,7 +218,7 @@ class _Facts:
 
     def ints(self, node: Node) -> list[int]:
         """Returns the distinct values of an int `node`, in order."""
-        return [v for v in np.unique(self.table.ints(node)[self.live]).tolist() if v != MISSING]
+        return self.table.distinct(node, self.live)
 
     def holds(self, fact: Node) -> bool:
         """Returns whether `fact` is true in every live row."""

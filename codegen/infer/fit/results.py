@@ -97,7 +97,7 @@ class ResultFitter:
         fit, table = self._fit, self._table
         for name in (name for name in table.of_type("dtype") if name in table.optionals):
             absent = table.mask(name.is_none)
-            agrees = absent | mask_of(a == b for a, b in zip(table.column(name), dtypes))
+            agrees = absent | table.equals(name, dtypes)
             live = rows & fit.live
             if agrees[live].all() and absent[live].any() and not absent[live].all():
                 plain = [node for node in options if name not in node.variables]
@@ -110,26 +110,20 @@ class ResultFitter:
     def _promoted(
         self, part: str, options: list[Node], dtypes: Sequence[str], rows: Mask
     ) -> Choice:
-        """Returns the choice of a dtype that is right on `rows`, or on those with plain promotion.
+        """Returns the choice among `options` that gives `dtypes` on `rows`. It may narrow the domain.
 
-        Each step of a kernel promotes a 0-dim tensor by rules of its own, which a list of cases
-        would fit only by accident. So such calls get no cases, unless the program makes them.
+        Each step of a kernel promotes a 0-dim tensor of another dtype by rules of its own, which
+        cases would fit only by accident. So such calls get no cases, unless the program makes them.
         """
         fit, table = self._fit, self._table
         is_plain = conditions.promotes_plainly(table)
-        live = rows & fit.live
-
-        def is_right(node: Node) -> Mask:
-            return mask_of(a == b for a, b in zip(table.column(node), dtypes))
-
-        if (
-            is_plain is None
-            or not table.mask(is_plain)[fit.observed].all()
-            or any(is_right(node)[live].all() for node in options)
-        ):
+        if is_plain is None or not table.mask(is_plain)[fit.observed].all():
             return fit.among(part, options, dtypes, rows, conditions.DTYPE)
+        for node in options:
+            if table.equals(node, dtypes)[rows & fit.live].all():
+                return Choice([(None, node)])
         choice = fit.among(part, options, dtypes, rows & table.mask(is_plain), conditions.DTYPE)
-        if not is_right(_as_node(choice))[rows & fit.live].all():
+        if not table.equals(_as_node(choice), dtypes)[rows & fit.live].all():
             fit.limit([is_plain])
         return choice
 

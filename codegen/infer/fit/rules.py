@@ -96,9 +96,6 @@ class RuleFitter:
                 self._results.append(outcome.seen_through(self._entry.wrap).results)
                 self._table.rows.append(self._table.row(probe.arguments))
         outcomes = self._log.outcomes
-        self._table.unanswered = [
-            self._table.row(p.arguments) for p in outcomes if not outcomes[p].ok
-        ]
         return mask_of(probe not in outcomes or outcomes[probe].ok for probe in self._rows)
 
     def fit(self, is_late: bool = False) -> tuple[InferredRule, Claim, list[range]]:
@@ -125,6 +122,8 @@ class RuleFitter:
 
     def _fit(self, caution: Caution) -> tuple[InferredRule, Claim, list[range]]:
         live = self._accepted()
+        failed = (probe for probe, outcome in self._log.outcomes.items() if not outcome.ok)
+        self._table.unanswered = [self._table.row(probe.arguments) for probe in failed]
         numbers = dict[Any, int]()
         is_wary = caution is Caution.ALL
         observed = np.arange(len(live)) < len(self._log.observed)

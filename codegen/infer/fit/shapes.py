@@ -130,9 +130,10 @@ class ShapeFitter:
                 choice = Choice([(None, short)])
         integers, names = self.templates.integers, dict[Node, Node]()
         guessed = {*fit.memory.get("guessed", ()), *integers.guessed}
-        fit.memory["guessed"], fitted = [*guessed], choice
-        choice = Choice([(w, self._believed(n, guessed, shapes, rows)) for w, n in choice.cases])
-        is_unexplained |= choice != fitted
+        fit.memory["guessed"] = [*guessed]
+        cases = [(w, self._without_chance(n, guessed, shapes, rows)) for w, n in choice.cases]
+        if cases != list(choice.cases):
+            choice, is_unexplained = Choice(cases), True
         self._last = [node for _, node in choice.cases if not _follows_data(node)]
         integers.settle(node for _, node in choice.cases)
         for size in _sizes_in([node for _, node in choice.cases if node not in read]):
@@ -142,7 +143,9 @@ class ShapeFitter:
         fit.unexplained += names.values() if is_unexplained else ()
         return choice
 
-    def _believed(self, shape: Node, guessed: set[Node], shapes: Sequence[Any], rows: Mask) -> Node:
+    def _without_chance(
+        self, shape: Node, guessed: set[Node], shapes: Sequence[Any], rows: Mask
+    ) -> Node:
         """Returns `shape` with a hole for each `guessed` size that may fit only by chance."""
         fit = self._fit
         holds = self._answer(shape, shapes, rows, rows).holds & rows & fit.live

@@ -142,7 +142,7 @@ class Fit:
         """Returns a choice among `nodes` that equals `values` on `rows`. See `decide`."""
         answers = []
         for node in dict.fromkeys(nodes):
-            holds = mask_of(a == b for a, b in zip(self.table.column(node), values))
+            holds = self.table.equals(node, values)
             if holds[rows & self.live].all():
                 return Choice([(None, node)])
             answers.append(Answer(node, holds))

@@ -1,14 +1,14 @@
 """Tells a formula that the probes have tested from one that may fit them by chance."""
 
-import numpy as np
-
 from codegen.infer.grammar import terms
 from codegen.infer.grammar.nodes import Form, Node
-from codegen.infer.grammar.table import MISSING, Mask, Table
+from codegen.infer.grammar.table import Mask, Table
 from codegen.probe import tuning
 
 #: Values that a formula must take beyond one for each of its steps. Most formulas give 0, 1 and 2.
 _SPARE_VALUES = 3
+#: The first size that probing tries when it takes one size far past its observed value.
+_LARGE_INPUT = tuning.LADDERS[0][0]
 
 
 def may_be_chance(formula: Node, table: Table, rows: Mask) -> bool:
@@ -18,16 +18,16 @@ def may_be_chance(formula: Node, table: Table, rows: Mask) -> bool:
     there. Few values are enough if the formula has no others, as with `n % 2`, or if the domain
     lists its inputs.
     """
-    nodes, values = set(formula.walk()), _distinct(formula, table, rows)
+    nodes, values = set(formula.walk()), table.distinct(formula, rows)
     inputs = nodes & {*terms.basic(table), *terms.composite(table)}
     steps = [n for n in nodes - inputs if n.form in (Form.ARITHMETIC, Form.CALL)]
     if not (steps and values) or len(values) > len(steps) + _SPARE_VALUES:
         return False
-    seen = {term: _distinct(term, table, rows) for term in inputs}
+    seen = {term: table.distinct(term, rows) for term in inputs}
     listed = [term for term in inputs if len(seen[term]) <= _most_listed(term, table)]
     free = [term for term in inputs if term not in listed]
     # A single input that got large was tried all along the way.
-    if not free or (len(free) == 1 and max(seen[free[0]]) >= tuning.LADDERS[0][0]):
+    if not free or (len(free) == 1 and max(seen[free[0]]) >= _LARGE_INPUT):
         return False
     in_domain = (
         row
@@ -36,10 +36,6 @@ def may_be_chance(formula: Node, table: Table, rows: Mask) -> bool:
     )
     sizes = map(table.function(formula), in_domain)
     return any(isinstance(size, int) and size > max(values) for size in sizes)
-
-
-def _distinct(node: Node, table: Table, rows: Mask) -> set[int]:
-    return set(np.unique(table.ints(node)[rows]).tolist()) - {MISSING}
 
 
 def _most_listed(term: Node, table: Table) -> int:

@@ -1,6 +1,6 @@
 """The accepted probes as rows, and any expression's value on each of them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -118,6 +118,14 @@ class Table:
         """Returns the rows in which the condition `node` is true."""
         result: Mask = self.ints(node) == 1
         return result
+
+    def distinct(self, node: Node, rows: Mask) -> list[int]:
+        """Returns the values that an int `node` has in `rows`, in order."""
+        return [value for value in np.unique(self.ints(node)[rows]).tolist() if value != MISSING]
+
+    def equals(self, node: Node, values: Sequence[Any]) -> Mask:
+        """Returns the rows in which `node` has that row's item of `values`."""
+        return np.fromiter((a == b for a, b in zip(self.column(node), values)), dtype=bool)
 
     def tensors(self) -> list[Node]:
         """Returns a node for each tensor argument, and for the first tensor of each list."""
